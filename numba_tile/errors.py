@@ -1,0 +1,94 @@
+"""The errors that users see, and the places in their source that the errors point at."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import dataclass
+from unicodedata import east_asian_width
+
+
+@dataclass(frozen=True)
+class Location:
+    """A span of source, and the call that led to it. Columns count UTF-8 bytes, as `ast` does."""
+
+    filename: str
+    function: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    caller: Location | None = None
+
+    def __str__(self) -> str:
+        """Every frame, outermost first, each with its line of source and carets."""
+        text = linecache.getline(self.filename, self.line).rstrip("\r\n")
+        source = text.encode()
+        end = self.end_column if self.end_line == self.line else len(source)
+        indent = _blank_out(source[: self.column].decode(errors="replace"))
+        width = len(_blank_out(source[self.column : end].decode(errors="replace")))
+        return (
+            f"{self.caller or ''}"
+            f'  "{self.filename}", line {self.line}, col {len(indent) + 1}-{len(indent) + width},'
+            f" in {self.function}:\n"
+            f"    {text}\n"
+            f"    {indent}{'^' * width}\n"
+        )
+
+
+def _blank_out(text: str) -> str:
+    """White space that is as wide as `text` in a terminal."""
+    return "".join(c if c == "\t" else "  " if east_asian_width(c) in "WF" else " " for c in text)
+
+
+class TileError(Exception):
+    """The base of every error that numba-tile raises about a kernel or a launch."""
+
+    def __init__(self, message: str, location: Location | None = None, note: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+        self.note = note
+
+    def __str__(self) -> str:
+        frames = f"\n{self.location}" if self.location else ""
+        return f"{self.message}{frames}" + (f"  {self.note}" if self.note else "")
+
+
+class TileSyntaxError(TileError):
+    """The kernel uses Python that the tile language does not have."""
+
+
+class TileTypeError(TileError, TypeError):
+    """A value has the wrong type, dtype or shape for its use."""
+
+
+class TileValueError(TileError, ValueError):
+    """A value has the right type, but can't be used."""
+
+
+class TileRecursionError(TileError):
+    """Calls, all of which are inlined, are nested too deeply."""
+
+
+class TileStaticEvalError(TileError):
+    """An expression in `static_eval`, `static_iter` or `static_assert` failed."""
+
+
+class TileStaticAssertionError(TileError):
+    """The condition of a `static_assert` is false."""
+
+
+class TileUnsupportedFeatureError(TileError):
+    """The GPU, or this machine, lacks something that the kernel needs."""
+
+
+class TileExecutionError(TileError, RuntimeError):
+    """The driver refused a kernel, or the emulator caught a fault while running it."""
+
+
+class TileInternalError(TileError):
+    """A bug in numba-tile."""
+
+
+class TileCompilerExecutionError(TileInternalError):
+    """One of NVIDIA's compilers rejected the code that numba-tile generated."""

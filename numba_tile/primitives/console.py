@@ -1,0 +1,42 @@
+"""Text from the device, through the two calls that the CUDA runtime provides for it."""
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from .assembly import I8, I32, I64, Builder
+
+_BYTES = I8.as_pointer()
+
+
+def _declare(builder: Builder, name: str, signature: ir.FunctionType) -> ir.Function:
+    return builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+
+
+def _c_string(builder: Builder, text: str) -> ir.Value:
+    data = bytearray(text.encode() + b"\0")
+    value = ir.Constant(ir.ArrayType(I8, len(data)), data)
+    string = ir.GlobalVariable(builder.module, value.type, builder.module.get_unique_name("text"))
+    string.linkage, string.global_constant, string.initializer = "internal", True, value
+    return builder.bitcast(string, _BYTES)
+
+
+def printf(builder: Builder, template: str, values: Sequence[ir.Value]) -> None:
+    """Prints from this thread. Each of the at most 32 values is an i64 or a double."""
+    with builder.goto_block(builder.function.entry_basic_block):
+        builder.position_at_start(builder.block)
+        buffer = builder.alloca(I64, size=max(len(values), 1))
+    for index, value in enumerate(values):
+        builder.store(builder.bitcast(value, I64), builder.gep(buffer, [I32(index)]))
+    vprintf = _declare(builder, "vprintf", ir.FunctionType(I32, [_BYTES, _BYTES]))
+    builder.call(vprintf, [_c_string(builder, template), builder.bitcast(buffer, _BYTES)])
+
+
+def fail(builder: Builder, message: str) -> None:
+    """Reports a failed assertion at the builder's location, and stops the kernel."""
+    where = builder.location
+    assert where is not None
+    signature = ir.FunctionType(ir.VoidType(), [_BYTES, _BYTES, I32, _BYTES, I64])
+    arguments = [_c_string(builder, message), _c_string(builder, where.filename), I32(where.line),
+                 _c_string(builder, where.function), I64(1)]
+    builder.call(_declare(builder, "__assertfail", signature), arguments)

@@ -1,0 +1,112 @@
+"""Asynchronous copies between global and shared memory, and the mbarriers that they signal."""
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from .assembly import I16, Builder, emit, emit_if, vector
+
+MBARRIER_BYTES = 8
+TENSOR_MAP_BYTES = 128
+
+
+def mbarrier_init(builder: Builder, mbarrier: ir.Value, arrivals: int, predicate: ir.Value) -> None:
+    text = f"mbarrier.init.shared.b64 [$0], {arrivals};"
+    emit_if(builder, predicate, "mbarrier_init", text, [mbarrier], arrivals=arrivals)
+
+
+def mbarrier_init_fence(builder: Builder) -> None:
+    """Shows this thread's new mbarriers to TMA and the cluster, once a barrier has followed."""
+    emit(builder, "mbarrier_init_fence", "fence.mbarrier_init.release.cluster;")
+
+
+def mbarrier_arrive(builder: Builder, mbarrier: ir.Value, predicate: ir.Value) -> None:
+    emit_if(builder, predicate, "mbarrier_arrive", "mbarrier.arrive.shared.b64 _, [$0];",
+            [mbarrier])
+
+
+def mbarrier_arrive_in_cluster(
+    builder: Builder, mbarrier: ir.Value, rank: ir.Value, predicate: ir.Value
+) -> None:
+    """Arrives at the same address in the block of the cluster that has this `rank`."""
+    text = ("{ .reg .b32 remote; @$2 mapa.shared::cluster.u32 remote, $0, $1;"
+            " @$2 mbarrier.arrive.shared::cluster.b64 _, [remote]; }")
+    emit(builder, "mbarrier_arrive_in_cluster", text, [mbarrier, rank, predicate], predicated=True)
+
+
+def mbarrier_expect(builder: Builder, mbarrier: ir.Value, size: int, predicate: ir.Value) -> None:
+    """Arrives, and holds the phase open until TMA has delivered `size` bytes."""
+    text = f"mbarrier.arrive.expect_tx.shared.b64 _, [$0], {size};"
+    emit_if(builder, predicate, "mbarrier_expect", text, [mbarrier], size=size)
+
+
+def mbarrier_wait(builder: Builder, mbarrier: ir.Value, parity: ir.Value) -> None:
+    """Waits for the phase with this parity to end. A new mbarrier has just ended an odd one."""
+    poll = "try_wait" if builder.target.has_tma else "test_wait"
+    text = (f"{{ .reg .pred done; AGAIN: mbarrier.{poll}.parity.shared.b64 done, [$0], $1;"
+            " @!done bra AGAIN; }")
+    emit(builder, "mbarrier_wait", text, [mbarrier, parity])
+
+
+def copy_async(
+    builder: Builder, shared: ir.Value, source: ir.Value, size: int, valid: ir.Value
+) -> None:
+    """Starts to fill `size` bytes (4, 8 or 16): the first `valid` from `source`, then zeros."""
+    text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size}, $2;"
+    emit(builder, "copy_async", text, [shared, source, valid], size=size)
+
+
+def arrive_after_copies(builder: Builder, mbarrier: ir.Value) -> None:
+    """Arrives once all of this thread's earlier `copy_async`s have landed."""
+    emit(builder, "arrive_after_copies", "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];",
+         [mbarrier])
+
+
+def tensor_load(
+    builder: Builder,
+    shared: ir.Value,
+    mbarrier: ir.Value,
+    tensor_map: ir.Value,
+    corner: Sequence[ir.Value],
+    predicate: ir.Value,
+    multicast: int = 0,
+) -> None:
+    """TMA loads one box. `corner` lists its first element's coordinates, innermost first.
+
+    `multicast` is a mask of the cluster's blocks: each gets the box, and the signal.
+    """
+    rank = len(corner)
+    text = (f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+            + ".multicast::cluster" * bool(multicast)
+            + f" [$0], [$2, {vector(3, rank)}], [$1]"
+            + (f", ${3 + rank};" if multicast else ";"))
+    operands = [shared, mbarrier, tensor_map, *corner] + [I16(multicast)] * bool(multicast)
+    emit_if(builder, predicate, "tensor_load", text, operands, rank=rank, multicast=multicast)
+
+
+def tensor_store(
+    builder: Builder,
+    shared: ir.Value,
+    tensor_map: ir.Value,
+    corner: Sequence[ir.Value],
+    predicate: ir.Value,
+) -> None:
+    rank = len(corner)
+    text = (f"cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group"
+            f" [$1, {vector(2, rank)}], [$0];")
+    emit_if(builder, predicate, "tensor_store", text, [shared, tensor_map, *corner], rank=rank)
+
+
+def tensor_store_commit(builder: Builder) -> None:
+    emit(builder, "tensor_store_commit", "cp.async.bulk.commit_group;")
+
+
+def tensor_store_wait(builder: Builder, pending: int, *, written: bool) -> None:
+    """Waits until all but `pending` of this thread's groups have read their source, or written."""
+    text = f"cp.async.bulk.wait_group{'' if written else '.read'} {pending};"
+    emit(builder, "tensor_store_wait", text, pending=pending, written=written)
+
+
+def async_proxy_fence(builder: Builder) -> None:
+    """Lets TMA and `wgmma` see the writes to shared memory that this thread made or has seen."""
+    emit(builder, "async_proxy_fence", "fence.proxy.async.shared::cta;")

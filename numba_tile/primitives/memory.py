@@ -1,0 +1,99 @@
+"""Loads, stores and atomics. A global address is an i64, and a shared one an i32.
+
+Data moves as one, two or four words of one integer type, `size` bytes in all. PTX has no 8-bit
+registers, so a single byte travels in the low half of an i16, and is loaded with zeros above it.
+"""
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from .assembly import I8, I32, Builder, emit, emit_if, vector
+
+SHARED_MEMORY = "tile_shared"
+
+
+def shared_base(builder: Builder) -> ir.Value:
+    """The address of the block's dynamic shared memory, a multiple of 1,024."""
+    memory = ir.GlobalVariable(builder.module, ir.ArrayType(I8, 0), SHARED_MEMORY, addrspace=3)
+    memory.align = 1024
+    address = builder.ptrtoint(memory, I32)
+    return emit(builder, "shared_base", "mov.u32 $0, $1;", [address], [I32], pure=True)[0]
+
+
+def _word_suffix(count: int, size: int) -> str:
+    return (f".v{count}" if count > 1 else "") + f".u{8 * size // count}"
+
+
+def load(
+    builder: Builder,
+    space: str,
+    address: ir.Value,
+    size: int,
+    otherwise: Sequence[ir.Value],
+    predicate: ir.Value | None = None,
+    ordering: str = "",
+) -> list[ir.Value]:
+    """Loads words like those of `otherwise`, which is the result where `predicate` is false.
+
+    `space` is "global" or "shared". `ordering` is empty, or such as ".acquire.gpu".
+    """
+    count = len(otherwise)
+    operands = [address] if predicate is None else [*otherwise, address]
+    text = (f"ld{ordering}.{space}{_word_suffix(count, size)} {vector(0, count)},"
+            f" [${count + len(operands) - 1}];")
+    return emit_if(builder, predicate, "load", text, operands, [word.type for word in otherwise],
+                   tied=predicate is not None, space=space, size=size, ordering=ordering)
+
+
+def store(
+    builder: Builder,
+    space: str,
+    address: ir.Value,
+    size: int,
+    words: Sequence[ir.Value],
+    predicate: ir.Value | None = None,
+    ordering: str = "",
+) -> None:
+    text = f"st{ordering}.{space}{_word_suffix(len(words), size)} [$0], {vector(1, len(words))};"
+    emit_if(builder, predicate, "store", text, [address, *words],
+            space=space, size=size, ordering=ordering)
+
+
+def atomic(
+    builder: Builder,
+    operation: str,
+    kind: str,
+    address: ir.Value,
+    operands: Sequence[ir.Value],
+    predicate: ir.Value,
+    ordering: str,
+) -> ir.Value:
+    """Updates global memory and returns the old value, or `operands[0]` if `predicate` is false.
+
+    `operation` is add, min, max, and, or, xor, exch or cas. `kind` is PTX's name of the type:
+    b32, b64, s32, s64, u32, u64, f16, bf16, f32 or f64.
+    """
+    keep_subnormals = ".noftz" if kind in ("f16", "bf16") else ""
+    slots = ", ".join(f"${3 + index}" for index in range(len(operands)))
+    text = f"atom{ordering}.global.{operation}{keep_subnormals}.{kind} $0, [$2], {slots};"
+    return emit_if(builder, predicate, "atomic", text, [operands[0], address, *operands],
+                   [operands[0].type], tied=True,
+                   operation=operation, kind=kind, ordering=ordering)[0]
+
+
+def _matrix_suffix(count: int, transposed: bool) -> str:
+    return f"sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16"
+
+
+def load_matrices(builder: Builder, row: ir.Value, count: int, transposed: bool) -> list[ir.Value]:
+    """A warp loads `count` 8 x 8 matrices of 16-bit values. Lane i names the i-th row."""
+    text = f"ldmatrix.{_matrix_suffix(count, transposed)} {vector(0, count)}, [${count}];"
+    return emit(builder, "load_matrices", text, [row], [I32] * count, transposed=transposed)
+
+
+def store_matrices(
+    builder: Builder, row: ir.Value, words: Sequence[ir.Value], transposed: bool
+) -> None:
+    text = f"stmatrix.{_matrix_suffix(len(words), transposed)} [$0], {vector(1, len(words))};"
+    emit(builder, "store_matrices", text, [row, *words], transposed=transposed)

@@ -1,0 +1,86 @@
+"""Matrix instructions. Types have PTX's names: f16, bf16, tf32, e4m3, e5m2, s8, u8, f32, s32.
+
+One instruction covers 32 bytes of the inner dimension. Operands are i32 words, and an
+accumulator is floats (f32) or i32s (s32).
+"""
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from .assembly import F32, Builder, emit, vector
+
+_DEPTH = {"tf32": 8, "f16": 16, "bf16": 16, "e4m3": 32, "e5m2": 32, "s8": 32, "u8": 32}
+_SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
+
+
+def _accumulator_kind(accumulator: Sequence[ir.Value]) -> str:
+    return "f32" if accumulator[0].type == F32 else "s32"
+
+
+def mma_sync(
+    builder: Builder,
+    kinds: tuple[str, str],
+    accumulator: Sequence[ir.Value],
+    left: Sequence[ir.Value],
+    right: Sequence[ir.Value],
+) -> list[ir.Value]:
+    """A warp adds a 16 x 8 product: four accumulators, four left words and two right ones."""
+    total = _accumulator_kind(accumulator)
+    text = (f"mma.sync.aligned.m16n8k{_DEPTH[kinds[0]]}.row.col.{total}.{'.'.join(kinds)}.{total}"
+            f" {vector(0, 4)}, {vector(8, 4)}, {vector(12, 2)}, {vector(4, 4)};")
+    return emit(builder, "mma_sync", text, [*accumulator, *left, *right],
+                [value.type for value in accumulator], kinds=kinds)
+
+
+def matrix_descriptor(swizzle: int, leading_bytes: int, stride_bytes: int) -> int:
+    """How `wgmma` finds an operand in shared memory, once `address >> 4` is added."""
+    return _SWIZZLE_MODES[swizzle] << 62 | stride_bytes >> 4 << 32 | leading_bytes >> 4 << 16
+
+
+def wgmma(
+    builder: Builder,
+    kinds: tuple[str, str],
+    accumulator: Sequence[ir.Value],
+    left: Sequence[ir.Value],
+    right: ir.Value,
+    transposed: tuple[bool, bool],
+    accumulate: bool,
+) -> list[ir.Value]:
+    """A warpgroup starts a 64 x N product, where each thread has N / 2 accumulators.
+
+    `right` is a descriptor, and `left` is either one descriptor or four words. An operand is
+    `transposed` when its inner dimension is not the contiguous one, which 16-bit types allow.
+    Without `accumulate`, only the accumulator's types matter: it is not an operand.
+    """
+    count, total = len(accumulator), _accumulator_kind(accumulator)
+    in_registers = len(left) == 4
+    first = count * (1 + accumulate)
+    fields = [vector(0, count), vector(first, 4) if in_registers else f"${first}",
+              f"${first + len(left)}", str(int(accumulate))]
+    if total == "f32":
+        fields += ["1", "1"]  # the operands' signs
+    if kinds[0] in ("f16", "bf16"):
+        fields += [str(int(flag)) for flag in transposed[in_registers:]]
+    text = (f"wgmma.mma_async.sync.aligned.m64n{2 * count}k{_DEPTH[kinds[0]]}"
+            f".{total}.{'.'.join(kinds)} {', '.join(fields)};")
+    operands = [*(accumulator if accumulate else ()), *left, right]
+    return emit(builder, "wgmma", text, operands, [value.type for value in accumulator],
+                tied=accumulate, kinds=kinds, in_registers=in_registers, transposed=transposed,
+                accumulate=accumulate)
+
+
+def wgmma_fence(builder: Builder, registers: Sequence[ir.Value]) -> list[ir.Value]:
+    """Comes before a run of `wgmma`s. Their registers pass through, so they are ready by now."""
+    return emit(builder, "wgmma_fence", "wgmma.fence.sync.aligned;", registers,
+                [value.type for value in registers], tied=True)
+
+
+def wgmma_commit(builder: Builder) -> None:
+    emit(builder, "wgmma_commit", "wgmma.commit_group.sync.aligned;")
+
+
+def wgmma_wait(builder: Builder, pending: int, accumulator: Sequence[ir.Value]) -> list[ir.Value]:
+    """Waits for all but `pending` groups. The accumulator passes through: no read moves above."""
+    return emit(builder, "wgmma_wait", f"wgmma.wait_group.sync.aligned {pending};", accumulator,
+                [value.type for value in accumulator], tied=True, pending=pending)

@@ -1,0 +1,1 @@
+"""From a call of `launch` to a running kernel: arguments, compilers, cache and driver."""

@@ -1,0 +1,71 @@
+"""NVIDIA's compilers: libNVVM and nvJitLink. Neither needs a GPU or a driver."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from cuda import pathfinder
+from cuda.bindings import nvjitlink, nvvm
+
+from ..errors import TileCompilerExecutionError
+from ..target import Target
+
+
+@dataclass(frozen=True)
+class Binary:
+    cubin: bytes
+    log: str  # what ptxas said: registers, spills and warnings
+
+
+def to_ptx(nvvm_ir: str, target: Target) -> str:
+    return _run_nvvm(nvvm_ir, target).decode().rstrip("\0")
+
+
+def to_binary(nvvm_ir: str, target: Target, opt_level: int = 3) -> Binary:
+    # Given PTX, nvJitLink makes relocatable code, in which ptxas ignores `setmaxnreg` and runs
+    # `wgmma`s one at a time. Given LTO-IR, it compiles the kernel as a whole program.
+    lto_ir = _run_nvvm(nvvm_ir, target, "-gen-lto")
+    options = [f"-arch=sm_{target.architecture}", "-lto", "-Xptxas=-v", f"-Xptxas=-O{opt_level}",
+               "-no-cache"]
+    linker = nvjitlink.create(len(options), options)
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, lto_ir, len(lto_ir), "kernel")
+        nvjitlink.complete(linker)
+        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, cubin)
+        log = bytearray(nvjitlink.get_info_log_size(linker))
+        nvjitlink.get_info_log(linker, log)
+        return Binary(bytes(cubin), log.decode().rstrip("\0"))
+    except nvjitlink.nvJitLinkError as error:
+        log = bytearray(nvjitlink.get_error_log_size(linker))
+        nvjitlink.get_error_log(linker, log)
+        raise TileCompilerExecutionError(f"nvJitLink failed: {log.decode()}") from error
+    finally:
+        nvjitlink.destroy(linker)
+
+
+def _run_nvvm(nvvm_ir: str, target: Target, *flags: str) -> bytes:
+    source = nvvm_ir.encode()
+    options = [f"-arch=compute_{target.architecture}", *flags]
+    program = nvvm.create_program()
+    try:
+        nvvm.add_module_to_program(program, source, len(source), "kernel")
+        if "__nv_" in nvvm_ir:
+            nvvm.lazy_add_module_to_program(program, _libdevice(), len(_libdevice()), "libdevice")
+        nvvm.compile_program(program, len(options), options)
+        result = bytearray(nvvm.get_compiled_result_size(program))
+        nvvm.get_compiled_result(program, result)
+        return bytes(result)
+    except nvvm.nvvmError as error:
+        log = bytearray(nvvm.get_program_log_size(program))
+        nvvm.get_program_log(program, log)
+        raise TileCompilerExecutionError(f"libNVVM failed: {log.decode()}") from error
+    finally:
+        nvvm.destroy_program(program)
+
+
+@functools.cache
+def _libdevice() -> bytes:
+    return Path(pathfinder.find_bitcode_lib("device")).read_bytes()

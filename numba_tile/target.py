@@ -1,0 +1,58 @@
+"""The GPUs that kernels compile for, and what each can do."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from .errors import TileUnsupportedFeatureError, TileValueError
+
+WARP_SIZE = 32
+WARPGROUP = 4  # warps that issue one `wgmma` together
+REGISTER_FILE = 65536
+RESERVED_SHARED_BYTES = 1024  # what the system takes from each resident block
+
+_LARGE_SHARED_KIB = {80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A compute capability, such as 90 for the H100."""
+
+    capability: int
+
+    def __post_init__(self) -> None:
+        if self.capability < 80:
+            raise TileUnsupportedFeatureError(f"numba-tile needs sm_80 or later, not {self}")
+
+    @classmethod
+    def parse(cls, name: str) -> Target:
+        match = re.fullmatch(r"sm_(\d{2,3})a?", name)
+        if not match:
+            raise TileValueError(f"Expected the name of a GPU, such as 'sm_90', got {name!r}")
+        return cls(int(match[1]))
+
+    def __str__(self) -> str:
+        return f"sm_{self.capability}"
+
+    @property
+    def architecture(self) -> str:
+        """The name for NVIDIA's compilers, where a final `a` unlocks the chip's own features."""
+        return f"{self.capability}a" if self.has_wgmma else str(self.capability)
+
+    @property
+    def has_tma(self) -> bool:
+        return self.capability >= 90
+
+    @property
+    def has_stmatrix(self) -> bool:
+        return self.capability >= 90
+
+    @property
+    def has_wgmma(self) -> bool:
+        return self.capability == 90
+
+    @property
+    def shared_bytes(self) -> int:
+        """The most shared memory that one block can have."""
+        return 1024 * _LARGE_SHARED_KIB.get(self.capability, 99)
