@@ -1,0 +1,204 @@
+"""Twins of barriers, mbarriers and fences. What they do is hand vector clocks on."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..primitives.copies import MBARRIER_BYTES
+from .clocks import MBARRIERS_PER_BLOCK, Stream
+from .fibers import EXITED, LANES
+from .history import FENCED, HAPPENED, ORDERED, SHARED, WRITES
+from .machine import Block, Call, lanes_in
+
+NAMED_BARRIERS = 16
+
+
+class Meeting:
+    """One use of a barrier: the warps that have arrived, and what they know between them."""
+
+    def __init__(self, clock: np.ndarray, threads: int) -> None:
+        self.clock, self.threads = clock, threads
+        self.arrived = 0
+        self.is_over = False
+
+
+class Meetings(dict[int, Meeting]):
+    """The latest meeting at each barrier of a block or cluster."""
+
+
+class Attendance:
+    """The meeting that a warp is waiting at."""
+
+    meeting: Meeting | None = None
+
+
+def _attend(call: Call, meetings: Meetings, number: int, threads: int) -> Meeting:
+    attendance = call.warp.state(Attendance)
+    if attendance.meeting is None:
+        if number not in meetings or meetings[number].is_over:
+            meetings[number] = Meeting(call.warp.clocks.blank(), threads)
+        attendance.meeting = meetings[number]
+        attendance.meeting.arrived += LANES
+        call.release(attendance.meeting.clock)
+    return attendance.meeting
+
+
+def _try_leave(call: Call, meeting: Meeting, expected: int) -> bool:
+    meeting.is_over |= meeting.arrived >= expected
+    if meeting.is_over:
+        call.warp.acquire(meeting.clock)
+        call.warp.state(Attendance).meeting = None
+    return meeting.is_over
+
+
+def barrier(call: Call) -> bool:
+    number, threads = call.operands.item(0, 0), call.site.options["threads"]
+    if number >= NAMED_BARRIERS:
+        raise call.fault(f"A block has {NAMED_BARRIERS} barriers, so none has the number {number}")
+    meeting = _attend(call, call.warp.block.state(Meetings), number, threads)
+    if meeting.threads != threads:
+        raise call.fault(f"Barrier {number} is in use for {meeting.threads} threads, not {threads}")
+    return _try_leave(call, meeting, threads)
+
+
+def cluster_barrier(call: Call) -> bool:
+    cluster = call.warp.block.cluster
+    meeting = _attend(call, cluster.state(Meetings), 0, LANES * len(cluster.warps))
+    exited = LANES * sum(warp.stop == EXITED for warp in cluster.warps)
+    return _try_leave(call, meeting, meeting.threads - exited)
+
+
+def warp_barrier(call: Call) -> None:
+    call.stamp(call.warp.clock[HAPPENED], Stream.THREAD)
+
+
+def async_proxy_fence(call: Call) -> None:
+    clock = call.warp.clock
+    np.maximum(clock[FENCED], clock[HAPPENED], out=clock[FENCED])
+    call.stamp(clock[FENCED], Stream.THREAD)
+
+
+class Mbarrier:
+    """A phase ends when all its arrivals have come, and all the bytes that they announced."""
+
+    def __init__(self, agent: int, arrivals: int, clock: np.ndarray) -> None:
+        self.agent = agent  # of the TMA loads that signal it
+        self.arrivals = self.missing_arrivals = arrivals
+        self.missing_bytes = 0  # negative while loads are ahead of their announcement
+        self.parity = 0  # of the phase that is open
+        self.gathered = clock
+        self.published = clock.copy()  # what was gathered when the last phase ended
+
+    def arrive(self, call: Call, count: int) -> None:
+        for _ in range(count):
+            if self.missing_arrivals == 0:
+                raise call.fault(f"An mbarrier has had its {self.arrivals} arrivals for this phase")
+            self.missing_arrivals -= 1
+            self._end_phase_if_complete()
+
+    def deliver(self, size: int, time: int) -> None:
+        self.gathered[HAPPENED, self.agent] = time
+        self.missing_bytes -= size
+        self._end_phase_if_complete()
+
+    def _end_phase_if_complete(self) -> None:
+        if self.missing_arrivals == 0 and self.missing_bytes == 0:
+            self.missing_arrivals = self.arrivals
+            self.parity ^= 1
+            self.published[:] = self.gathered
+
+
+class Mbarriers(dict[int, Mbarrier]):
+    """A block's mbarriers, by address."""
+
+
+def find_mbarrier(call: Call, block: Block, address: int) -> Mbarrier:
+    mbarrier = block.state(Mbarriers).get(address)
+    if mbarrier is None:
+        raise call.fault(f"No mbarrier has been initialised at offset {address - block.shared_base}"
+                         f" of block {block.position}")
+    return mbarrier
+
+
+def _use_mbarrier(call: Call, block: Block, address: int) -> Mbarrier:
+    call.access(SHARED, WRITES | ORDERED, address, MBARRIER_BYTES, block=block)
+    return find_mbarrier(call, block, address)
+
+
+def peer_block(call: Call, rank: int) -> Block:
+    """A block of the caller's cluster, whose shared memory is about to be touched."""
+    blocks = call.warp.block.cluster.blocks
+    if rank >= len(blocks):
+        raise call.fault(f"A cluster of {len(blocks)} has no block of rank {rank}")
+    if blocks[rank].has_exited:
+        raise call.fault(f"Block {blocks[rank].position} has exited, but {call.site.name} needs"
+                         " its shared memory")
+    return blocks[rank]
+
+
+def _by_operands(call: Call) -> list[tuple[Call, tuple[int, ...]]]:
+    """Splits a call into calls whose lanes agree on their operands. Mostly, all of them do."""
+    lanes = lanes_in(call.lanes)
+    rows = call.operands[lanes]
+    if (rows == rows[0]).all():
+        return [(call, tuple(rows[0].tolist()))]
+    return [(single, tuple(operands)) for single, operands in call.each_lane()]
+
+
+def mbarrier_init(call: Call) -> None:
+    block, clocks = call.warp.block, call.warp.clocks
+    mbarriers = block.state(Mbarriers)
+    for single, (address,) in call.each_lane():
+        single.access(SHARED, WRITES, address, MBARRIER_BYTES)
+        if address in mbarriers:
+            agent = mbarriers[address].agent
+        elif len(mbarriers) < MBARRIERS_PER_BLOCK:
+            index = block.rank * MBARRIERS_PER_BLOCK + len(mbarriers)
+            agent = clocks.agent(Stream.TENSOR_LOAD, index)
+        else:
+            raise single.fault(f"The emulator has room for {MBARRIERS_PER_BLOCK} mbarriers a block")
+        mbarriers[address] = Mbarrier(agent, call.site.options["arrivals"], clocks.blank())
+
+
+def _arrive(call: Call, block: Block, address: int, announced_bytes: int = 0) -> None:
+    mbarrier = _use_mbarrier(call, block, address)
+    call.release(mbarrier.gathered)
+    mbarrier.missing_bytes += announced_bytes * call.lanes.bit_count()
+    mbarrier.arrive(call, call.lanes.bit_count())
+
+
+def mbarrier_arrive(call: Call) -> None:
+    for part, (address,) in _by_operands(call):
+        _arrive(part, call.warp.block, address)
+
+
+def mbarrier_expect(call: Call) -> None:
+    for part, (address,) in _by_operands(call):
+        _arrive(part, call.warp.block, address, call.site.options["size"])
+
+
+def mbarrier_arrive_in_cluster(call: Call) -> None:
+    for part, (address, rank) in _by_operands(call):
+        peer = peer_block(part, rank)
+        _arrive(part, peer, address - call.warp.block.shared_base + peer.shared_base)
+
+
+def arrive_after_copies(call: Call) -> None:
+    """Tells of the copies alone: unlike an arrival by the thread, it releases no other access."""
+    block = call.warp.block
+    for part, (address,) in _by_operands(call):
+        part.access(SHARED, WRITES | ORDERED, address, MBARRIER_BYTES, stream=Stream.COPY_ASYNC)
+        mbarrier = find_mbarrier(part, block, address)
+        part.stamp(mbarrier.gathered[HAPPENED], Stream.COPY_ASYNC)
+        mbarrier.arrive(part, part.lanes.bit_count())
+
+
+def mbarrier_wait(call: Call) -> bool:
+    block = call.warp.block
+    awaited = _by_operands(call)
+    for part, (address, parity) in awaited:
+        if find_mbarrier(part, block, address).parity == parity & 1:
+            return False
+    for part, (address, _) in awaited:
+        call.warp.acquire(_use_mbarrier(part, block, address).published)
+    return True

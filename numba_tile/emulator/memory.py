@@ -1,0 +1,162 @@
+"""Native twins of loads, stores, atomics and `cp.async`. Each asks the checker, and then acts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from ..primitives.assembly import F32, F64, I1, I8, I32, I64
+from . import fibers, history
+from .arithmetic import flush_subnormal
+from .clocks import Stream
+from .history import GLOBAL, ORDERED, READS, SHARED, WRITES
+from .narrow_floats import FORMATS, narrow, widen
+from .twin import Record, Twin, declare
+
+_SPACES = {"global": GLOBAL, "shared": SHARED}
+
+
+def shared_base(twin: Twin) -> None:
+    twin.finish([twin.trunc(twin.thread["shared_base"], I32)])
+
+
+def _checked(
+    twin: Twin, space: int, kind: int, address: ir.Value, size: ir.Value | int, alignment: int,
+    *, instance: ir.Value | int = 0, stream: Stream = Stream.THREAD,
+) -> ir.Value:
+    """Returns the host's address for an access, or stops the thread for good."""
+    thread, address = twin.thread, twin.zext(address, I64)
+    records = Record(twin, history.HISTORY, thread["history"])
+    access = Record(twin, history.ACCESS, records["access"])
+    warp = twin.lshr(thread["index"], I64(5))
+    lane = twin.shl(I64(1), twin.and_(thread["index"], I64(fibers.LANES - 1)))
+    agent = twin.add(twin.mul(records["threads"], I64(stream.value)), twin.shl(warp, I64(5)))
+    fields = {
+        "space": space, "rank": thread["rank"], "address": address, "size": size,
+        "alignment": alignment, "kind": kind, "site": twin.site, "instance": instance,
+        "warp": warp, "lanes": lane, "agent": agent, "members": lane,
+    }
+    for name, value in fields.items():
+        access[name] = value
+    check = twin.inttoptr(I64(history.check.address), ir.FunctionType(I64, [I64] * 3).as_pointer())
+    verdict = twin.call(check, [records.address, access.address_of("address"), I64(1)])
+    with twin.if_then(twin.icmp_signed("!=", verdict, I64(history.FINE))):
+        twin.stop(fibers.FAULTED)
+    return twin.add(address, thread["shared_origin"]) if space == SHARED else address
+
+
+def _count_visit(twin: Twin) -> ir.Value:
+    """How often the thread has been at this site, this time included."""
+    counter = twin.element(twin.thread["visits"], I32, twin.site)
+    visits = twin.add(twin.load(counter), I32(1))
+    twin.store(visits, counter)
+    return twin.zext(visits, I64)
+
+
+def _pause_if_polling(twin: Twin) -> None:
+    """A thread that comes back to an atomic may be waiting for another, so let the others run."""
+    with twin.if_then(twin.icmp_unsigned(">", _count_visit(twin), I64(1))):
+        twin.thread["polled"] = twin.site
+        twin.stop(fibers.PAUSED)
+
+
+def _skip_unless_predicate(twin: Twin, results: Sequence[ir.Value] = ()) -> None:
+    with twin.if_then(twin.not_(twin.predicate)):
+        twin.finish(results)
+
+
+def _word_in_memory(twin: Twin, word: ir.Type) -> ir.Type:
+    return I8 if twin.options["size"] == 1 else word
+
+
+def load(twin: Twin) -> None:
+    *otherwise, address = twin.operands
+    space, size = _SPACES[twin.options["space"]], twin.options["size"]
+    if otherwise:
+        _skip_unless_predicate(twin, otherwise)
+    if twin.options["ordering"]:
+        _pause_if_polling(twin)
+    kind = READS | ORDERED if twin.options["ordering"] else READS
+    source = _checked(twin, space, kind, address, size, size)
+    words = [twin.load(twin.element(source, _word_in_memory(twin, word), index))
+             for index, word in enumerate(twin.result_types)]
+    twin.finish([twin.zext(word, twin.result_types[0]) for word in words])
+
+
+def store(twin: Twin) -> None:
+    address, *words = twin.operands
+    space, size = _SPACES[twin.options["space"]], twin.options["size"]
+    # A scatter is many sites in many threads, and the user's indices may repeat among them.
+    instance = twin.or_(twin.shl(twin.statement, I64(32)), _count_visit(twin))
+    _skip_unless_predicate(twin)
+    kind = WRITES | ORDERED if twin.options["ordering"] else WRITES
+    target = _checked(twin, space, kind, address, size, size,
+                      instance=instance if space == GLOBAL else 0)
+    for index, word in enumerate(words):
+        stored = _word_in_memory(twin, word.type)
+        twin.store(twin.trunc(word, stored), twin.element(target, stored, index))
+    if space == GLOBAL:
+        twin.processor["wrote"] = True
+    twin.finish()
+
+
+def copy_async(twin: Twin) -> None:
+    """The data moves at once, but by an agent of which only `arrive_after_copies` tells."""
+    shared, source, valid = twin.operands
+    size, stream = twin.options["size"], Stream.COPY_ASYNC
+    target = twin.element(_checked(twin, SHARED, WRITES, shared, size, size, stream=stream), I8)
+    fill = declare(twin.module, "llvm.memset.p0.i32", ir.VoidType(), target.type, I8, I32, I1)
+    twin.call(fill, [target, I8(0), I32(size), I1(0)])
+    with twin.if_then(twin.icmp_unsigned(">", valid, I32(size))):
+        twin.stop(twin.site)  # for `refuse_copy`
+    with twin.if_then(twin.icmp_unsigned("!=", valid, I32(0))):
+        data = twin.element(_checked(twin, GLOBAL, READS, source, valid, size, stream=stream), I8)
+        copy = declare(twin.module, "llvm.memcpy.p0.p0.i32", ir.VoidType(),
+                       target.type, data.type, I32, I1)
+        twin.call(copy, [target, data, valid, I1(0)])
+    twin.finish()
+
+
+def atomic(twin: Twin) -> None:
+    """Only one fiber runs at a time, so a load and then a store are atomic enough."""
+    otherwise, address, *operands = twin.operands
+    _skip_unless_predicate(twin, [otherwise])
+    _pause_if_polling(twin)
+    size = twin.to_bits(otherwise).type.width // 8
+    host_address = _checked(twin, GLOBAL, WRITES | ORDERED, address, size, size)
+    target = twin.element(host_address, otherwise.type)
+    old = twin.load(target)
+    new = _updated(twin, old, *operands)
+    with twin.if_then(twin.icmp_unsigned("!=", twin.to_bits(old), twin.to_bits(new))):
+        twin.store(new, target)
+        twin.processor["wrote"] = True
+    twin.finish([old])
+
+
+def _updated(twin: Twin, old: ir.Value, value: ir.Value, *replacement: ir.Value) -> ir.Value:
+    operation, kind = twin.options["operation"], twin.options["kind"]
+    if operation == "exch":
+        return value
+    if operation == "cas":
+        matches = twin.icmp_unsigned("==", twin.to_bits(old), twin.to_bits(value))
+        return twin.select(matches, replacement[0], old)
+    if operation in ("min", "max"):
+        compare = twin.icmp_signed if kind.startswith("s") else twin.icmp_unsigned
+        return twin.select(compare("<" if operation == "min" else ">", old, value), old, value)
+    if kind in ("f16", "bf16", "f32", "f64"):
+        return _float_sum(twin, kind, old, value)
+    combine = {"add": twin.add, "and": twin.and_, "or": twin.or_, "xor": twin.xor}[operation]
+    return combine(old, value)
+
+
+def _float_sum(twin: Twin, kind: str, old: ir.Value, value: ir.Value) -> ir.Value:
+    if kind in FORMATS:
+        total = twin.fadd(widen(twin, FORMATS[kind], old), widen(twin, FORMATS[kind], value))
+        return narrow(twin, FORMATS[kind], total)
+    left, right = (twin.bitcast(term, F32 if kind == "f32" else F64) for term in (old, value))
+    if kind == "f64":
+        return twin.bitcast(twin.fadd(left, right), old.type)
+    # In global memory, an atomic sum of floats flushes subnormals.
+    total = twin.fadd(flush_subnormal(twin, left), flush_subnormal(twin, right))
+    return twin.bitcast(flush_subnormal(twin, total), old.type)

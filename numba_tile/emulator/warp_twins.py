@@ -1,0 +1,45 @@
+"""The twins that run in Python, for all the lanes of a warp that have stopped at one site."""
+
+from collections.abc import Callable
+
+from . import barriers, console, matrices, tensor_cores, tma
+from .machine import Call
+
+
+def refuse_copy(call: Call) -> None:
+    """`copy_async` is native, and stops only to have this said."""
+    raise call.fault(f"A copy_async of {call.site.options['size']} bytes was told to read more")
+
+
+# A twin returns False when its lanes must wait. It is then called again later.
+WARP_TWINS: dict[str, Callable[[Call], bool | None]] = {
+    "barrier": barriers.barrier,
+    "warp_barrier": barriers.warp_barrier,
+    "cluster_barrier": barriers.cluster_barrier,
+    "async_proxy_fence": barriers.async_proxy_fence,
+    "mbarrier_init": barriers.mbarrier_init,
+    "mbarrier_arrive": barriers.mbarrier_arrive,
+    "mbarrier_arrive_in_cluster": barriers.mbarrier_arrive_in_cluster,
+    "mbarrier_expect": barriers.mbarrier_expect,
+    "mbarrier_wait": barriers.mbarrier_wait,
+    "arrive_after_copies": barriers.arrive_after_copies,
+    "copy_async": refuse_copy,
+    "tensor_load": tma.tensor_load,
+    "tensor_store": tma.tensor_store,
+    "tensor_store_commit": tma.tensor_store_commit,
+    "tensor_store_wait": tma.tensor_store_wait,
+    "load_matrices": matrices.load_matrices,
+    "store_matrices": matrices.store_matrices,
+    "mma_sync": tensor_cores.mma_sync,
+    "wgmma": tensor_cores.wgmma,
+    "wgmma_commit": tensor_cores.wgmma_commit,
+    "wgmma_wait": tensor_cores.wgmma_wait,
+    "vprintf": console.vprintf,
+    "__assertfail": console.assert_fail,
+}
+
+# These wait until all 32 lanes are at the same site. By then `fibers.advance` serves a shuffle.
+WHOLE_WARP = frozenset([
+    "barrier", "warp_barrier", "cluster_barrier", "shuffle", "shuffle_xor",
+    "load_matrices", "store_matrices", "mma_sync", "wgmma", "wgmma_commit", "wgmma_wait",
+])
