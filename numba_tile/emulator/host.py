@@ -28,7 +28,7 @@ class MachineCode:
 
     def __init__(self, llvm_ir: str) -> None:
         machine = _target_machine()
-        module = llvm.parse_assembly(llvm_ir, llvm.create_context())
+        module = llvm.parse_assembly(llvm_ir)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         _break_up_aggregates(module, machine)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from llvmlite import ir
@@ -61,9 +62,9 @@ def widen(builder: FiberBuilder, form: Format, bits: ir.Value) -> ir.Value:
     step = _power_of_two(builder, builder.add(binade, I64(1 - form.bias - form.fraction_bits)))
     magnitude = builder.fmul(builder.sitofp(steps, F64), step)
     is_finite = builder.icmp_signed("<=", code, I64(form.largest))
-    magnitude = builder.select(is_finite, magnitude, F64(float("inf")))
+    magnitude = builder.select(is_finite, magnitude, F64(math.inf))
     is_nan = builder.icmp_signed(">", code, I64(form.largest + form.has_infinity))
-    magnitude = builder.select(is_nan, F64(float("nan")), magnitude)
+    magnitude = builder.select(is_nan, F64(math.nan), magnitude)
     is_negative = builder.icmp_signed("!=", builder.and_(bits, I64(form.nan + 1)), I64(0))
     return builder.select(is_negative, builder.fneg(magnitude), magnitude)
 
@@ -83,7 +84,7 @@ def narrow(
     code = builder.add(builder.shl(binade, I64(form.fraction_bits)), builder.fptosi(steps, I64))
     code = _at_most(builder, code, form.largest + (rounding == "rn" and not saturate))
     if not saturate:
-        is_infinite = builder.fcmp_ordered("==", builder.intrinsic("fabs", value), F64(float("inf")))
+        is_infinite = builder.fcmp_ordered("==", builder.intrinsic("fabs", value), F64(math.inf))
         code = builder.select(is_infinite, I64(form.largest + 1), code)
     sign = builder.shl(builder.lshr(builder.bitcast(value, I64), I64(63)), I64(form.bits - 1))
     is_nan = builder.fcmp_unordered("uno", value, value)

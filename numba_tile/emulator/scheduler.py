@@ -128,7 +128,7 @@ def _deadlock(cluster: Cluster, reason: str) -> TileExecutionError:
 
 
 def _threads_by_stop(warps: Iterable[Warp]) -> dict[int, list[int]]:
-    tids = defaultdict(list)
+    tids: dict[int, list[int]] = defaultdict(list)
     for warp in warps:
         for stop, lanes in warp.lanes_by_stop().items():
             tids[stop] += (warp.first_tid + lanes_in(lanes)).tolist()

@@ -93,7 +93,7 @@ def _find_tensor_map(call: Call, address: int) -> TensorMap:
 def find_flaw(tensor_map: TensorMap) -> str | None:
     """What keeps TMA from using this map, if anything."""
     rank, row_bytes = len(tensor_map.shape), tensor_map.box[0] * tensor_map.itemsize
-    if not 1 <= rank <= 5 or (len(tensor_map.box), len(tensor_map.byte_strides)) != (rank, rank - 1):
+    if not 1 <= rank <= 5 or not len(tensor_map.box) == len(tensor_map.byte_strides) + 1 == rank:
         return "it needs 1 to 5 axes, a box with as many, and one stride fewer"
     if min(tensor_map.shape) < 1 or not all(1 <= size <= 256 for size in tensor_map.box):
         return "no axis may be empty, nor longer than 256 in the box"
