@@ -45,7 +45,9 @@ def convert(
     f32, f64 -> s32, u32, s64, u64            rzi, saturating
     """
     saturation = "satfinite" if result in ("e4m3x2", "e5m2x2") else ""
-    opcode = ".".join(filter(None, ["cvt", rounding, saturation, result, source]))
+    # PTX wants a rounding from fp8, though there is nothing to round.
+    mode = "rn" if source in ("e4m3x2", "e5m2x2") else rounding
+    opcode = ".".join(filter(None, ["cvt", mode, saturation, result, source]))
     slots = ", ".join(f"${index}" for index in range(len(operands) + 1))
     return emit(builder, "convert", f"{opcode} {slots};", operands, [_REGISTER_TYPES[result]],
                 pure=True, source=source, result=result, rounding=rounding)[0]
