@@ -31,7 +31,7 @@ class MachineCode:
         module = llvm.parse_assembly(llvm_ir)
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
-        _break_up_aggregates(module, machine)
+        _simplify(module, machine)
         self._engine = llvm.create_mcjit_compiler(module, machine)
         self._engine.finalize_object()
 
@@ -39,9 +39,10 @@ class MachineCode:
         return self._engine.get_function_address(function)
 
 
-def _break_up_aggregates(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    """Left whole, a tile's array would be copied once for each element that is put in it."""
+def _simplify(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    # Left whole, a tile's array would be copied once for each element that is put in it.
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.add_simplify_cfg_pass()

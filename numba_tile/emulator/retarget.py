@@ -76,12 +76,15 @@ class Retargeter:
         self, call: ir.CallInstr, name: str, options: dict[str, Any], location: Location | None
     ) -> None:
         signature, number = call.callee.function_type, len(self.sites)
+        results = result_types(signature)
         key = (name, repr(options), str(signature))
         if key not in self._twins:
             twin = Twin(self._module, name, options, signature)
             _find_twin(name, location)(twin)
+            if name.startswith("wgmma") and results.count(F32) <= 4:
+                # x86 would return these through the x87, which spoils the NaN of a ticket.
+                twin.function.attributes.add("alwaysinline")
             self._twins[key] = twin.function
-        results = result_types(signature)
         operand_count = len(call.args) - bool(options.get("predicated"))
         self.sites.append(
             Site(number, name, options, location, operand_count, len(results), F32 in results[:1]))
