@@ -51,7 +51,7 @@ class TileError(Exception):
 
     def __str__(self) -> str:
         frames = f"\n{self.location}" if self.location else ""
-        return f"{self.message}{frames}" + (f"  {self.note}" if self.note else "")
+        return self.message + frames + (f"{'  ' if frames else ' '}{self.note}" if self.note else "")
 
 
 class TileSyntaxError(TileError):

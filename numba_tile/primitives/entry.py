@@ -11,7 +11,9 @@ TENSOR_MAP = ir.ArrayType(I8, TENSOR_MAP_BYTES).as_pointer()
 def mark_kernel(kernel: ir.Function, threads: int, blocks_per_sm: int, cluster: int) -> None:
     """Parameters of type `TENSOR_MAP` are passed by value, and read where the driver put them."""
     module = kernel.module
-    notes = {"kernel": I32(1), "maxntidx": I32(threads), "minctasm": I32(blocks_per_sm)}
+    notes = {"kernel": I32(1), "maxntidx": I32(threads)}
+    if blocks_per_sm:
+        notes["minctasm"] = I32(blocks_per_sm)
     if cluster > 1:
         notes |= {"cluster_dim_x": I32(cluster), "cluster_dim_y": I32(1), "cluster_dim_z": I32(1)}
     by_value = [index for index, arg in enumerate(kernel.args) if arg.type == TENSOR_MAP]

@@ -1,0 +1,78 @@
+"""The machine that turns the API's operations into Numba IR, and the state of the current path."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import Location, TileSyntaxError
+from ..language.combiners import CombinerRecorder
+from ..language.core.base import Operation, Spec
+from ..language.machine import current_machine
+from ..language.values import Tile, Value, literal_of
+from .program import Call, Copy, Program, Variable, branch
+
+# The variables of every function that is being inlined, by frame and name.
+Variables = dict[tuple[Any, str], Any]
+
+
+@dataclass
+class Path:
+    """A way through the kernel that ends, for now, in an unfinished block."""
+
+    label: int
+    variables: Variables
+
+
+class Builder:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.path = Path(program.new_block(), {})
+        # False after `break`, `continue` or `return`, until another path is taken up.
+        self.reachable = True
+        self.location: Location | None = None
+
+    def perform(self, operation: Operation, operands: Sequence[Value], result: Spec | None) -> Any:
+        args = [self.variable_of(operand) for operand in operands]
+        return self.emit(Call(self.program.variable(result), operation, args, self.location))
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        from .calls import call
+
+        return call(self, function, args, kwargs)
+
+    def emit(self, statement: Any) -> Any:
+        self.program.blocks[self.path.label].append(statement)
+        return getattr(statement, "target", None)
+
+    def variable_of(self, value: Value) -> Variable:
+        if isinstance(value, Tile) and value.constant is not None:
+            return self.perform(literal_of(value), [], value.spec)
+        return value.handle
+
+    def copy(self, target: Variable, value: Value) -> None:
+        self.emit(Call(target, Copy(), [self.variable_of(value)], self.location))
+
+    def leave_path(self) -> Path:
+        self.reachable = False
+        return self.path
+
+    def resume(self, path: Path) -> None:
+        self.path, self.reachable = path, True
+
+    def start_unreachable(self, variables: Variables) -> None:
+        """Goes on after a call that never returns, in a block with no way in."""
+        self.resume(Path(self.program.new_block(), variables))
+
+    def fork(self, condition: Tile) -> tuple[Path, Path]:
+        """Ends the block with a branch. Returns the paths for true and for false."""
+        self.refuse_in_combiner("Branching inside {} body is not supported. Use where().")
+        if_true, if_false = (Path(self.program.new_block(), dict(self.path.variables))
+                             for _ in range(2))
+        self.emit(branch(self.variable_of(condition), if_true.label, if_false.label))
+        return if_true, if_false
+
+    def refuse_in_combiner(self, message: str) -> None:
+        if isinstance(machine := current_machine(), CombinerRecorder):
+            raise TileSyntaxError(message.format(machine.kind))

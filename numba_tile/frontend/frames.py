@@ -1,0 +1,139 @@
+"""Scopes: what a name means in a function that is being inlined."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NoReturn
+
+from ..errors import Location, TileError, TileStaticEvalError, TileSyntaxError
+from ..language.machine import static_context
+from .builder import Builder, Path
+from .source import FunctionNode
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """What a variable holds when paths disagree about it. It is an error only if it is read."""
+
+    error: TileError
+
+
+@dataclass(eq=False)
+class Carry:
+    """A variable that a loop assigns, and whether its value from before the body matters."""
+
+    was_read: bool = False
+
+
+@dataclass(frozen=True)
+class Carried:
+    """A value that, on some path, comes from the start of these loops' bodies."""
+
+    value: Any
+    carries: frozenset[Carry]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A variable of a frame that is still running, which a closure sees change."""
+
+    frame: Frame
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A function defined in tile code. Once a frame ends, its cells are replaced by values."""
+
+    node: FunctionNode
+    home: FunctionType  # the outermost Python function, whose globals and closure it sees
+    defaults: dict[str, Any]
+    captures: dict[str, Any]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TileStaticEvalError(f"Tile functions cannot be called inside {static_context.get()}")
+
+
+@dataclass
+class Loop:
+    is_for: bool
+    is_static: bool
+    cleanups: int  # how many `with` statements were open around it
+    breaks: list[Path] = field(default_factory=list)
+    continues: list[Path] = field(default_factory=list)
+
+
+class Frame:
+    """One call of a function, or one comprehension."""
+
+    def __init__(self, builder: Builder, name: str, home: FunctionType, local: Collection[str],
+                 captures: dict[str, Any], caller: Location | None) -> None:
+        self.builder = builder
+        self.name = name
+        self.home = home
+        self.local = local
+        self.captures = captures
+        self.caller = caller
+        self.loops: list[Loop] = []
+        self.returns: list[Path] = []
+        self.cleanups: list[Callable[[], None]] = []
+
+    def at(self, node: ast.expr | ast.stmt) -> None:
+        """Makes `node` the source of what is emitted next, and of any error."""
+        self.builder.location = Location(
+            self.home.__code__.co_filename, self.name, node.lineno, node.col_offset,
+            node.end_lineno or node.lineno, node.end_col_offset or node.col_offset, self.caller)
+
+    def assign(self, name: str, value: Any) -> None:
+        self.builder.path.variables[self, name] = value
+
+    def capture(self, names: Collection[str]) -> dict[str, Any]:
+        """What a scope inside this one sees of these names."""
+        return {name: Cell(self, name) if name in self.local else self.captures[name]
+                for name in names if self.binds(name)}
+
+    def binds(self, name: str) -> bool:
+        return name in self.local or name in self.captures
+
+    def read(self, name: str) -> Any:
+        value = Cell(self, name) if name in self.local else self.captures[name]
+        if isinstance(value, Cell):
+            value = content(self.builder, value)
+        if isinstance(value, Unusable):
+            raise type(value.error)(value.error.message)
+        return value
+
+    def read_host(self, name: str) -> Any:
+        """A name from outside tile code: the Python function's closure, globals or builtins."""
+        home = self.home
+        for free, cell in zip(home.__code__.co_freevars, home.__closure__ or ()):
+            if free == name:
+                try:
+                    return cell.cell_contents
+                except ValueError:
+                    raise _undefined(name) from None
+        for namespace in (home.__globals__, vars(builtins)):
+            if name in namespace:
+                return namespace[name]
+        raise _undefined(name)
+
+
+def _undefined(name: str) -> TileSyntaxError:
+    return TileSyntaxError(f"Undefined variable {name} used")
+
+
+def content(builder: Builder, cell: Cell) -> Any:
+    value = builder.path.variables.get((cell.frame, cell.name), Unusable(_undefined(cell.name)))
+    return use(value)
+
+
+def use(value: Any) -> Any:
+    if not isinstance(value, Carried):
+        return value
+    for carry in value.carries:
+        carry.was_read = True
+    return value.value

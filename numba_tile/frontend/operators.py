@@ -1,0 +1,216 @@
+"""Python's operators, subscripts and attributes, on everything that a kernel can hold."""
+
+from __future__ import annotations
+
+import ast
+import enum
+import inspect
+import operator
+from collections.abc import Callable
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ..errors import TileTypeError
+from ..language import arithmetic, checks
+from ..language.casts import as_tile, cast
+from ..language.dtypes import DType, bool_
+from ..language.matrices import matmul
+from ..language.shapes import reshape
+from ..language.values import Array, Scalar, Tile, describe, is_number, loosen
+from .builder import Builder
+from .trees import from_host, is_record, node_of
+
+_BINARY: dict[type, tuple[str, str, Callable[..., Any]]] = {
+    ast.Add: ("+", "add", arithmetic.add),
+    ast.Sub: ("-", "sub", arithmetic.sub),
+    ast.Mult: ("*", "mul", arithmetic.mul),
+    ast.Div: ("/", "truediv", arithmetic.truediv),
+    ast.FloorDiv: ("//", "floordiv", arithmetic.floordiv),
+    ast.Mod: ("%", "mod", arithmetic.mod),
+    ast.Pow: ("**", "pow", arithmetic.pow),
+    ast.MatMult: ("@", "matmul", matmul),
+    ast.BitAnd: ("&", "and", arithmetic.bitwise_and),
+    ast.BitOr: ("|", "or", arithmetic.bitwise_or),
+    ast.BitXor: ("^", "xor", arithmetic.bitwise_xor),
+    ast.LShift: ("<<", "lshift", arithmetic.bitwise_lshift),
+    ast.RShift: (">>", "rshift", arithmetic.bitwise_rshift),
+}
+_COMPARISONS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
+    ast.Eq: ("==", operator.eq), ast.NotEq: ("!=", operator.ne),
+    ast.Lt: ("<", operator.lt), ast.LtE: ("<=", operator.le),
+    ast.Gt: (">", operator.gt), ast.GtE: (">=", operator.ge),
+}
+
+
+def _unsupported(symbol: str, left: Any, right: Any) -> TileTypeError:
+    return TileTypeError(
+        f"Unsupported operand types for {symbol}: {describe(left)} and {describe(right)}"
+    )
+
+
+def _special_method(value: Any, name: str) -> Any:
+    return getattr(type(value), f"__{name}__", None) if is_record(value) else None
+
+
+def truth(value: Any) -> bool | Tile:
+    """What `if` sees: a constant, or a scalar bool."""
+    if isinstance(value, Array) or (isinstance(value, Tile) and value.spec.size > 1):
+        raise TileTypeError(f"Expected a scalar as the condition, got {describe(value)}")
+    return loosen(cast(reshape(value, ()), bool_)) if isinstance(value, Tile) else bool(value)
+
+
+def binary(builder: Builder, op: ast.operator, left: Any, right: Any) -> Any:
+    symbol, name, function = _BINARY[type(op)]
+    if isinstance(left, Scalar) and isinstance(right, Scalar):
+        return function(left, right)
+    if method := _special_method(left, name):
+        return builder.call(method, left, right)
+    if method := _special_method(right, f"r{name}"):
+        return builder.call(method, right, left)
+    for sequence in (tuple, str):
+        if symbol == "+" and isinstance(left, sequence) and isinstance(right, sequence):
+            return operator.add(left, right)
+        kinds = {type(loosen(left)), type(loosen(right))}
+        if symbol == "*" and kinds == {sequence, int}:
+            return loosen(left) * loosen(right)
+    raise _unsupported(symbol, left, right)
+
+
+def unary(op: ast.unaryop, operand: Any) -> Any:
+    if isinstance(op, ast.Not):
+        return arithmetic.bitwise_not(truth(operand))
+    if not isinstance(operand, Scalar):
+        raise TileTypeError(f"Unsupported operand type for a unary operator: {describe(operand)}")
+    if isinstance(op, ast.UAdd):
+        return operand
+    return (arithmetic.negative if isinstance(op, ast.USub) else arithmetic.bitwise_not)(operand)
+
+
+def compare(op: ast.cmpop, left: Any, right: Any) -> Any:
+    if isinstance(op, ast.Is | ast.IsNot):
+        return _identical(op, left, right) == isinstance(op, ast.Is)
+    if isinstance(op, ast.In | ast.NotIn):
+        found = _contains(right, left)
+        return found if isinstance(op, ast.In) else arithmetic.bitwise_not(found)
+    symbol, function = _COMPARISONS[type(op)]
+    if isinstance(left, Scalar) and isinstance(right, Scalar):
+        return function(left, right)
+    if isinstance(left, tuple) and isinstance(right, tuple) and symbol not in ("==", "!="):
+        raise TileTypeError(f"Operator '{symbol}' is not supported for tuples")
+    if isinstance(left, str) and isinstance(right, str):
+        return function(left, right)
+    if symbol not in ("==", "!=") or isinstance(left, Array) or isinstance(right, Array):
+        raise _unsupported(symbol, left, right)
+    same = _equal(left, right, "Comparing tuples is not supported for non-scalar elements")
+    return same if symbol == "==" else arithmetic.bitwise_not(same)
+
+
+def _identical(op: ast.cmpop, left: Any, right: Any) -> bool:
+    singletons = (type(None), bool, enum.Enum, DType)
+    plain = not any(isinstance(value, Tile) for value in (left, right))
+    if left is None or right is None or (plain and isinstance(right, singletons)):
+        return left is right
+    name = "is" if isinstance(op, ast.Is) else "is not"
+    raise TileTypeError(f"Operator '{name}' expects one of the operands to be None")
+
+
+def _equal(left: Any, right: Any, not_scalar: str) -> Any:
+    for value in (left, right):
+        if isinstance(value, Array):
+            raise TileTypeError(f"Comparing is not supported for elements of type {describe(value)}")
+        if isinstance(value, Tile) and value.shape:
+            raise TileTypeError(not_scalar)
+    if isinstance(left, Scalar) and isinstance(right, Scalar):
+        return loosen(left == right)
+    first, second = node_of(left), node_of(right)
+    if not (first and second):
+        return not any(isinstance(value, Tile) for value in (left, right)) and left == right
+    same = first.kind == second.kind
+    for pair in zip(first.children, second.children):
+        if same is not False:
+            same = loosen(same & _equal(*pair, not_scalar))
+    return same
+
+
+def _contains(container: Any, item: Any) -> Any:
+    if isinstance(container, dict) or (isinstance(container, str) and isinstance(item, str)):
+        return dict_key(item) in container
+    if not isinstance(container, tuple):
+        raise _unsupported("in", item, container)
+    found = False
+    for candidate in container:
+        if found is not True:
+            found = loosen(found | _equal(item, candidate, "'in' requires scalar operands"))
+    return found
+
+
+def dict_key(key: Any) -> Any:
+    if not isinstance(loosen(key), str | int | enum.Enum | DType):
+        raise TileTypeError(f"A dict's key must be a constant, not {describe(key)}")
+    return loosen(key)
+
+
+def get_item(builder: Builder, owner: Any, index: Any) -> Any:
+    if isinstance(owner, tuple):
+        return _tuple_item(owner, index)
+    if isinstance(owner, dict):
+        if dict_key(index) not in owner:
+            raise TileTypeError(f"Key {dict_key(index)!r} not found in dictionary")
+        return owner[dict_key(index)]
+    if isinstance(owner, Scalar | Array):
+        return (as_tile(owner) if is_number(owner) else owner)[index]
+    if method := _special_method(owner, "getitem"):
+        return builder.call(method, owner, index)
+    raise TileTypeError(f"An object of type {describe(owner)} is not subscriptable")
+
+
+def _tuple_item(items: tuple[Any, ...], index: Any) -> Any:
+    is_slice = isinstance(index, slice)
+    for part in (index.start, index.stop, index.step) if is_slice else (index,):
+        if part is None and is_slice:
+            continue
+        if not (checks.is_integer(part) or isinstance(part, bool)) or getattr(part, "shape", ()):
+            raise TileTypeError(f"Tuple indices must be integers or slices, not {describe(part)}")
+        if isinstance(loosen(part), Tile):
+            raise TileTypeError("Tuple indices must be constant")
+    try:
+        return items[loosen(index)]
+    except (IndexError, ValueError) as error:
+        raise TileTypeError(f"Cannot index a tuple of length {len(items)}: {error}") from None
+
+
+def set_item(builder: Builder, owner: Any, index: Any, value: Any) -> None:
+    if method := _special_method(owner, "setitem"):
+        builder.call(method, owner, index, value)
+    elif isinstance(owner, Array):
+        raise TileTypeError("Arrays do not support item assignment. Use store() or scatter().")
+    else:
+        kind = "Tile" if isinstance(owner, Scalar) else type(owner).__name__.capitalize()
+        raise TileTypeError(f"{kind}s are immutable: item assignment is not supported")
+
+
+def dict_get(items: dict[Any, Any], key: Any, default: Any = None) -> Any:
+    return items.get(dict_key(key), default)
+
+
+def get_attribute(builder: Builder, owner: Any, name: str) -> Any:
+    if isinstance(owner, dict) and name == "get":
+        return MethodType(dict_get, owner)
+    if is_number(owner) and not isinstance(owner, enum.Enum):
+        # A method gets the number itself, so that `0.1.astype(float64)` is rounded only once.
+        method = getattr(Tile, name, None)
+        if isinstance(method, FunctionType):
+            return MethodType(method, owner)
+        owner = as_tile(owner)
+    hidden = isinstance(owner, Tile | Array) and name not in dir(type(owner))
+    found = inspect.getattr_static(type(owner), name, None)
+    if is_record(owner) and isinstance(found, property):
+        return builder.call(found.fget, owner)
+    try:
+        if not hidden:
+            return from_host(getattr(owner, name))
+    except AttributeError:
+        pass
+    if isinstance(owner, ModuleType):
+        raise TileTypeError(f"Module '{owner.__name__}' has no attribute '{name}'")
+    raise TileTypeError(f"No attribute '{name}' on an object of type {describe(owner)}")

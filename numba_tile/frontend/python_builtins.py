@@ -1,0 +1,154 @@
+"""What Python's own functions mean in a kernel."""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import TileTypeError, TileValueError
+from ..language import arithmetic, checks, printing
+from ..language.casts import as_tile, cast, cast_exactly
+from ..language.dtypes import float32, int32
+from ..language.machine import builtin, current_machine
+from ..language.promotion import promote
+from ..language.values import Scalar, Tile, describe, loosen
+from . import operators
+from .trees import is_record
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    start: Tile
+    stop: Tile
+    step: Tile
+
+    def includes(self, index: Tile) -> Tile:
+        if self.step.constant is not None:
+            return index < self.stop
+        return arithmetic.where(self.step > 0, index < self.stop,
+                                (self.step < 0) & (index > self.stop))
+
+    def after(self, index: Tile) -> Tile:
+        """The next index, or `stop` if adding the step would wrap around."""
+        following = index + self.step
+        if self.step.constant is not None and self.step.constant == 1:
+            return following
+        return arithmetic.where((following > index) == (self.step > 0), following, self.stop)
+
+
+@builtin
+def range(*bounds: Any) -> Range:
+    if not 1 <= len(bounds) <= 3:
+        raise TileTypeError(f"range() takes 1 to 3 arguments, but {len(bounds)} were given")
+    bounds = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    for name, bound in zip(("start", "stop", "step"), bounds):
+        checks.signed_scalar(bound, name)
+    if isinstance(step := loosen(bounds[2]), int) and step <= 0:
+        raise TileTypeError(f"Step must be positive, got {step}")
+    dtype = functools.reduce(promote, (as_tile(bound).dtype for bound in bounds), int32)
+    return Range(*(cast_exactly(bound, dtype) for bound in bounds))
+
+
+def _len(value: Any) -> Any:
+    if isinstance(value, tuple | dict | str):
+        return len(value)
+    if is_record(value) and hasattr(value, "__len__"):
+        return current_machine().call(type(value).__len__, value)
+    raise TileTypeError(f"An object of type {describe(value)} has no len()")
+
+
+def _folding(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """`min` or `max`, of several operands or of one tuple."""
+
+    def fold(*operands: Any) -> Any:
+        items = operands[0] if len(operands) == 1 else operands
+        if not isinstance(items, tuple) or not items:
+            raise TileTypeError("min() and max() need two or more operands. To reduce a tile,"
+                                " use ct.min() or ct.max().")
+        return functools.reduce(function, items)
+
+    return fold
+
+
+def _on_constants(function: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(*args: Any) -> Any:
+        values = [loosen(arg) for arg in args]
+        if any(isinstance(value, Tile) for value in values):
+            raise TileTypeError(f"{function.__name__}() only takes constants in a kernel")
+        try:
+            return function(*values)
+        except (ArithmeticError, TypeError, ValueError) as error:
+            raise TileValueError(f"{function.__name__}(): {error}") from None
+
+    return checked
+
+
+def _number(kind: type, dtype: Any) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        if not isinstance(loosen(value), Tile):
+            return _on_constants(kind)(value)
+        checks.scalar(value, "x")
+        return value if value.dtype.kind == dtype.kind else cast(value, dtype)
+
+    convert.__name__ = kind.__name__
+    return builtin(convert)
+
+
+def _tuple(value: Any = ()) -> tuple[Any, ...]:
+    if not isinstance(value, tuple):
+        raise TileTypeError(f"tuple() needs a tuple or a comprehension, not {describe(value)}")
+    return tuple(value)
+
+
+def _replace(record: Any, /, **changes: Any) -> Any:
+    if not is_record(record):
+        raise TileTypeError(f"replace() needs a dataclass instance, not {describe(record)}")
+    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    for name in changes.keys() - fields.keys():
+        raise TileTypeError(f"Dataclass '{type(record).__name__}' has no such field '{name}'")
+    return current_machine().call(type(record), **(fields | changes))
+
+
+def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
+    def checked(*operands: Any) -> Any:
+        if not all(isinstance(operand, Scalar) for operand in operands):
+            raise TileTypeError(f"operator.{function.__name__}() needs tiles or numbers")
+        on_tiles = any(isinstance(operand, Tile) for operand in operands)
+        return (function if on_tiles else _on_constants(function))(*operands)
+
+    return checked
+
+
+_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and_", "or_",
+              "xor", "lshift", "rshift", "lt", "le", "gt", "ge", "eq", "ne", "neg", "invert", "abs")
+
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    builtins.range: range,
+    len: _len,
+    min: _folding(arithmetic.minimum),
+    max: _folding(arithmetic.maximum),
+    abs: arithmetic.abs,
+    pow: arithmetic.pow,
+    divmod: arithmetic.divmod,
+    print: printing.print,
+    bool: lambda value: operators.truth(value),
+    int: _number(int, int32),
+    float: _number(float, float32),
+    str: printing.to_string,
+    slice: _on_constants(slice),
+    round: _on_constants(round),
+    tuple: _tuple,
+    dataclasses.replace: _replace,
+    operators.dict_get: operators.dict_get,
+    **{function: _on_constants(function) for function in vars(math).values() if callable(function)},
+    **{getattr(operator, name): _operator(getattr(operator, name)) for name in _OPERATORS},
+}
+
+
+def replacement_for(function: Any) -> Callable[..., Any] | None:
+    return _REPLACEMENTS.get(function) if callable(function) and not is_record(function) else None

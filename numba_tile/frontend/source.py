@@ -1,0 +1,100 @@
+"""Finds a function's syntax tree, and the names that it binds."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+from collections.abc import Iterable, Iterator
+from types import CodeType, FunctionType
+
+from ..errors import TileSyntaxError
+
+FunctionNode = ast.FunctionDef | ast.Lambda
+
+_SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
+
+
+def syntax_tree(function: FunctionType) -> FunctionNode:
+    # The whole file is parsed, so that indentation, tabs and decorators need no care.
+    code = function.__code__
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    candidates = [node for node in _functions(text).get(code.co_firstlineno, ())
+                  if _could_be(node, code)]
+    if not candidates:
+        reason = "it has changed since it was imported" if text else "Python did not keep it"
+        raise TileSyntaxError(
+            f"Cannot read the source of {function.__qualname__}() in {code.co_filename}: {reason}."
+            " Tile functions are compiled from their source, so they must be defined in a file"
+            " or a notebook."
+        )
+    return candidates[-1]
+
+
+@functools.lru_cache(maxsize=64)
+def _functions(text: str) -> dict[int, list[FunctionNode]]:
+    """The functions that start at each line, outermost first."""
+    found: dict[int, list[FunctionNode]] = {}
+    try:
+        module = ast.parse(text)
+    except SyntaxError:
+        return found
+    for node in ast.walk(module):
+        if isinstance(node, FunctionNode):
+            first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+            found.setdefault(first, []).append(node)
+    return found
+
+
+def _could_be(node: FunctionNode, code: CodeType) -> bool:
+    names = parameter_names(node)
+    if name_of(node) != code.co_name or set(names) != set(code.co_varnames[: len(names)]):
+        return False
+    if isinstance(node, ast.FunctionDef):
+        return True
+    # Several lambdas may share a line, so look at where this one's instructions come from.
+    body = node.body
+    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    return all(start <= (line, column) and (last_line, last_column) <= end  # type: ignore[operator]
+               for line, last_line, column, last_column in code.co_positions() if last_column)
+
+
+def name_of(node: FunctionNode) -> str:
+    return getattr(node, "name", "<lambda>")
+
+
+def parameter_names(node: FunctionNode) -> list[str]:
+    args = node.args
+    every = (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
+    return [arg.arg for arg in every if arg]
+
+
+def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """These nodes and all that they hold, short of the insides of nested functions."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, _SCOPES):
+            yield from in_scope(ast.iter_child_nodes(node))
+
+
+def assigned_names(nodes: Iterable[ast.AST]) -> list[str]:
+    names = []
+    for node in in_scope(nodes):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.append(node.id)
+        elif isinstance(node, ast.FunctionDef):
+            names.append(node.name)
+    return list(dict.fromkeys(names))
+
+
+@functools.lru_cache(maxsize=4096)
+def local_names(node: FunctionNode) -> frozenset[str]:
+    body = node.body if isinstance(node, ast.FunctionDef) else []
+    return frozenset(parameter_names(node) + assigned_names(body))
+
+
+@functools.lru_cache(maxsize=4096)
+def free_names(node: FunctionNode) -> tuple[str, ...]:
+    """The names that a function may take from the scopes around it."""
+    mentioned = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+    return tuple(sorted(mentioned - local_names(node)))

@@ -1,0 +1,61 @@
+"""Turns a kernel, and the types of its arguments, into a program with nothing left of Python."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any
+
+from ..errors import TileError, TileInternalError, TileTypeError
+from ..language.core.base import ArraySpec, TileSpec
+from ..language.machine import running_on
+from ..language.values import Array, Tile, describe
+from . import statements  # noqa: F401  (Imported first: the walker's modules import each other.)
+from .builder import Builder
+from .calls import call
+from .program import Program, leave
+from .trees import from_host, node_of
+
+
+@dataclass(eq=False)
+class Parameter:
+    """Stands, in a kernel's arguments, for a scalar or an array that arrives at run time."""
+
+    name: str
+    spec: TileSpec | ArraySpec
+    static_shape: dict[int, int] = field(default_factory=dict)
+    static_strides: dict[int, int] = field(default_factory=dict)
+
+
+def specialise(function: FunctionType, args: Sequence[Any]) -> Program:
+    """`args` are constants, `Parameter`s, and tuples and dataclasses of those."""
+    program = Program(function.__name__)
+    builder = Builder(program)
+    try:
+        with running_on(builder):
+            result = call(builder, function, [_declare(program, arg) for arg in args], {})
+        if result is not None:
+            raise TileTypeError(f"Tile kernels cannot return values, got {describe(result)}")
+    except TileError as error:
+        error.location = error.location or builder.location
+        # The frames of the compiler itself would only bury the user's.
+        raise error.with_traceback(None) from error.__cause__
+    except Exception as error:
+        raise TileInternalError(f"{type(error).__name__}: {error}", builder.location) from error
+    builder.emit(leave())
+    program.renumber(entry=0)
+    return program
+
+
+def _declare(program: Program, arg: Any) -> Any:
+    if not isinstance(arg, Parameter):
+        node = node_of(arg)
+        children = node and [_declare(program, child) for child in node.children]
+        return from_host(node.rebuild(children) if node else arg)
+    variable = program.parameter(arg.name, arg.spec)
+    if isinstance(arg.spec, TileSpec):
+        return Tile(arg.spec, variable)
+    array = Array(arg.spec, variable)
+    array.static_shape, array.static_strides = arg.static_shape, arg.static_strides
+    return array

@@ -1,0 +1,95 @@
+"""Compound values. Tuples, dicts, dataclasses and closures exist only at compile time.
+
+Each is a tree whose leaves are constants, tiles and arrays.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, NoneType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import TileTypeError
+from ..language.core.base import TileSpec
+from ..language.dtypes import DType, find_dtype
+from ..language.values import Array, Tile
+from .frames import Carried, Cell, Closure, Unusable
+
+_AS_THEY_ARE = (NoneType, bool, int, float, str, slice, type(...), enum.Enum, type, ModuleType,
+                FunctionType, BuiltinFunctionType, Tile, Array, Closure)
+
+
+class Node(NamedTuple):
+    """Two nodes with equal `kind`s differ only in their children."""
+
+    kind: Any
+    children: Sequence[Any]
+    rebuild: Callable[[Sequence[Any]], Any]
+
+
+def is_record(value: Any) -> bool:
+    internal = isinstance(value, type | DType | Cell | Unusable | Carried | Closure)
+    return dataclasses.is_dataclass(value) and not internal
+
+
+def node_of(value: Any) -> Node | None:
+    """None for a leaf."""
+    kind = type(value)
+    if isinstance(value, tuple):
+        return Node((kind, len(value)), value, lambda items: tuple.__new__(kind, items))
+    if isinstance(value, dict):
+        return Node(tuple(value), list(value.values()), lambda items: dict(zip(value, items)))
+    if isinstance(value, MethodType):
+        return Node(value.__func__, [value.__self__], lambda one: MethodType(value.__func__, *one))
+    if isinstance(value, Closure):
+        return Node((value.node, value.home), [value.defaults, value.captures],
+                    lambda parts: Closure(value.node, value.home, *parts))
+    if is_record(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return Node(kind, [getattr(value, name) for name in names],
+                    lambda items: make_record(kind, dict(zip(names, items))))
+    return None
+
+
+def make_record(kind: type, fields: dict[str, Any]) -> Any:
+    record: Any = object.__new__(kind)
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)
+    return record
+
+
+def map_leaves(value: Any, function: Callable[[Any], Any]) -> Any:
+    node = node_of(value)
+    if node is None:
+        return function(value)
+    children = [map_leaves(child, function) for child in node.children]
+    unchanged = all(new is old for new, old in zip(children, node.children))
+    return value if unchanged else node.rebuild(children)
+
+
+def check_record_type(kind: Any) -> None:
+    if "__dataclass_fields__" not in vars(kind):
+        raise TileTypeError("Non-dataclass subclasses of a dataclass are not supported")
+    if not kind.__dataclass_params__.frozen:
+        raise TileTypeError(f"Only frozen dataclasses are supported, and {kind.__name__} is not")
+
+
+def from_host(value: Any) -> Any:
+    """A Python object, such as a global, as tile code sees it."""
+    if dtype := find_dtype(value):
+        return dtype
+    if isinstance(value, np.generic) and (dtype := find_dtype(value.dtype)):
+        return Tile(TileSpec(dtype), constant=np.asarray(value))
+    if isinstance(value, _AS_THEY_ARE):
+        return value
+    if is_record(value):
+        check_record_type(type(value))
+    if node := node_of(value):
+        return node.rebuild([from_host(child) for child in node.children])
+    kind = type(value)
+    name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
+    raise TileTypeError(f"Cannot create constant from value of type {name}.")

@@ -1,0 +1,324 @@
+"""Element-wise arithmetic, logic and comparison.
+
+Operands are broadcast together and promoted to one dtype. Loose constants among themselves
+follow Python, and stay loose.
+"""
+
+from __future__ import annotations
+
+import builtins
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import TileTypeError, TileValueError
+from . import checks
+from .casts import as_tile, cast, cast_exactly, constant
+from .core.elementwise import TABLE, AssumeDivisible, Elementwise, Select
+from .dtypes import DType, Kind, bool_, float32, float64, int32
+from .machine import BadArgument, apply, arithmetic_builtin, builtin
+from .modes import RoundingMode
+from .promotion import common_dtype
+from .shapes import broadcast, broadcast_together
+from .values import Scalar, Tile, is_number, loosen
+
+Rounding = RoundingMode | None
+
+_IN_PYTHON: dict[str, Callable[..., Any]] = {
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "truediv": operator.truediv,
+    "floordiv": operator.floordiv, "mod": operator.mod, "pow": operator.pow,
+    "and": operator.and_, "or": operator.or_, "xor": operator.xor,
+    "lshift": operator.lshift, "rshift": operator.rshift,
+    "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "less_equal": operator.le,
+}
+_LARGEST_LOOSE_EXPONENT = 4096
+_LARGEST_UNROLLED_POWER = 4
+
+
+def elementwise(function: str, *tiles: Tile, rounding: Any = None, flush: Any = False) -> Tile:
+    """Applies a row of the table to tiles of one dtype."""
+    dtype = tiles[0].dtype
+    if dtype.kind == Kind.RESTRICTED_FLOAT and not TABLE[function].gives_bool:
+        raise TileTypeError(f"`{function}` needs an arithmetic dtype, but {dtype} is not one."
+                            " Cast it with astype().")
+    if checks.boolean(flush, "flush_to_zero") and dtype is not float32:
+        raise TileTypeError(f"Flush to zero can only be used for float32 type, but got {dtype}")
+    operation = Elementwise(function, _check_rounding(function, rounding, dtype), loosen(flush))
+    return apply(operation, *broadcast_together(*tiles))
+
+
+def _check_rounding(function: str, rounding: Any, dtype: DType) -> Rounding:
+    if rounding is None:
+        return None
+    mode = checks.member(rounding, RoundingMode, "rounding_mode")
+    if dtype.kind != Kind.FLOAT:
+        raise TileTypeError(
+            f"Rounding mode can only be used for unrestricted float types, but got {dtype}"
+        )
+    if mode not in TABLE[function].roundings:
+        raise TileTypeError(f"Rounding mode {mode.value} is not supported for `{function}`")
+    if mode in (RoundingMode.APPROX, RoundingMode.FULL) and dtype is not float32:
+        raise TileTypeError(
+            f"Rounding mode {mode.value} can only be used for float32 type, but got {dtype}"
+        )
+    return mode
+
+
+def promoted(x: Any, y: Any, *, to_float: bool = False) -> tuple[Tile, Tile]:
+    dtype = common_dtype(checks.operand(x, "x"), checks.operand(y, "y"))
+    if to_float and not dtype.is_float:
+        dtype = float32
+    return cast_exactly(x, dtype), cast_exactly(y, dtype)
+
+
+def _fold(function: str, x: Any, y: Any) -> Any:
+    if function in ("pow", "lshift") and isinstance(y, int) and y > _LARGEST_LOOSE_EXPONENT:
+        raise TileValueError(f"`{function}` of the constants {x} and {y} is too large")
+    try:
+        result = _IN_PYTHON[function](x, y)
+    except (ArithmeticError, ValueError) as error:
+        raise TileValueError(f"`{function}` of the constants {x} and {y}: {error}") from None
+    return float("nan") if isinstance(result, complex) else result
+
+
+def _arithmetic(function: str, x: Any, y: Any, *, to_float: bool = False, **options: Any) -> Any:
+    if is_number(x) and is_number(y):
+        return _fold(function, x, y)
+    x, y = promoted(x, y, to_float=to_float)
+    if x.dtype is bool_:
+        raise TileTypeError(
+            f"Binary arithmetic op `{function}` does not support bool, please cast bool to int"
+        )
+    return elementwise(function, x, y, **options)
+
+
+@arithmetic_builtin
+def add(x: Any, y: Any, /, *, rounding_mode: Rounding = None, flush_to_zero: bool = False) -> Any:
+    """`x + y`. Integers wrap."""
+    return _arithmetic("add", x, y, rounding=rounding_mode, flush=flush_to_zero)
+
+
+@arithmetic_builtin
+def sub(x: Any, y: Any, /, *, rounding_mode: Rounding = None, flush_to_zero: bool = False) -> Any:
+    """`x - y`. Integers wrap."""
+    return _arithmetic("sub", x, y, rounding=rounding_mode, flush=flush_to_zero)
+
+
+@arithmetic_builtin
+def mul(x: Any, y: Any, /, *, rounding_mode: Rounding = None, flush_to_zero: bool = False) -> Any:
+    """`x * y`. Integers wrap."""
+    return _arithmetic("mul", x, y, rounding=rounding_mode, flush=flush_to_zero)
+
+
+@arithmetic_builtin
+def truediv(
+    x: Any, y: Any, /, *, rounding_mode: Rounding = None, flush_to_zero: bool = False
+) -> Any:
+    """`x / y`. Integers are divided as float32."""
+    return _arithmetic("truediv", x, y, to_float=True, rounding=rounding_mode, flush=flush_to_zero)
+
+
+@arithmetic_builtin
+def floordiv(x: Any, y: Any, /) -> Any:
+    """`x // y`, rounded toward negative infinity. An integer divided by zero gives 0."""
+    if not (is_number(x) and is_number(y)) and promoted(x, y)[0].dtype.is_float:
+        return elementwise("floor", truediv(x, y))
+    return _arithmetic("floordiv", x, y)
+
+
+@arithmetic_builtin
+def mod(x: Any, y: Any, /) -> Any:
+    """`x % y`, which has the sign of `y`. An integer modulo zero gives 0."""
+    return _arithmetic("mod", x, y)
+
+
+@arithmetic_builtin
+def divmod(x: Any, y: Any, /) -> tuple[Any, Any]:
+    """`(x // y, x % y)`, for integers."""
+    if as_tile(x).dtype.is_float or as_tile(y, "y").dtype.is_float:
+        raise TileTypeError("divmod() is not implemented for floating point values")
+    return floordiv(x, y), mod(x, y)
+
+
+def cdiv(x: Any, y: Any, /) -> Any:
+    """`x / y` rounded up, for integers. It also works on the host."""
+    if not (isinstance(x, Tile) or isinstance(y, Tile)):
+        return -(-x // y)
+    if not (checks.is_integer(x) and checks.is_integer(y)):
+        raise TileTypeError("cdiv() needs integers")
+    return floordiv(x, y) + not_equal(mod(x, y), 0)
+
+
+@arithmetic_builtin
+def pow(x: Any, y: Any, /) -> Any:
+    """`x ** y`. Integers are raised as float32."""
+    if isinstance(x, Tile) and is_number(y) and y in range(1, _LARGEST_UNROLLED_POWER + 1):
+        base = promoted(x, y, to_float=True)[0]
+        power = wide = cast(base, float64 if base.dtype is float64 else float32)
+        for _ in range(int(y) - 1):
+            power = mul(power, wide)
+        return cast(power, base.dtype)
+    return _arithmetic("pow", x, y, to_float=True)
+
+
+def _extremum(function: str, x: Any, y: Any, flush_to_zero: Any, propagate_nan: Any) -> Any:
+    if checks.boolean(propagate_nan, "propagate_nan"):
+        function += "_or_nan"
+    if isinstance(x, int) and isinstance(y, int):
+        return builtins.min(x, y) if function.startswith("min") else builtins.max(x, y)
+    if is_number(x) and is_number(y):
+        return loosen(elementwise(function, constant(x, float64), constant(y, float64)))
+    return elementwise(function, *promoted(x, y), flush=flush_to_zero)
+
+
+@arithmetic_builtin
+def minimum(x: Any, y: Any, /, *, flush_to_zero: bool = False, propagate_nan: bool = False) -> Any:
+    """`min(x, y)`. A NaN is ignored, unless `propagate_nan` is set."""
+    return _extremum("minimum", x, y, flush_to_zero, propagate_nan)
+
+
+@arithmetic_builtin
+def maximum(x: Any, y: Any, /, *, flush_to_zero: bool = False, propagate_nan: bool = False) -> Any:
+    """`max(x, y)`. A NaN is ignored, unless `propagate_nan` is set."""
+    return _extremum("maximum", x, y, flush_to_zero, propagate_nan)
+
+
+@arithmetic_builtin
+def negative(x: Any, /) -> Any:
+    """`-x`. A bool is negated as an int32."""
+    if is_number(x):
+        return -x
+    x = as_tile(x)
+    return elementwise("negative", cast(x, int32) if x.dtype is bool_ else x)
+
+
+@arithmetic_builtin
+def abs(x: Any, /) -> Any:
+    """The absolute value."""
+    return builtins.abs(x) if is_number(x) else elementwise("abs", as_tile(x))
+
+
+def _bitwise(function: str, x: Any, y: Any) -> Any:
+    first, second = as_tile(x).dtype, as_tile(y, "y").dtype
+    if first.is_float or second.is_float:
+        raise TileTypeError(f"Bitwise operations require integers or booleans, got {first}"
+                            f" and {second}")
+    if is_number(x) and is_number(y):
+        return _fold(function, x, y)
+    if isinstance(x, Tile) and isinstance(y, Tile) and first is not second:
+        raise TileTypeError(f"Bitwise operands must have same data type, got {first} and {second}")
+    return elementwise(function, *promoted(x, y))
+
+
+@arithmetic_builtin
+def bitwise_and(x: Any, y: Any, /) -> Any:
+    """`x & y`, for integers or bools of one dtype."""
+    return _bitwise("and", x, y)
+
+
+@arithmetic_builtin
+def bitwise_or(x: Any, y: Any, /) -> Any:
+    """`x | y`, for integers or bools of one dtype."""
+    return _bitwise("or", x, y)
+
+
+@arithmetic_builtin
+def bitwise_xor(x: Any, y: Any, /) -> Any:
+    """`x ^ y`, for integers or bools of one dtype."""
+    return _bitwise("xor", x, y)
+
+
+@arithmetic_builtin
+def bitwise_not(x: Any, /) -> Any:
+    """`~x`. For a bool it is the logical opposite."""
+    if as_tile(x).dtype.is_float:
+        raise TileTypeError("Bitwise operations require integers or booleans, got a float")
+    if is_number(x):
+        return not x if isinstance(x, bool) else ~x
+    return elementwise("invert", x)
+
+
+def _shift(function: str, x: Any, y: Any) -> Any:
+    if not (checks.is_integer(x) and checks.is_integer(y)):
+        raise TileTypeError("Bitwise shift requires an integer on each side")
+    return _arithmetic(function, x, y)
+
+
+@arithmetic_builtin
+def bitwise_lshift(x: Any, y: Any, /) -> Any:
+    """`x << y`. A shift by the width or more, or by a negative amount, gives 0."""
+    return _shift("lshift", x, y)
+
+
+@arithmetic_builtin
+def bitwise_rshift(x: Any, y: Any, /) -> Any:
+    """`x >> y`, which keeps the sign. A shift by the width or more leaves only the sign."""
+    return _shift("rshift", x, y)
+
+
+def _compare(function: str, x: Any, y: Any) -> Any:
+    if is_number(x) and is_number(y):
+        return _fold(function, x, y)
+    return elementwise(function, *promoted(x, y))
+
+
+@arithmetic_builtin
+def equal(x: Any, y: Any, /) -> Any:
+    """`x == y`."""
+    return _compare("equal", x, y)
+
+
+@arithmetic_builtin
+def not_equal(x: Any, y: Any, /) -> Any:
+    """`x != y`."""
+    return _compare("not_equal", x, y)
+
+
+@arithmetic_builtin
+def less(x: Any, y: Any, /) -> Any:
+    """`x < y`."""
+    return _compare("less", x, y)
+
+
+@arithmetic_builtin
+def less_equal(x: Any, y: Any, /) -> Any:
+    """`x <= y`."""
+    return _compare("less_equal", x, y)
+
+
+@arithmetic_builtin
+def greater(x: Any, y: Any, /) -> Any:
+    """`x > y`."""
+    return _compare("less", y, x)
+
+
+@arithmetic_builtin
+def greater_equal(x: Any, y: Any, /) -> Any:
+    """`x >= y`."""
+    return _compare("less_equal", y, x)
+
+
+@builtin
+def where(cond: Any, x: Any, y: Any, /) -> Tile:
+    """`x` where `cond` is true, and `y` elsewhere."""
+    condition = cast(checks.operand(cond, "cond"), bool_)
+    tiles = broadcast_together(condition, *promoted(x, y))
+    if condition.constant is not None:
+        return broadcast(tiles[1] if condition.constant else tiles[2], tiles[0].shape)
+    return apply(Select(), *tiles)
+
+
+@builtin
+def assume_divisible_by(x: Scalar, divisor: int) -> Scalar:
+    """Returns `x`, and promises the compiler that it is a multiple of `divisor`."""
+    if not checks.is_integer(x) or (isinstance(x, Tile) and x.shape):
+        raise checks.unexpected("x", "an integer scalar", x)
+    divisor = checks.integer(divisor, "divisor")
+    if divisor < 1:
+        raise BadArgument("divisor", f"Expected a positive divisor, got {divisor}")
+    known = loosen(x)
+    if isinstance(known, Tile):
+        return apply(AssumeDivisible(divisor), known)
+    if known % divisor:
+        raise TileTypeError(f"The constant {known} is not divisible by {divisor}")
+    return x

@@ -1,0 +1,65 @@
+"""The grid, and what a kernel can ask about an array."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import TileTypeError
+from . import checks
+from .casts import cast_exactly
+from .core.memory import BlockId, Extent, NumBlocks, SliceArray, Stride
+from .machine import BadArgument, apply, builtin
+from .values import Array, Tile, is_number, loosen
+
+
+def _grid_axis(axis: Any) -> int:
+    if checks.integer(axis, "axis") not in (0, 1, 2):
+        raise BadArgument("axis", f"Axis must be 0, 1 or 2, but {loosen(axis)} was given")
+    return loosen(axis)
+
+
+@builtin
+def bid(axis: int) -> Tile:
+    """This block's index along axis 0, 1 or 2 of the grid, as an int32."""
+    return apply(BlockId(_grid_axis(axis)))
+
+
+@builtin
+def num_blocks(axis: int) -> Tile:
+    """The size of the grid along axis 0, 1 or 2, as an int32."""
+    return apply(NumBlocks(_grid_axis(axis)))
+
+
+def extent(array: Array, axis: int) -> Any:
+    known = array.static_shape
+    return known[axis] if axis in known else apply(Extent(axis), array)
+
+
+def extents(array: Array) -> tuple[Any, ...]:
+    return tuple(extent(array, axis) for axis in range(array.ndim))
+
+
+def strides(array: Array) -> tuple[Any, ...]:
+    known = array.static_strides
+    return tuple(known[axis] if axis in known else apply(Stride(axis), array)
+                 for axis in range(array.ndim))
+
+
+@builtin
+def slice(array: Array, axis: int, start: Any, stop: Any) -> Array:
+    axis = checks.axis(axis, array.ndim)
+    start, stop = checks.signed_scalar(start, "start"), checks.signed_scalar(stop, "stop")
+    for name, bound in (("start", loosen(start)), ("stop", loosen(stop))):
+        if is_number(bound) and bound < 0:
+            raise TileTypeError(f"Slice {name} must be non-negative, got {bound}")
+    start, stop = (cast_exactly(bound, array.spec.index_dtype) for bound in (start, stop))
+    length = stop - start
+    known_length = loosen(length)
+    if is_number(known_length) and known_length < 0:
+        raise TileTypeError("Slice stop must be greater than or equal to start")
+    view = apply(SliceArray(axis), array, start, length)
+    view.static_strides = array.static_strides
+    view.static_shape = {other: size for other, size in array.static_shape.items() if other != axis}
+    if is_number(known_length):
+        view.static_shape[axis] = known_length
+    return view

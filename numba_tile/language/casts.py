@@ -1,0 +1,104 @@
+"""Changing a value's dtype, and giving one to a loose constant."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..errors import TileTypeError, TileValueError
+from . import checks
+from .core.base import TileSpec
+from .core.numbers import Bitcast, Cast, convert
+from .dtypes import DType, bfloat16, bool_, float16, float32, float64
+from .machine import apply, builtin, current_machine
+from .modes import RoundingMode
+from .promotion import casts_implicitly, default_dtype, fits
+from .values import Number, Scalar, Tile, describe
+
+_DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
+_DIRECTED_CASTS = {
+    (float64, float32): _DIRECTED,
+    (float32, float16): (RoundingMode.RZ,),
+    (float32, bfloat16): (RoundingMode.RZ,),
+}
+
+
+def constant(number: Number, dtype: DType) -> Tile:
+    """A loose constant as a scalar of `dtype`. An integer wraps if it does not fit."""
+    exact = float64 if isinstance(number, float) else default_dtype(number)
+    return Tile(TileSpec(dtype), constant=convert(np.array(number, exact.numpy), dtype))
+
+
+def as_tile(value: Any, parameter: str = "x") -> Tile:
+    value = checks.operand(value, parameter)
+    return value if isinstance(value, Tile) else constant(value, default_dtype(value))
+
+
+def cast(value: Scalar, dtype: DType) -> Tile:
+    if not isinstance(value, Tile):
+        return constant(value, dtype)
+    return value if value.dtype is dtype else apply(Cast(dtype), value)
+
+
+def cast_exactly(value: Scalar, dtype: DType) -> Tile:
+    """Like `cast`, but a loose integer must fit."""
+    if isinstance(value, int) and dtype.is_integer and not fits(value, dtype):
+        raise TileValueError(f"Integer constant {value} is out of range of {dtype}")
+    return cast(value, dtype)
+
+
+def cast_implicitly(value: Any, dtype: DType, parameter: str) -> Tile:
+    if not casts_implicitly(checks.operand(value, parameter), dtype):
+        raise TileTypeError(f"`{parameter}` has the wrong dtype: cannot implicitly cast"
+                            f" {as_tile(value).dtype} to {dtype}. Use astype().")
+    return cast_exactly(value, dtype)
+
+
+def make_scalar(value: Any, dtype: DType) -> Tile:
+    """What calling a dtype does."""
+    current_machine()
+    if isinstance(value, str) and dtype.is_float:
+        try:
+            value = float(value)
+        except ValueError:
+            raise TileValueError(f"Cannot make a {dtype} from {value!r}") from None
+    if not isinstance(value, Scalar):
+        raise TileTypeError(f"Cannot make a {dtype} from {describe(value)}")
+    return cast(value, dtype)
+
+
+@builtin
+def astype(x: Any, dtype: Any, /, *, rounding_mode: RoundingMode | None = None) -> Tile:
+    """Converts each element to `dtype`.
+
+    Floats round to nearest, or by `rounding_mode`. Integers wrap. A float becomes an integer by
+    rounding toward zero and saturating, and a NaN becomes 0.
+    """
+    x, dtype = checks.operand(x, "x"), checks.dtype(dtype)
+    if rounding_mode is None:
+        return cast(x, dtype)
+    mode, x = checks.member(rounding_mode, RoundingMode, "rounding_mode"), as_tile(x)
+    if not (x.dtype.is_float and dtype.is_float):
+        raise TileTypeError("rounding_mode is only valid for float to float conversions")
+    if mode is RoundingMode.RN or x.dtype is dtype:
+        return cast(x, dtype)
+    if mode not in _DIRECTED_CASTS.get((x.dtype, dtype), ()):
+        raise TileTypeError(
+            f"rounding_mode={mode} is not supported for conversion from {x.dtype} to {dtype}"
+        )
+    return apply(Cast(dtype, mode), x)
+
+
+@builtin
+def bitcast(x: Any, /, dtype: Any) -> Tile:
+    """Reads the bits of each element as a `dtype`, which must be as wide."""
+    x, dtype = as_tile(x), checks.dtype(dtype)
+    if x.dtype is dtype:
+        return x
+    if bool_ in (x.dtype, dtype):
+        raise TileTypeError(f"Cannot bitcast from {x.dtype} to {dtype}: use astype() for bool")
+    if x.dtype.bitwidth != dtype.bitwidth:
+        raise TileTypeError(f"Cannot bitcast from {x.dtype} to {dtype}: bit width is different"
+                            f" ({x.dtype.bitwidth} vs. {dtype.bitwidth})")
+    return apply(Bitcast(dtype), x)

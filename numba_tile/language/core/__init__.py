@@ -1,0 +1,1 @@
+"""The core operations, which are all that the compiler knows. The API is written on top of them."""

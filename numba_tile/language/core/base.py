@@ -1,0 +1,80 @@
+"""What every core operation has: one type rule and, if it is pure, one NumPy meaning."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..dtypes import DType
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TileSpec:
+    """The type of a tile. A scalar is a tile of shape `()`."""
+
+    dtype: DType
+    shape: Shape = ()
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]" if self.shape else str(self.dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class BundleSpec:
+    """The results of an operation that gives several tiles of one shape."""
+
+    dtypes: tuple[DType, ...]
+    shape: Shape
+
+    def __str__(self) -> str:
+        return "(" + ", ".join(str(TileSpec(dtype, self.shape)) for dtype in self.dtypes) + ")"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class ArraySpec:
+    """The type of an array in global memory. Its extents and strides are `index_dtype`s."""
+
+    dtype: DType
+    ndim: int
+    index_dtype: DType
+
+    def __str__(self) -> str:
+        return f"array of {self.dtype}[{', '.join('?' * self.ndim)}]"
+
+
+Spec = TileSpec | BundleSpec | ArraySpec
+
+
+@dataclass(frozen=True)
+class Operation:
+    """An operation, with the options that are fixed at compile time as its fields."""
+
+    # Whether it must run even if nothing uses its result.
+    has_effect: ClassVar[bool] = False
+    # Whether it always gives the same result for the same operands.
+    is_pure: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)[1:]
+
+    def result(self, *operands: Any) -> Spec | None:
+        """The type rule. The API has already checked, cast and broadcast the operands."""
+        raise NotImplementedError
+
+    def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> Any:
+        """The NumPy meaning."""
+        raise NotImplementedError

@@ -1,0 +1,115 @@
+"""Operations on each element alone, as the rows of one table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..dtypes import bool_, float64
+from ..modes import RoundingMode
+from .base import Operation, TileSpec
+from .numbers import convert
+
+_DIRECTED = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
+_PRECISIONS = (RoundingMode.FULL, RoundingMode.APPROX)
+
+
+@dataclass(frozen=True)
+class Row:
+    meaning: Callable[..., Any]
+    gives_bool: bool = False
+    roundings: tuple[RoundingMode, ...] = ()
+
+
+# Integers wrap. Division by zero gives 0, and a shift by the width or more shifts every bit out.
+TABLE = {
+    "add": Row(np.add, roundings=_DIRECTED),
+    "sub": Row(np.subtract, roundings=_DIRECTED),
+    "mul": Row(np.multiply, roundings=_DIRECTED),
+    "truediv": Row(np.divide, roundings=_DIRECTED + _PRECISIONS),
+    "floordiv": Row(np.floor_divide),
+    "mod": Row(np.mod),
+    "pow": Row(np.power),
+    "atan2": Row(np.arctan2),
+    "minimum": Row(np.fmin),
+    "maximum": Row(np.fmax),
+    "minimum_or_nan": Row(np.minimum),
+    "maximum_or_nan": Row(np.maximum),
+    "and": Row(np.bitwise_and),
+    "or": Row(np.bitwise_or),
+    "xor": Row(np.bitwise_xor),
+    "lshift": Row(np.left_shift),
+    "rshift": Row(np.right_shift),
+    "equal": Row(np.equal, gives_bool=True),
+    "not_equal": Row(np.not_equal, gives_bool=True),
+    "less": Row(np.less, gives_bool=True),
+    "less_equal": Row(np.less_equal, gives_bool=True),
+    "invert": Row(np.invert),
+    "negative": Row(np.negative),
+    "abs": Row(np.abs),
+    "floor": Row(np.floor),
+    "ceil": Row(np.ceil),
+    "sqrt": Row(np.sqrt, roundings=(*_DIRECTED, RoundingMode.APPROX)),
+    "rsqrt": Row(lambda x: 1 / np.sqrt(x)),
+    "exp": Row(np.exp, roundings=_PRECISIONS),
+    "exp2": Row(np.exp2),
+    "log": Row(np.log),
+    "log2": Row(np.log2),
+    "sin": Row(np.sin),
+    "cos": Row(np.cos),
+    "tan": Row(np.tan),
+    "sinh": Row(np.sinh),
+    "cosh": Row(np.cosh),
+    "tanh": Row(np.tanh, roundings=_PRECISIONS),
+}
+
+
+@dataclass(frozen=True)
+class Elementwise(Operation):
+    """A row of the table, on operands of one type. 16-bit floats are computed as float32."""
+
+    function: str
+    rounding: RoundingMode | None = None
+    flush_to_zero: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.function
+
+    def result(self, *operands: TileSpec) -> TileSpec:
+        (tile,) = set(operands)
+        return TileSpec(bool_, tile.shape) if TABLE[self.function].gives_bool else tile
+
+    def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> np.ndarray:
+        dtype = specs[0].dtype
+        if dtype.is_float and dtype is not float64:
+            values = [value.astype(np.float32) for value in values]
+        with np.errstate(all="ignore"):
+            exact = np.asarray(TABLE[self.function].meaning(*values))
+        return convert(exact, self.result(*specs).dtype)
+
+
+@dataclass(frozen=True)
+class Select(Operation):
+    def result(self, condition: TileSpec, if_true: TileSpec, if_false: TileSpec) -> TileSpec:
+        assert if_true == if_false and condition == TileSpec(bool_, if_true.shape)
+        return if_true
+
+    def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> np.ndarray:
+        return np.where(*values)
+
+
+@dataclass(frozen=True)
+class AssumeDivisible(Operation):
+    """The operand itself, with the user's promise about it."""
+
+    divisor: int
+
+    def result(self, scalar: TileSpec) -> TileSpec:
+        return scalar
+
+    def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> np.ndarray:
+        return values[0]

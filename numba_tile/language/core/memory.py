@@ -1,0 +1,153 @@
+"""Operations on the grid and on arrays in global memory. An array is always the first operand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from ..dtypes import int32
+from ..modes import MemoryOrder, MemoryScope
+from .base import ArraySpec, Operation, Shape, TileSpec
+from .numbers import Literal
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class BlockId(Operation):
+    axis: int
+
+    def result(self) -> TileSpec:
+        return TileSpec(int32)
+
+
+@dataclass(frozen=True)
+class NumBlocks(Operation):
+    axis: int
+
+    def result(self) -> TileSpec:
+        return TileSpec(int32)
+
+
+@dataclass(frozen=True)
+class Extent(Operation):
+    axis: int
+
+    def result(self, array: ArraySpec) -> TileSpec:
+        return TileSpec(array.index_dtype)
+
+
+@dataclass(frozen=True)
+class Stride(Operation):
+    axis: int
+
+    def result(self, array: ArraySpec) -> TileSpec:
+        return TileSpec(array.index_dtype)
+
+
+@dataclass(frozen=True)
+class SliceArray(Operation):
+    axis: int
+
+    def result(self, array: ArraySpec, start: TileSpec, length: TileSpec) -> ArraySpec:
+        return array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access(Operation):
+    """A read of the array, or if it `writes`, a write or an update."""
+
+    is_pure: ClassVar[bool] = False
+    writes: ClassVar[bool] = False
+
+    order: MemoryOrder = MemoryOrder.WEAK
+    scope: MemoryScope = MemoryScope.NONE
+
+    @property
+    def has_effect(self) -> bool:  # type: ignore[override]
+        return self.writes or self.order is not MemoryOrder.WEAK
+
+    @property
+    def acquires(self) -> bool:
+        return self.order in (MemoryOrder.ACQUIRE, MemoryOrder.ACQ_REL)
+
+    @property
+    def releases(self) -> bool:
+        return self.order in (MemoryOrder.RELEASE, MemoryOrder.ACQ_REL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TiledAccess(Access):
+    """The tile has the array's axes, and its corner is at `index * steps`."""
+
+    steps: Shape
+    check_bounds: bool = True
+    allow_tma: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Load(TiledAccess):
+    shape: Shape
+    padding: Literal
+
+    def result(self, array: ArraySpec, *index: TileSpec) -> TileSpec:
+        return TileSpec(array.dtype, self.shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Store(TiledAccess):
+    """The operands are the array, the index and then the tile."""
+
+    writes: ClassVar[bool] = True
+
+    def result(self, array: ArraySpec, *operands: TileSpec) -> None:
+        return None
+
+
+class IndexedOperands(NamedTuple, Generic[T]):
+    array: T
+    indices: Sequence[T]
+    values: Sequence[T]
+    mask: T | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexedAccess(Access):
+    """Each element has its own index. All operands but the array are tiles of one shape."""
+
+    rank: int
+    masked: bool
+
+    def split(self, operands: Sequence[T]) -> IndexedOperands[T]:
+        array, *rest = operands
+        mask = rest.pop() if self.masked else None
+        return IndexedOperands(array, rest[: self.rank], rest[self.rank :], mask)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gather(IndexedAccess):
+    """Its one value is the result where the mask is false."""
+
+    def result(self, array: ArraySpec, *operands: TileSpec) -> TileSpec:
+        return TileSpec(array.dtype, operands[0].shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scatter(IndexedAccess):
+    writes: ClassVar[bool] = True
+
+    def result(self, array: ArraySpec, *operands: TileSpec) -> None:
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Atomic(IndexedAccess):
+    """Gives the old elements, or where the mask is false, its first value."""
+
+    writes: ClassVar[bool] = True
+
+    function: str  # add, min, max, and, or, xor, exch or cas
+
+    def result(self, array: ArraySpec, *operands: TileSpec) -> TileSpec:
+        return TileSpec(array.dtype, operands[0].shape)

@@ -1,0 +1,118 @@
+"""The element types of tiles and arrays."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes
+import numpy as np
+
+if TYPE_CHECKING:
+    from .values import Tile
+
+
+class Kind(enum.IntEnum):
+    """Where kinds meet, the later one wins. Restricted floats have no arithmetic."""
+
+    BOOL = 0
+    INTEGER = 1
+    FLOAT = 2
+    RESTRICTED_FLOAT = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """The type of an element. In a kernel, `ct.int16(5)` makes a scalar of that type."""
+
+    name: str
+    bitwidth: int
+    kind: Kind
+    numpy: np.dtype
+
+    def __call__(self, value: Any, /) -> Tile:
+        from .casts import make_scalar
+
+        return make_scalar(value, self)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<DType '{self.name}'>"
+
+    def __reduce__(self) -> str:
+        # Dtypes are compared by identity, so a copy or a pickle must find the original.
+        return self.name
+
+    @property
+    def itemsize(self) -> int:
+        return self.numpy.itemsize
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind >= Kind.FLOAT
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind == Kind.INTEGER
+
+    @property
+    def is_signed_integer(self) -> bool:
+        return self.is_integer and self.numpy.kind == "i"
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer type, or of bool."""
+        if self.kind == Kind.BOOL:
+            return 0, 1
+        return int(np.iinfo(self.numpy).min), int(np.iinfo(self.numpy).max)
+
+
+_BY_NAME: dict[str, DType] = {}
+
+
+def _define(name: str, bitwidth: int, kind: Kind, numpy: Any) -> DType:
+    _BY_NAME[name] = DType(name, bitwidth, kind, np.dtype(numpy))
+    return _BY_NAME[name]
+
+
+bool_ = _define("bool_", 8, Kind.BOOL, np.bool_)
+int8 = _define("int8", 8, Kind.INTEGER, np.int8)
+int16 = _define("int16", 16, Kind.INTEGER, np.int16)
+int32 = _define("int32", 32, Kind.INTEGER, np.int32)
+int64 = _define("int64", 64, Kind.INTEGER, np.int64)
+uint8 = _define("uint8", 8, Kind.INTEGER, np.uint8)
+uint16 = _define("uint16", 16, Kind.INTEGER, np.uint16)
+uint32 = _define("uint32", 32, Kind.INTEGER, np.uint32)
+uint64 = _define("uint64", 64, Kind.INTEGER, np.uint64)
+float16 = _define("float16", 16, Kind.FLOAT, np.float16)
+bfloat16 = _define("bfloat16", 16, Kind.FLOAT, ml_dtypes.bfloat16)
+float32 = _define("float32", 32, Kind.FLOAT, np.float32)
+float64 = _define("float64", 64, Kind.FLOAT, np.float64)
+tfloat32 = _define("tfloat32", 32, Kind.RESTRICTED_FLOAT, np.float32)
+float8_e4m3fn = _define("float8_e4m3fn", 8, Kind.RESTRICTED_FLOAT, ml_dtypes.float8_e4m3fn)
+float8_e5m2 = _define("float8_e5m2", 8, Kind.RESTRICTED_FLOAT, ml_dtypes.float8_e5m2)
+
+FLOAT8 = (float8_e4m3fn, float8_e5m2)
+UNSIGNED = {8: uint8, 16: uint16, 32: uint32, 64: uint64}
+
+
+def find_dtype(value: Any) -> DType | None:
+    """Our name for a dtype of ours, NumPy's or PyTorch's. None if `value` is no such thing."""
+    if isinstance(value, DType):
+        return value
+    if isinstance(value, type) and value in np.sctypeDict.values():
+        value = np.dtype(value)
+    if isinstance(value, np.dtype):
+        name = value.name if value.isnative else ""
+    elif (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
+        name = str(value).removeprefix("torch.")
+    else:
+        return None
+    return _BY_NAME.get("bool_" if name == "bool" else name)
+
+
+def dtype_named(name: str) -> DType | None:
+    return _BY_NAME.get(name)

@@ -1,0 +1,137 @@
+"""The link between the language and whatever is running it.
+
+The functions of the API are plain Python. They check their arguments and then `apply` core
+operations to the current machine. The compiler's machine records those in its IR.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar, cast
+
+from ..errors import TileStaticEvalError, TileTypeError
+from .core.base import ArraySpec, Operation, Spec, TileSpec
+from .values import Array, Bundle, Tile, Value
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Machine(Protocol):
+    def perform(self, operation: Operation, operands: Sequence[Value], result: Spec | None) -> Any:
+        """Runs or records an operation, and returns the machine's own handle on the result."""
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a function that the user gave to an operation, as tile code."""
+
+
+_machine: contextvars.ContextVar[Machine] = contextvars.ContextVar("machine")
+# Names the compile-time expression that is being evaluated, such as "static_eval()".
+static_context: contextvars.ContextVar[str] = contextvars.ContextVar("static_context", default="")
+
+
+@contextlib.contextmanager
+def setting(variable: contextvars.ContextVar, value: Any) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def running_on(machine: Machine) -> contextlib.AbstractContextManager[None]:
+    return setting(_machine, machine)
+
+
+def is_running() -> bool:
+    return _machine.get(None) is not None
+
+
+def current_machine() -> Machine:
+    machine = _machine.get(None)
+    if machine is None:
+        raise RuntimeError("Device functions can only be called from device code.")
+    return machine
+
+
+def apply(operation: Operation, *operands: Value) -> Any:
+    """Applies a core operation. One that gives a scalar from constants is folded."""
+    spec = operation.result(*(operand.spec for operand in operands))
+    if isinstance(spec, TileSpec) and not spec.shape and _can_fold(operation, operands):
+        tiles = cast(Sequence[Tile], operands)
+        specs, values = [tile.spec for tile in tiles], [tile.constant for tile in tiles]
+        return Tile(spec, constant=operation.evaluate(specs, cast(list, values)))
+    handle = current_machine().perform(operation, operands, spec)
+    if isinstance(spec, TileSpec):
+        return Tile(spec, handle)
+    if isinstance(spec, ArraySpec):
+        return Array(spec, handle)
+    return Bundle(spec, handle) if spec else None
+
+
+def _can_fold(operation: Operation, operands: Sequence[Value]) -> bool:
+    # NumPy only rounds to nearest, and keeps subnormals.
+    plain = not (getattr(operation, "rounding", None) or getattr(operation, "flush_to_zero", False))
+    known = all(isinstance(tile, Tile) and tile.constant is not None for tile in operands)
+    return plain and known and bool(operands) and operation.is_pure
+
+
+class BadArgument(TileTypeError):
+    """Raised by a check, which knows the parameter's name but not the function's."""
+
+    def __init__(self, parameter: str, reason: str) -> None:
+        super().__init__(reason)
+        self.parameter = parameter
+
+
+def refuse_in_static_context(name: str) -> None:
+    if where := static_context.get():
+        raise TileStaticEvalError(
+            f"{name}() cannot be called inside {where}. Tile functions cannot be called"
+            f" inside {where}, except for element-wise arithmetic."
+        )
+
+
+def builtin(function: F, *, static_ok: bool = False) -> F:
+    """Marks a function of the API: the front end calls it directly, and doesn't compile it."""
+    name = function.__name__
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        current_machine()
+        if not static_ok:
+            refuse_in_static_context(name)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TileTypeError(f"{name}(): {error}") from None
+        try:
+            with setting(static_context, ""):
+                return function(*args, **kwargs)
+        except BadArgument as error:
+            label = _label(signature, error.parameter)
+            raise TileTypeError(f"Invalid argument {label} of {name}(): {error.message}") from None
+
+    return cast(F, checked)
+
+
+def arithmetic_builtin(function: F) -> F:
+    """Like `builtin`, for a function that `static_eval` may call too."""
+    return builtin(function, static_ok=True)
+
+
+def is_builtin(function: Any) -> bool:
+    """Whether this function was defined in the language package, and so runs as plain Python."""
+    home = getattr(function, "__globals__", {}).get("__name__", "")
+    return home.startswith(f"{__package__}.")
+
+
+def _label(signature: inspect.Signature, name: str) -> str:
+    parameter = signature.parameters.get(name)
+    if parameter and parameter.kind is parameter.POSITIONAL_ONLY:
+        return f"#{list(signature.parameters).index(name) + 1}"
+    return f'"{name}"'

@@ -1,0 +1,116 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import TileTypeError
+from . import checks
+from .arithmetic import promoted
+from .casts import as_tile, cast
+from .core.collective import Mma
+from .creation import zeros
+from .dtypes import (
+    FLOAT8,
+    DType,
+    bfloat16,
+    float16,
+    float32,
+    float64,
+    int8,
+    int32,
+    tfloat32,
+    uint8,
+)
+from .machine import apply, arithmetic_builtin, builtin
+from .pieces import extract
+from .shapes import broadcast, common_shape, reshape
+from .values import Tile
+
+# The dtypes that an accumulator may have. The product is computed in the first.
+_ACCUMULATORS: dict[DType, tuple[DType, ...]] = {
+    float16: (float32, float16),
+    bfloat16: (float32,),
+    float32: (float32,),
+    tfloat32: (float32,),
+    float64: (float64,),
+    int8: (int32,),
+    uint8: (int32,),
+    **dict.fromkeys(FLOAT8, (float32, float16)),
+}
+# Operands pass through shared memory, and every GPU that we know has room for this much.
+_LARGEST_OPERAND_BYTES = 96 * 1024
+
+
+def _working_dtype(x: Tile, y: Tile) -> DType:
+    if x.dtype is not y.dtype and {x.dtype, y.dtype} != {int8, uint8}:
+        raise TileTypeError("x and y must have the same dtype unless they are int8 and uint8,"
+                            f" got {x.dtype} and {y.dtype}")
+    if x.dtype not in _ACCUMULATORS:
+        raise TileTypeError(f"Unsupported input dtype {x.dtype}: a matrix product takes"
+                            f" {', '.join(map(str, _ACCUMULATORS))}")
+    return _ACCUMULATORS[x.dtype][0]
+
+
+def _product_shape(name: str, x: Tile, y: Tile) -> tuple[int, ...]:
+    note = f"x is {x.dtype} {x.shape}, y is {y.dtype} {y.shape}"
+    if not {x.ndim, y.ndim} <= {2, 3}:
+        raise TileTypeError(f"{name}() needs matrices, or batches of them", note=note)
+    if x.shape[-1] != y.shape[-2]:
+        raise TileTypeError(f"{name}() needs the inner dimensions to agree, but they are"
+                            f" {x.shape[-1]} and {y.shape[-2]}", note=note)
+    return (*common_shape(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1])
+
+
+def _accumulate(x: Tile, y: Tile, total: Tile) -> Tile:
+    """`x @ y + total`. Operands that are too large are taken in halves."""
+    depth = x.shape[-1]
+    if depth > 1 and (x.spec.size + y.spec.size) * x.dtype.itemsize > _LARGEST_OPERAND_BYTES:
+        for half in range(2):
+            corner = (0,) * (x.ndim - 2)
+            left = extract(x, (*corner, 0, half), (*x.shape[:-1], depth // 2))
+            right = extract(y, (*corner, half, 0), (*y.shape[:-2], depth // 2, y.shape[-1]))
+            total = _accumulate(left, right, total)
+        return total
+    return apply(Mma(), x, y, total)
+
+
+def _multiply(x: Tile, y: Tile, total: Tile, fast: bool = False) -> Tile:
+    x, y = (broadcast(tile, (*total.shape[:-2], *tile.shape[-2:])) for tile in (x, y))
+    if x.dtype in FLOAT8 and not fast:
+        # Tensor cores keep few bits of an fp8 sum, so the running total stays out of them.
+        return total + _accumulate(x, y, zeros(total.shape, total.dtype))
+    return _accumulate(x, y, total)
+
+
+@builtin
+def mma(x: Any, y: Any, /, acc: Any, *, use_fast_acc: bool = False) -> Tile:
+    """`x @ y + acc`, in the dtype of `acc`, for matrices or batches of them.
+
+    float16 and fp8 operands take a float32 or float16 `acc`; bfloat16, tfloat32 and float32 take
+    float32; float64 takes float64; and 8-bit integers take int32. float32 and float64 operands
+    don't use the tensor cores. For fp8, `use_fast_acc` is faster and less exact.
+    """
+    x, y, acc = as_tile(x), as_tile(y, "y"), as_tile(acc, "acc")
+    working, shape = _working_dtype(x, y), _product_shape("mma", x, y)
+    if acc.dtype not in _ACCUMULATORS[x.dtype]:
+        raise TileTypeError(f"Unsupported acc dtype {acc.dtype}: {x.dtype} operands take"
+                            f" {' or '.join(map(str, _ACCUMULATORS[x.dtype]))}")
+    if acc.shape != shape:
+        raise TileTypeError(f"mma() needs `acc` to have the product's shape {shape},"
+                            f" but it has {acc.shape}")
+    if checks.boolean(use_fast_acc, "use_fast_acc") and x.dtype not in FLOAT8:
+        raise TileTypeError(f"use_fast_acc is only supported for fp8 operands, not {x.dtype}")
+    return cast(_multiply(x, y, cast(acc, working), use_fast_acc), acc.dtype)
+
+
+@arithmetic_builtin
+def matmul(x: Any, y: Any, /) -> Tile:
+    """`x @ y`, by NumPy's rules, for up to three axes. The result has the operands' dtype."""
+    x, y = promoted(x, y)
+    left = reshape(x, (1, -1)) if x.ndim == 1 else x
+    right = reshape(y, (-1, 1)) if y.ndim == 1 else y
+    shape = _product_shape("matmul", left, right)
+    product = _multiply(left, right, zeros(shape, _working_dtype(x, y)), fast=True)
+    kept = (*shape[:-2], *shape[-2:-1] * (x.ndim > 1), *shape[-1:] * (y.ndim > 1))
+    return cast(reshape(product, kept), x.dtype)

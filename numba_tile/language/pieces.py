@@ -1,0 +1,96 @@
+"""Cutting tiles into equal pieces and joining them, written as selections over reshaped tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import TileTypeError
+from . import checks
+from .arithmetic import where
+from .casts import as_tile, bitcast, cast, cast_implicitly
+from .core.base import Shape
+from .creation import arange
+from .dtypes import UNSIGNED, bool_, int32, uint8
+from .machine import BadArgument, builtin
+from .reductions import sum
+from .shapes import broadcast, reshape
+from .values import Tile, is_number, loosen
+
+
+def _interleave(first: Sequence[int], second: Sequence[int]) -> Shape:
+    return tuple(size for pair in zip(first, second) for size in pair)
+
+
+def _choose_piece(tile: Tile, index: Any, piece: Shape) -> tuple[Tile, Any]:
+    """`tile` with each axis split into (which piece, where in it), and a mask of one piece."""
+    index = index if isinstance(index, tuple) else (index,)
+    if len(index) != tile.ndim:
+        raise TileTypeError(f"Index size {len(index)} does not match the tile rank {tile.ndim}")
+    if len(piece) != tile.ndim:
+        raise TileTypeError(f"Piece rank {len(piece)} does not match the tile rank {tile.ndim}")
+    if any(size % part for size, part in zip(tile.shape, piece)):
+        raise TileTypeError(f"Shape {tile.shape} is not divisible by {piece}")
+    counts = [size // part for size, part in zip(tile.shape, piece)]
+    chosen: Any = True
+    for axis, (count, position) in enumerate(zip(counts, index)):
+        if not checks.is_integer(checks.scalar(position, "index")):
+            raise checks.unexpected("index", "an integer", position)
+        if is_number(loosen(position)) and not 0 <= loosen(position) < count:
+            raise TileTypeError(f"Index {loosen(position)} is out of bounds for the {count}"
+                                f" piece(s) along axis {axis}")
+        matches = arange(count, dtype=int32) == cast(position, int32)
+        chosen = chosen & reshape(matches, (count,) + (1,) * (2 * (tile.ndim - axis) - 1))
+    return reshape(tile, _interleave(counts, piece)), chosen
+
+
+@builtin
+def extract(x: Any, /, index: Any, shape: Any) -> Tile:
+    """The piece at `index`, when `x` is cut into pieces of `shape`."""
+    x, shape = as_tile(x), checks.tile_shape(shape)
+    bits = cast(x, uint8) if x.dtype is bool_ else bitcast(x, UNSIGNED[x.dtype.bitwidth])
+    pieces, chosen = _choose_piece(bits, index, shape or (1,) * x.ndim)
+    # Adding zero bits changes nothing, and for a constant index the additions fold away.
+    found = reshape(sum(where(chosen, pieces, 0), tuple(range(0, pieces.ndim, 2))), shape)
+    return cast(found, bool_) if x.dtype is bool_ else bitcast(found, x.dtype)
+
+
+@builtin
+def insert(x: Any, /, index: Any, value: Any) -> Tile:
+    """A copy of `x` with `value` in place of the piece at `index`. The inverse of `extract`."""
+    x = as_tile(x)
+    if isinstance(value, Tile) and value.dtype is not x.dtype:
+        raise TileTypeError(f"Cannot insert a tile of dtype {value.dtype} into one of {x.dtype}")
+    value = cast_implicitly(value, x.dtype, "value")
+    piece = value.shape or (1,) * x.ndim
+    pieces, chosen = _choose_piece(x, index, piece)
+    spread = reshape(value, _interleave((1,) * x.ndim, piece))
+    return reshape(where(chosen, spread, pieces), x.shape)
+
+
+@builtin
+def cat(tiles: Any, /, axis: int) -> Tile:
+    """Joins two tiles of one shape along `axis`."""
+    if not isinstance(tiles, tuple) or not tiles:
+        raise checks.unexpected("tiles", "a tuple of tiles", tiles)
+    if len(tiles) > 2:
+        raise BadArgument("tiles", f"cat() supports at most 2 tiles, got {len(tiles)}")
+    first, second = as_tile(tiles[0], "tiles"), as_tile(tiles[-1], "tiles")
+    axis = checks.axis(axis, first.ndim)
+    if len(tiles) == 1:
+        return first
+    if first.dtype is not second.dtype:
+        raise TileTypeError(f"Expected tiles to have the same dtype: {first} and {second}")
+    if first.ndim != second.ndim:
+        raise TileTypeError(f"Expected tiles to have the same rank: {first} and {second}")
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    if (before, after) != (second.shape[:axis], second.shape[axis + 1 :]):
+        raise TileTypeError("Expected tiles to have the same shape for non axis dimensions:"
+                            f" {first} and {second}")
+    if first.shape != second.shape:
+        raise TileTypeError(f"Result tile shape must be power of 2: {first} and {second}")
+    size = first.shape[axis]
+    halves = [reshape(tile, (*before, 1, size, *after)) for tile in (first, second)]
+    is_first = reshape(arange(2, dtype=int32) == 0, (2, 1) + (1,) * len(after))
+    joined = broadcast(where(is_first, *halves), (*before, 2, size, *after))
+    return reshape(joined, (*before, 2 * size, *after))

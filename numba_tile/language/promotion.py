@@ -1,0 +1,61 @@
+"""Which dtype an operation works in, and which conversions happen without being asked for."""
+
+from __future__ import annotations
+
+from ..errors import TileTypeError, TileValueError
+from .dtypes import DType, Kind, bool_, float32, int32, int64, uint64
+from .values import Number, Scalar, Tile
+
+
+def default_dtype(number: Number) -> DType:
+    """The dtype of a loose constant that must stand alone."""
+    if isinstance(number, bool):
+        return bool_
+    if isinstance(number, float):
+        return float32
+    for dtype in (int32, int64, uint64):
+        if fits(number, dtype):
+            return dtype
+    raise TileValueError(f"Constant {number} is out of range of any supported integer type")
+
+
+def fits(number: Number, dtype: DType) -> bool:
+    least, greatest = dtype.limits
+    return least <= number <= greatest
+
+
+def promote(first: DType, second: DType) -> DType:
+    """The dtype that holds both, if there is an obvious one."""
+    if first is second:
+        return first
+    lower, higher = sorted((first, second), key=lambda dtype: (dtype.kind, dtype.bitwidth))
+    comparable = lower.kind < higher.kind or (
+        lower.bitwidth < higher.bitwidth and lower.is_signed_integer == higher.is_signed_integer
+    )
+    if higher.kind == Kind.RESTRICTED_FLOAT or not comparable:
+        raise TileTypeError(
+            f"Implicit promotion of {first} and {second} is not supported. Cast one with astype()."
+        )
+    return higher
+
+
+def common_dtype(first: Scalar, second: Scalar) -> DType:
+    """A loose constant takes the other operand's dtype, unless it is of a later kind."""
+    if isinstance(first, Tile) and isinstance(second, Tile):
+        return promote(first.dtype, second.dtype)
+    if isinstance(first, Tile):
+        return common_dtype(second, first)
+    loose = default_dtype(first)
+    if isinstance(second, Tile):
+        return loose if loose.kind > second.dtype.kind else second.dtype
+    return max(loose, default_dtype(second), key=lambda dtype: (dtype.kind, dtype.bitwidth))
+
+
+def casts_implicitly(value: Scalar, dtype: DType) -> bool:
+    """Whether `value` may go, with no `astype`, where a `dtype` is wanted."""
+    if not isinstance(value, Tile):
+        return dtype.is_float or (isinstance(value, int) and (dtype.is_integer or value in (0, 1)))
+    try:
+        return promote(value.dtype, dtype) is dtype
+    except TileTypeError:
+        return False

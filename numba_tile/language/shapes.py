@@ -1,0 +1,110 @@
+"""Reshaping, permuting and broadcasting."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..errors import TileTypeError
+from . import checks
+from .casts import as_tile
+from .core.base import Shape
+from .core.views import Broadcast, Permute, Reshape
+from .machine import BadArgument, apply, builtin
+from .values import Tile
+
+
+def common_shape(*shapes: Shape) -> Shape:
+    try:
+        return checks.tile_shape(np.broadcast_shapes(*shapes))
+    except ValueError:
+        raise TileTypeError(
+            f"Shapes are not broadcastable: {' and '.join(map(str, shapes))}"
+        ) from None
+    except BadArgument as error:
+        raise TileTypeError(error.message) from None
+
+
+def broadcast(tile: Tile, shape: Shape) -> Tile:
+    if tile.shape == shape:
+        return tile
+    aligned = zip(reversed(tile.shape), reversed(shape))
+    if tile.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in aligned):
+        raise TileTypeError(f"Shape {tile.shape} is not broadcastable to {shape}")
+    return apply(Broadcast(shape), tile)
+
+
+def broadcast_together(*tiles: Tile) -> list[Tile]:
+    shape = common_shape(*(tile.shape for tile in tiles))
+    return [broadcast(tile, shape) for tile in tiles]
+
+
+@builtin
+def broadcast_to(x: Any, /, shape: Any) -> Tile:
+    """Repeats `x` to fill `shape`, by NumPy's rules."""
+    return broadcast(as_tile(x), checks.tile_shape(shape))
+
+
+@builtin
+def reshape(x: Any, /, shape: Any) -> Tile:
+    """The same elements, in row-major order, with a new shape. One size may be -1."""
+    x, sizes = as_tile(x), checks.integers(shape, "shape")
+    if sizes.count(-1) > 1:
+        raise BadArgument("shape", f"Only one dimension can be -1, got {sizes}")
+    rest = max(x.spec.size // max(-math.prod(sizes), 1), 1)
+    shape = checks.tile_shape(tuple(rest if size == -1 else size for size in sizes))
+    if math.prod(shape) != x.spec.size:
+        raise TileTypeError(f"Cannot reshape {x.shape} to {sizes}")
+    return x if shape == x.shape else apply(Reshape(shape), x)
+
+
+@builtin
+def permute(x: Any, /, axes: Any) -> Tile:
+    """Reorders the axes: axis `i` of the result is axis `axes[i]` of `x`."""
+    x = as_tile(x)
+    axes = checks.permutation(axes, x.ndim, "axes")
+    return x if axes == tuple(range(x.ndim)) else apply(Permute(axes), x)
+
+
+@builtin
+def transpose(x: Any, /, axis0: int | None = None, axis1: int | None = None) -> Tile:
+    """Swaps two axes. For a matrix they need not be named."""
+    x = as_tile(x)
+    if x.ndim < 2:
+        raise TileTypeError("Cannot transpose a tile with fewer than 2 dimensions")
+    if (axis0 is None) != (axis1 is None):
+        raise TileTypeError("transpose axes must either both be specified or both be None")
+    if axis0 is None:
+        if x.ndim > 2:
+            raise TileTypeError("`axes` must be specified for tile with more than 2 dimensions")
+        axis0, axis1 = 0, 1
+    first, second = checks.axis(axis0, x.ndim, "axis0"), checks.axis(axis1, x.ndim, "axis1")
+    swapped = {first: second, second: first}
+    return permute(x, tuple(swapped.get(axis, axis) for axis in range(x.ndim)))
+
+
+@builtin
+def expand_dims(x: Any, /, axis: int) -> Tile:
+    """Inserts an axis of size 1, as `x[:, None]` does."""
+    x = as_tile(x)
+    axis = checks.axis(axis, x.ndim + 1)
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def add_axes(tile: Tile, index: Any) -> Tile:
+    """`tile[index]`, where `index` is made of `None`, `:` and `...`."""
+    items = index if isinstance(index, tuple) else (index,)
+    if not all(item is None or item is ... or _is_whole(item) for item in items):
+        raise TileTypeError("Directly indexing a tile is not supported, except by `None`, `:`"
+                            " and `...`. Use extract() or item().")
+    try:
+        shape = np.broadcast_to(0, tile.shape)[items].shape
+    except IndexError as error:
+        raise TileTypeError(f"Cannot index a tile of shape {tile.shape}: {error}") from None
+    return reshape(tile, shape)
+
+
+def _is_whole(item: Any) -> bool:
+    return isinstance(item, slice) and item.start is item.stop is item.step is None

@@ -1,0 +1,213 @@
+"""Tiles and arrays, as a kernel sees them. Their methods are short forms of the API's functions."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .. import language as api  # Used only once the package is whole.
+from ..errors import TileTypeError
+from .core.base import ArraySpec, BundleSpec, Shape, TileSpec
+from .core.numbers import Literal
+from .dtypes import DType
+from .modes import RoundingMode
+
+
+def _method(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        return getattr(api, name)(*(operands[::-1] if reflected else operands))
+
+    return method
+
+
+def _operator_pair(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _method(name), _method(name, reflected=True)
+
+
+class Tile:
+    """An immutable block of elements, whose shape is known at compile time.
+
+    A scalar is a tile of shape `()`. Operators work on each element, and broadcast.
+    """
+
+    def __init__(self, spec: TileSpec, handle: Any = None, constant: np.ndarray | None = None):
+        self.spec = spec
+        self.handle = handle
+        # The value of a scalar that is known at compile time. It then has no handle.
+        self.constant = constant
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self.spec.dtype
+
+    @property
+    def shape(self) -> Shape:
+        """The size of each axis, as constants."""
+        return self.spec.shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    def item(self) -> Tile:
+        """The only element of this tile, as a scalar."""
+        return api.reshape(self, ())
+
+    def reshape(self, shape: Any) -> Tile:
+        """The same as `ct.reshape(self, shape)`."""
+        return api.reshape(self, shape)
+
+    def permute(self, axes: Any) -> Tile:
+        """The same as `ct.permute(self, axes)`."""
+        return api.permute(self, axes)
+
+    def transpose(self, axis0: int | None = None, axis1: int | None = None) -> Tile:
+        """The same as `ct.transpose(self, axis0, axis1)`."""
+        return api.transpose(self, axis0, axis1)
+
+    def astype(self, dtype: Any, *, rounding_mode: RoundingMode | None = None) -> Tile:
+        """The same as `ct.astype(self, dtype)`."""
+        return api.astype(self, dtype, rounding_mode=rounding_mode)
+
+    def extract(self, index: Any, shape: Any) -> Tile:
+        """The same as `ct.extract(self, index, shape)`."""
+        return api.extract(self, index, shape)
+
+    def insert(self, index: Any, value: Any) -> Tile:
+        """The same as `ct.insert(self, index, value)`."""
+        return api.insert(self, index, value)
+
+    def __getitem__(self, index: Any) -> Tile:
+        return api.shapes.add_axes(self, index)
+
+    __add__, __radd__ = _operator_pair("add")
+    __sub__, __rsub__ = _operator_pair("sub")
+    __mul__, __rmul__ = _operator_pair("mul")
+    __truediv__, __rtruediv__ = _operator_pair("truediv")
+    __floordiv__, __rfloordiv__ = _operator_pair("floordiv")
+    __mod__, __rmod__ = _operator_pair("mod")
+    __divmod__, __rdivmod__ = _operator_pair("divmod")
+    __pow__, __rpow__ = _operator_pair("pow")
+    __matmul__, __rmatmul__ = _operator_pair("matmul")
+    __and__, __rand__ = _operator_pair("bitwise_and")
+    __or__, __ror__ = _operator_pair("bitwise_or")
+    __xor__, __rxor__ = _operator_pair("bitwise_xor")
+    __lshift__, __rlshift__ = _operator_pair("bitwise_lshift")
+    __rshift__, __rrshift__ = _operator_pair("bitwise_rshift")
+    __lt__, __gt__ = _operator_pair("less")
+    __le__, __ge__ = _operator_pair("less_equal")
+    __eq__, __ne__ = _method("equal"), _method("not_equal")
+    __neg__, __abs__, __invert__ = _method("negative"), _method("abs"), _method("bitwise_not")
+    __hash__ = object.__hash__
+    __iter__ = None
+    __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operator to us
+
+    def __index__(self) -> NoReturn:
+        raise ValueError(
+            "Symbolic tile has no concrete value and thus cannot be converted to an integer"
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise ValueError(
+            "Symbolic tile has no concrete value and thus cannot be converted to a boolean"
+        )
+
+    def __repr__(self) -> str:
+        return f"<tile[{self.dtype}, {self.shape}]>"
+
+
+class Array:
+    """A strided array in global memory, which the host passed to the kernel."""
+
+    def __init__(self, spec: ArraySpec, handle: Any) -> None:
+        self.spec = spec
+        self.handle = handle
+        # The extents and strides that are known at compile time, by axis.
+        self.static_shape: dict[int, int] = {}
+        self.static_strides: dict[int, int] = {}
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self.spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return self.spec.ndim
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The number of elements along each axis, as run-time scalars."""
+        return api.arrays.extents(self)
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        """The distance between neighbours along each axis, in elements."""
+        return api.arrays.strides(self)
+
+    def slice(self, axis: int, start: Any, stop: Any) -> Array:
+        """A view of the elements from `start` up to `stop` along `axis`. Nothing is copied."""
+        return api.arrays.slice(self, axis, start, stop)
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TileTypeError("Arrays are not directly subscriptable. Use load() or gather().")
+
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        return f"<array[{self.dtype}, ({', '.join('?' * self.ndim)})]>"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Bundle:
+    """Several tiles from one operation. Users never see it."""
+
+    spec: BundleSpec
+    handle: Any
+
+
+Value = Tile | Array | Bundle
+Number = bool | int | float
+Scalar = Number | Tile
+
+
+def is_number(value: Any) -> bool:
+    """Whether this is a loose constant: a Python number, which has no dtype until it meets one."""
+    return isinstance(value, Number)
+
+
+def literal_of(tile: Tile) -> Literal:
+    assert tile.constant is not None
+    return Literal.of(tile.constant, tile.dtype)
+
+
+def loosen(value: Any) -> Any:
+    """A scalar that is known at compile time, as a Python number. Anything else, as it is."""
+    if isinstance(value, Tile) and value.constant is not None:
+        return float(value.constant) if value.dtype.is_float else value.constant.item()
+    return value
+
+
+def describe(value: Any) -> str:
+    """The type of any value that a kernel can hold, for an error message."""
+    if isinstance(value, enum.Enum):
+        return f"<enum constant {type(value).__name__}.{value.name}>"
+    if is_number(value):
+        return f"Tile[{api.promotion.default_dtype(value)},()]"
+    if isinstance(value, Tile):
+        return f"Tile[{value.dtype},({','.join(map(str, value.shape))})]"
+    if isinstance(value, Array):
+        unknown = ",".join("?" * value.ndim)
+        return f"Array[{value.dtype},({unknown}):({unknown})]"
+    if isinstance(value, tuple):
+        return f"Tuple[{','.join(map(describe, value))}]"
+    if isinstance(value, DType):
+        return repr(value)
+    return "None" if value is None else type(value).__name__

@@ -1,0 +1,78 @@
+"""The cheapest way from any layout to any other."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .linear import Columns, log2
+from .registers import Layout
+from .shared import SharedLayout, best_between
+
+ROUND_BYTES = 32 * 1024
+_MOST_SHUFFLES = 32  # beyond this, fetching each candidate and choosing costs more than memory
+
+
+@dataclass(frozen=True)
+class WithinWarps:
+    """Each thread takes what it needs from its own registers, or shuffles it from another lane."""
+
+    shuffles: bool
+    # Bits that were a register's and become a thread's, which must choose between registers.
+    choices: Columns
+    scratch_bytes = 0
+
+
+@dataclass(frozen=True)
+class ThroughShared:
+    """The owners write, the block meets, and everyone reads: once for each value of `rounds`."""
+
+    shared: SharedLayout
+    rounds: Columns
+    # Whether the writer, and the reader, may use instructions that need the whole warp.
+    matrices: tuple[bool, bool]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.shared.size
+
+
+Conversion = WithinWarps | ThroughShared
+
+
+def _already_there(source: Columns, result: Columns) -> bool:
+    return all(have in (0, want) for have, want in zip(source, result))
+
+
+@functools.lru_cache(maxsize=1024)
+def plan_conversion(source: Layout, result: Layout, itemsize: int, stmatrix: bool) -> Conversion:
+    if _already_there(source.warps, result.warps):
+        choices = tuple(bit for bit in result.threads if bit in source.registers)
+        shuffles = not _already_there(source.lanes, result.lanes)
+        if not (shuffles and choices) or result.register_count << len(choices) <= _MOST_SHUFFLES:
+            return WithinWarps(shuffles, choices)
+    return through_shared(source, result, itemsize, stmatrix)
+
+
+def through_shared(source: Layout, result: Layout, itemsize: int, stmatrix: bool) -> ThroughShared:
+    # A round is best told by registers on both sides, since then no thread sits it out.
+    candidates = sorted((bit for bit in source.bits if bit not in source.lanes + result.lanes),
+                        key=lambda bit: (bit not in source.warps + result.warps, bit), reverse=True)
+    rounds = tuple(candidates[: max(len(source.bits) - log2(ROUND_BYTES // itemsize), 0)])
+    matrices = (stmatrix and not source.has_copies and not set(rounds) & set(source.warps),
+                not set(rounds) & set(result.warps))
+    shared = best_between(source.without(rounds), result.without(rounds), itemsize, matrices)
+    return ThroughShared(shared, rounds, matrices)
+
+
+def exchange_between_warps(layout: Layout, bits: Sequence[int]) -> tuple[Layout, Layout] | None:
+    """The one conversion that combining `bits`, in that order, needs. None if warps need not meet.
+
+    It comes at the first bit that is a warp's, and hands each thread the other warps' partials.
+    """
+    across = [bit for bit in bits if bit in layout.warps]
+    if not across:
+        return None
+    partial = layout.without(bits[: bits.index(across[0])])
+    return partial, partial.with_registers(across)

@@ -1,0 +1,104 @@
+"""Tiles that are spread over the registers of a block's threads."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from .linear import Columns, apply, position_in, span
+
+LANE_BITS = 5
+VECTOR_BYTES = 16  # the most that a thread can move with one instruction
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A map from the bits of (register, lane, warp) to the bits of an element's index.
+
+    With `registers=(1, 64)`, `lanes=(2, 4, 8, 16, 32)` and `warps=(0,)`, register 2 of lane 3
+    holds element 64 ^ 2 ^ 4 = 70. The zero column means that both warps hold the same elements.
+
+    Every column is one bit or zero, and no bit comes twice. A register's column is never zero,
+    so a thread holds no element twice.
+    """
+
+    registers: Columns
+    lanes: Columns
+    warps: Columns
+
+    def __str__(self) -> str:
+        parts = (("registers", self.registers), ("lanes", self.lanes), ("warps", self.warps))
+        return " ".join(f"{name}({','.join(map(str, columns))})" for name, columns in parts)
+
+    @property
+    def threads(self) -> Columns:
+        """The columns for the bits of a thread's number."""
+        return self.lanes + self.warps
+
+    @property
+    def bits(self) -> Columns:
+        return tuple(bit for bit in self.registers + self.threads if bit)
+
+    @property
+    def register_count(self) -> int:
+        return 1 << len(self.registers)
+
+    @property
+    def has_copies(self) -> bool:
+        return not all(self.threads)
+
+    @property
+    def owner_bits(self) -> int:
+        """The bits of a thread's number that matter. Of a set of copies, the owner has no other."""
+        return sum(1 << bit for bit, column in enumerate(self.threads) if column)
+
+    def indices(self) -> list[int]:
+        """The element in each register of thread 0. Other threads add their own bits."""
+        return span(self.registers)
+
+    def register_of(self, index: int) -> int:
+        return position_in(self.registers, index)
+
+    def mapped(self, columns: Sequence[int]) -> Layout:
+        """The layout in which each thread holds the images of the elements that it holds here."""
+        registers, lanes, warps = (tuple(apply(columns, bit) for bit in part)
+                                   for part in (self.registers, self.lanes, self.warps))
+        return Layout(tuple(filter(None, registers)), lanes, warps)
+
+    def without(self, bits: Collection[int]) -> Layout:
+        """What is left once the elements that differ only in `bits` have become one."""
+        width = max(self.bits, default=0).bit_length()
+        return self.mapped([0 if 1 << bit in bits else 1 << bit for bit in range(width)])
+
+    def with_registers(self, bits: Sequence[int]) -> Layout:
+        """The layout in which each thread holds every value of `bits`."""
+        rest = self.without(bits)
+        return Layout((*rest.registers, *bits), rest.lanes, rest.warps)
+
+
+# A tile of one element, which every thread holds however many warps there are.
+SCALAR = Layout((), (0,) * LANE_BITS, ())
+
+
+def _padded(columns: Sequence[int], count: int) -> Columns:
+    return (*columns, *(0,) * (count - len(columns)))
+
+
+def blocked(bits: Sequence[int], vector_bits: int, warp_bits: int) -> Layout:
+    """The layout for memory in which the index's `bits` are listed from near to far.
+
+    A thread takes a vector, and the lanes take neighbouring vectors. The warps take the farthest
+    bits, so that rows stay within a warp whenever they can.
+    """
+    vector_bits = min(vector_bits, max(len(bits) - LANE_BITS - warp_bits, 0))
+    vector, lanes = bits[:vector_bits], bits[vector_bits : vector_bits + LANE_BITS]
+    rest = bits[vector_bits + LANE_BITS :]
+    split = max(len(rest) - warp_bits, 0)
+    return Layout((*vector, *rest[:split]), _padded(lanes, LANE_BITS),
+                  _padded(rest[split:], warp_bits))
+
+
+def leading_run(wanted: Sequence[int], available: Collection[int]) -> Columns:
+    """The first bits of `wanted`, up to one that is not `available`."""
+    count = next((i for i, bit in enumerate(wanted) if bit not in available), len(wanted))
+    return tuple(wanted[:count])

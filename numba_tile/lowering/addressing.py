@@ -1,0 +1,126 @@
+"""Where in global memory each of a thread's elements is, and whether it may be touched.
+
+Addresses are computed in 64 bits, which costs one widening multiply, so no array is too large.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from ..language.core.memory import IndexedAccess, Load, TiledAccess
+from ..layout.linear import Columns, Shape, axis_bits, position_in, span, union
+from ..passes.coalescing import AccessPlan
+from ..primitives.assembly import I32, I64
+from .builder import TileBuilder
+from .elements import literal
+from .registry import Operand, Values
+from .scalars import ArrayFields
+
+
+class Addressing:
+    """Elements are named by their index in thread 0, as `Layout.indices` lists them."""
+
+    values: Sequence[Values]  # the operands that have a value for each register
+
+    def __init__(self, builder: TileBuilder, plan: AccessPlan, array: Operand) -> None:
+        self.builder, self.plan = builder, plan
+        self.dtype = array.spec.dtype
+        self.fields = ArrayFields.of(array)
+        itemsize = I64(self.dtype.itemsize)
+        self.byte_strides = [itemsize if unit else builder.mul(builder.sext(stride, I64), itemsize)
+                             for stride, unit in zip(self.fields.strides, plan.unit_strides)]
+
+    def address(self, index: int) -> ir.Value:
+        raise NotImplementedError
+
+    def allowed(self, index: int) -> ir.Value | None:
+        """None if it certainly is."""
+        raise NotImplementedError
+
+    def all_allowed(self) -> ir.Value | None:
+        raise NotImplementedError
+
+    def vectors(self, vector: Columns) -> list[tuple[int, list[int]]]:
+        """Each vector's first element, and its registers."""
+        layout = self.plan.layout
+        firsts = span([bit for bit in layout.registers if bit not in vector])
+        return [(first, [layout.register_of(first | step) for step in span(vector)])
+                for first in firsts]
+
+    def moved(self, address: ir.Value, coordinates: Sequence[Any]) -> ir.Value:
+        for coordinate, stride in zip(coordinates, self.byte_strides):
+            if coordinate is not None:
+                distance = self.builder.mul(self.builder.sext(coordinate, I64), stride)
+                address = self.builder.add(address, distance)
+        return address
+
+
+class TiledAddressing(Addressing):
+    def __init__(self, builder: TileBuilder, access: TiledAccess, plan: AccessPlan, shape: Shape,
+                 array: Operand, index: Sequence[Operand]) -> None:
+        super().__init__(builder, plan, array)
+        self.axes = axis_bits(shape)
+        corner = [builder.mul(builder.sext(position.scalar, I64), I64(step))
+                  for position, step in zip(index, access.steps)]
+        own = [builder.thread_part([position_in(bits, bit) for bit in plan.layout.threads])
+               for bits in self.axes]
+        self.first = self.moved(self.moved(self.fields.address, corner), own)
+        self.room = [builder.sub(self._in_bounds(*sizes), start) for *sizes, start
+                     in zip(corner, self.fields.extents, shape, own)] if access.check_bounds else []
+
+    def _in_bounds(self, corner: ir.Value, extent: ir.Value, size: int) -> ir.Value:
+        """How many of the tile's `size` positions along an axis are inside the array."""
+        builder = self.builder
+        extent = builder.sext(extent, I64)
+        left = builder.sub(extent, corner)
+        clamped = builder.select(builder.icmp_signed("<", left, I64(size)), left, I64(size))
+        starts_inside = builder.icmp_unsigned("<", corner, extent)
+        return builder.select(starts_inside, builder.trunc(clamped, I32), I32(0))
+
+    def address(self, index: int) -> ir.Value:
+        coordinates = [position_in(bits, index) for bits in self.axes]
+        return self.moved(self.first, [I64(value) if value else None for value in coordinates])
+
+    def allowed(self, index: int) -> ir.Value | None:
+        return self.builder.all_of(*(self.builder.icmp_signed("<", I32(position_in(bits, index)), room)
+                                     for bits, room in zip(self.axes, self.room)))
+
+    def all_allowed(self) -> ir.Value | None:
+        return self.allowed(union(self.plan.layout.registers))
+
+
+class IndexedAddressing(Addressing):
+    def __init__(self, builder: TileBuilder, access: IndexedAccess, plan: AccessPlan,
+                 operands: Sequence[Operand]) -> None:
+        array, self.indices, values, self.mask = access.split(operands)
+        super().__init__(builder, plan, array)
+        self.values = [operand.values for operand in values]
+
+    def address(self, index: int) -> ir.Value:
+        register = self.plan.layout.register_of(index)
+        return self.moved(self.fields.address, [tile.values[register] for tile in self.indices])
+
+    def allowed(self, index: int) -> ir.Value | None:
+        return self.mask.values[self.plan.layout.register_of(index)] if self.mask else None
+
+    def all_allowed(self) -> ir.Value | None:
+        distinct = {id(value): value for value in self.mask.values} if self.mask else {}
+        return self.builder.all_of(*distinct.values())
+
+
+def addressing_of(builder: TileBuilder, access: Any, plan: AccessPlan,
+                  operands: Sequence[Operand]) -> Addressing:
+    if isinstance(access, IndexedAccess):
+        return IndexedAddressing(builder, access, plan, operands)
+    array, *index = operands
+    if isinstance(access, Load):
+        shape, values = access.shape, [literal(access.padding)] * plan.layout.register_count
+    else:
+        values, spec, _ = index.pop()
+        shape = spec.shape
+    addressing = TiledAddressing(builder, access, plan, shape, array, index)
+    addressing.values = [values]
+    return addressing

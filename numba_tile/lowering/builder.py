@@ -1,0 +1,98 @@
+"""An LLVM builder for code that all of a block's threads, or one role's, run together."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from .._numba import cgutils
+from ..layout.registers import Layout
+from ..passes.plan import Plan
+from ..primitives import memory, threads
+from ..primitives.assembly import I32, Builder
+from ..target import WARP_SIZE
+
+_WHOLE_BLOCK, _CONSUMERS, _PRODUCERS = range(3)
+
+
+class TileBuilder(Builder):
+    def __init__(self, entry: ir.Block, plan: Plan) -> None:
+        super().__init__(entry, plan.target)
+        self.plan = plan
+        self.in_producer = False
+        self.thread_in_block = threads.special_register(self, "tid.x")
+        self.shared_base = memory.shared_base(self) if plan.shared_bytes else None
+        self.counters: dict[Any, ir.Value] = {}
+        self.has_tma_stores = False
+
+    @property
+    def thread_count(self) -> int:
+        return WARP_SIZE * self.plan.warps_in(self.in_producer)
+
+    @property
+    def thread(self) -> ir.Value:
+        """This thread's number within its role. The producer's warps come last."""
+        if self.in_producer:
+            return self.sub(self.thread_in_block, I32(WARP_SIZE * self.plan.warps))
+        return self.thread_in_block
+
+    def thread_part(self, columns: Sequence[int]) -> ir.Value:
+        return self.mapped(self.thread, columns)
+
+    def mapped(self, vector: ir.Value, columns: Sequence[int]) -> ir.Value:
+        """Applies a linear map at run time, with one shift for each distance that bits move."""
+        masks: dict[int, int] = defaultdict(int)
+        for source, column in enumerate(columns):
+            for result in range(column.bit_length()):
+                if column >> result & 1:
+                    masks[result - source] |= 1 << source
+        image = I32(0)
+        for distance, mask in masks.items():
+            shift = self.shl if distance > 0 else self.lshr
+            image = self.xor(image, shift(self.and_(vector, I32(mask)), I32(abs(distance))))
+        return image
+
+    def thread_has(self, mask: int, value: int) -> ir.Value:
+        return self.icmp_unsigned("==", self.and_(self.thread, I32(mask)), I32(value))
+
+    def holds(self, layout: Layout, bits: int, value: int) -> ir.Value | None:
+        """Whether this thread's part of the index is `value` in `bits`. None if that is certain."""
+        def numbers(index: int) -> int:
+            return sum(1 << bit for bit, column in enumerate(layout.threads) if column & index)
+
+        return self.thread_has(numbers(bits), numbers(bits & value)) if numbers(bits) else None
+
+    def owns(self, layout: Layout) -> ir.Value | None:
+        """Whether this thread is the one among its copies that acts. None if there are none."""
+        copies = (self.thread_count - 1) & ~layout.owner_bits
+        return self.thread_has(copies, 0) if copies else None
+
+    def is_first_lane(self) -> ir.Value:
+        return self.thread_has(WARP_SIZE - 1, 0)
+
+    def all_of(self, *conditions: ir.Value | None) -> ir.Value | None:
+        """Their conjunction, where None stands for true."""
+        result = None
+        for condition in conditions:
+            if condition is not None:
+                result = condition if result is None else self.and_(result, condition)
+        return result
+
+    def shared(self, offset: int) -> ir.Value:
+        return self.add(self.shared_base, I32(offset))
+
+    def barrier(self, *, whole_block: bool = False) -> None:
+        if whole_block or not self.plan.rings:
+            threads.barrier(self, I32(_WHOLE_BLOCK), self.plan.threads)
+        else:
+            number = _PRODUCERS if self.in_producer else _CONSUMERS
+            threads.barrier(self, I32(number), self.thread_count)
+
+    def counter(self, key: Any) -> ir.Value:
+        """The address of an i32 of each thread's own, which starts at zero."""
+        if key not in self.counters:
+            self.counters[key] = cgutils.alloca_once(self, I32)
+        return self.counters[key]

@@ -1,0 +1,111 @@
+"""Reductions and scans, one bit of the axis at a time.
+
+The layout says whether a bit is a register's, a lane's or a warp's, and so whether an element's
+partner is at hand, a shuffle away, or in shared memory. Low bits come first unless the function
+commutes: neighbours then meet first, and always in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..frontend.numba_types import Site
+from ..language.core.collective import Reduce, Scan
+from ..layout.conversion import WithinWarps
+from ..layout.linear import Columns
+from ..layout.registers import Layout
+from ..primitives.threads import shuffle_xor
+from .builder import TileBuilder
+from .elements import literal, through_words
+from .elementwise import compute
+from .moves import convert, within_warps
+from .registry import Operand, Values, lowers
+from .shared_access import part_of
+
+Items = list[Any]  # For each register, a tuple with an element of each tile.
+
+
+class Combination:
+    def __init__(self, builder: TileBuilder, site: Site, operands: Sequence[Operand]) -> None:
+        self.builder, self.site, self.operation = builder, site, site.operation
+        count = len(self.operation.identities)
+        self.items = list(zip(*(tile.values for tile in operands[:count])))
+        self.captures = [capture.values for capture in operands[count:]]
+        self.backwards = getattr(self.operation, "reverse", False)
+
+    def combine(self, earlier: Items, later: Items) -> Items:
+        def do(step: Any, dtypes: Any, operands: list[Values]) -> Values:
+            return compute(self.builder, step.operation, dtypes, operands)
+
+        def once(left: Any, right: Any) -> tuple[Any, ...]:
+            inputs = [[element] for element in (*left, *right)] + self.captures
+            return tuple(values[0] for values in self.operation.combiner.run(inputs, do))
+
+        return [once(left, right) for left, right in zip(earlier, later)]
+
+    def select(self, condition: Any, if_true: Items, if_false: Items) -> Items:
+        return [tuple(self.builder.select(condition, *pair) for pair in zip(*items))
+                for items in zip(if_true, if_false)]
+
+    def is_later(self, layout: Layout, bit: int) -> Any:
+        return self.builder.holds(layout, bit, 0 if self.backwards else bit)
+
+    def pairs(self, items: Items, layout: Layout, bit: int) -> tuple[Items, Items]:
+        """The earlier and the later of each two elements that differ in `bit`."""
+        if bit in layout.registers:
+            low, high = (part_of(items, layout, layout.without([bit]), half) for half in (0, bit))
+            return (high, low) if self.backwards else (low, high)
+        builder, lanes = self.builder, 1 << layout.lanes.index(bit)
+        others = [tuple(through_words(builder, element, lambda w: shuffle_xor(builder, w, lanes))
+                        for element in item) for item in items]
+        if getattr(self.operation, "commutes", False):
+            return items, others
+        is_later = self.is_later(layout, bit)
+        return self.select(is_later, others, items), self.select(is_later, items, others)
+
+    def across_warps(self, items: Items, layout: Layout, bits: Columns) -> tuple[Items, Layout]:
+        """Gives each thread the partial results of the other warps along the axis."""
+        wide = layout.with_registers([bit for bit in bits if bit in layout.warps])
+        tiles, scratch = [], self.site.scratch
+        for values, dtype, plan in zip(zip(*items), self.operation.dtypes, self.site.plan.exchanges):
+            tiles.append(convert(self.builder, plan, list(values), dtype, layout, wide, scratch))
+            scratch += max(plan.scratch_bytes, 16)
+        return list(zip(*tiles)), wide
+
+    def totals(self, layout: Layout, bits: Columns) -> Items:
+        items = self.items
+        for bit in bits:
+            if bit in layout.warps:
+                items, layout = self.across_warps(items, layout, bits)
+            items, layout = self.combine(*self.pairs(items, layout, bit)), layout.without([bit])
+        return items
+
+    def prefixes(self, items: Items, layout: Layout, bits: Columns) -> Items:
+        """For each element, the combination of all that come before it along `bits`."""
+        if not bits:
+            return [tuple(map(literal, self.operation.identities))] * len(items)
+        bit = bits[0]
+        if bit in layout.warps:
+            everyones, wide = self.across_warps(items, layout, bits)
+            own = WithinWarps(False, tuple(bit for bit in bits if bit in layout.warps))
+            return list(zip(*(within_warps(self.builder, own, list(values), wide, layout)
+                              for values in zip(*self.prefixes(everyones, wide, bits)))))
+        (earlier, later), rest = self.pairs(items, layout, bit), layout.without([bit])
+        before_pair = self.prefixes(self.combine(earlier, later), rest, bits[1:])
+        before_later = self.combine(before_pair, earlier) if bits[1:] else earlier
+        if bit in layout.lanes:
+            return self.select(self.is_later(layout, bit), before_later, before_pair)
+        return [(before_later if bool(index & bit) != self.backwards else before_pair)
+                [rest.register_of(index)] for index in layout.indices()]
+
+
+@lowers(Reduce)
+def lower_reduce(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
+    return Combination(builder, site, operands).totals(operands[0].layout, site.plan.bits)
+
+
+@lowers(Scan)
+def lower_scan(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
+    scan = Combination(builder, site, operands)
+    return scan.combine(scan.prefixes(scan.items, site.layout, site.plan.bits), scan.items)

@@ -1,0 +1,94 @@
+"""How an element sits in a register, and how elements pack into the words that hardware moves."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from llvmlite import ir
+
+from ..language.core.numbers import Literal
+from ..language.dtypes import DType, bool_, float64
+from ..primitives.assembly import F32, F64, I1, I16, I32, I64, Builder
+from .registry import Values
+
+
+def register_type(dtype: DType) -> ir.Type:
+    """Floats narrower than float32 are kept as their bits."""
+    if dtype is bool_:
+        return I1
+    if dtype.is_float and dtype.bitwidth >= 32:
+        return F64 if dtype is float64 else F32
+    return ir.IntType(dtype.bitwidth)
+
+
+def literal(constant: Literal) -> ir.Value:
+    kind = register_type(constant.dtype)
+    if isinstance(kind, ir.IntType):
+        return kind(constant.bits)
+    return ir.IntType(constant.dtype.bitwidth)(constant.bits).bitcast(kind)
+
+
+def resize(builder: Builder, value: ir.Value, kind: ir.IntType, signed: bool = False) -> ir.Value:
+    if value.type.width > kind.width:
+        return builder.trunc(value, kind)
+    return builder.sext(value, kind) if signed else builder.zext(value, kind)
+
+
+def word_type(dtype: DType, count: int) -> ir.IntType:
+    return I64 if dtype.itemsize == 8 else I32 if dtype.itemsize * count >= 4 else I16
+
+
+def blank_words(dtype: DType, count: int) -> Values:
+    kind = word_type(dtype, count)
+    return [kind(0)] * max(dtype.bitwidth * count // kind.width, 1)
+
+
+def pack(builder: Builder, values: Sequence[ir.Value], dtype: DType) -> Values:
+    kind = word_type(dtype, len(values))
+    per_word = min(kind.width // dtype.bitwidth, len(values))
+    return [_pack_word(builder, values[first : first + per_word], dtype, kind)
+            for first in range(0, len(values), per_word)]
+
+
+def _pack_word(builder: Builder, values: Sequence[ir.Value], dtype: DType, kind: ir.Type) -> ir.Value:
+    if not isinstance(values[0].type, ir.IntType):
+        return builder.bitcast(values[0], kind)
+    # Elements that were only unpacked from a word go back as that word.
+    word, _ = getattr(values[0], "unpacked_from", (None, None))
+    if word is not None and word.type == kind and len(values) * dtype.bitwidth == kind.width:
+        sources = [getattr(value, "unpacked_from", (None, None)) for value in values]
+        if all(source is word and at == position for position, (source, at) in enumerate(sources)):
+            return word
+    word = builder.zext(values[0], kind)
+    for position, value in enumerate(values[1:], 1):
+        shifted = builder.shl(builder.zext(value, kind), kind(position * dtype.bitwidth))
+        word = builder.or_(word, shifted)
+    return word
+
+
+def unpack(builder: Builder, words: Sequence[ir.Value], dtype: DType, count: int) -> Values:
+    kind, values = register_type(dtype), []
+    for word in words:
+        if word.type.width == dtype.bitwidth:
+            values.append(builder.bitcast(word, kind))
+            continue
+        for position in range(count // len(words)):
+            shifted = builder.lshr(word, word.type(position * dtype.bitwidth)) if position else word
+            value = builder.trunc(shifted, ir.IntType(dtype.bitwidth))
+            if dtype is bool_:
+                value = builder.icmp_unsigned("!=", value, value.type(0))
+            else:
+                value.unpacked_from = word, position
+            values.append(value)
+    return values
+
+
+def through_words(builder: Builder, value: ir.Value, move: Callable[[ir.Value], ir.Value]) -> ir.Value:
+    """Passes an element of any type through an instruction that takes only an i32."""
+    kind = value.type
+    bits = value if isinstance(kind, ir.IntType) else builder.bitcast(value, I32 if kind == F32 else I64)
+    moved = resize(builder, move(resize(builder, bits, I32)), bits.type)
+    if bits.type == I64:
+        high = move(builder.trunc(builder.lshr(bits, I64(32)), I32))
+        moved = builder.or_(moved, builder.shl(builder.zext(high, I64), I64(32)))
+    return builder.bitcast(moved, kind)

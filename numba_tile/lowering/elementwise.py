@@ -1,0 +1,84 @@
+"""Operations in which each thread works on its own registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..frontend.numba_types import Site
+from ..frontend.program import Copy
+from ..language.core.collective import Field
+from ..language.core.elementwise import TABLE, AssumeDivisible, Elementwise, Select
+from ..language.core.numbers import Bitcast, Cast, Literal
+from ..language.core.views import Broadcast, Iota, Permute, Reshape
+from ..language.dtypes import DType
+from ..layout import linear
+from ..layout.shared import SharedLayout
+from ..passes.facts import view_map
+from ..primitives.assembly import I32
+from .arithmetic import on_floats, on_integers
+from .builder import TileBuilder
+from .casts import cast, working_dtype
+from .elements import literal, register_type
+from .registry import Operand, Values, lowers
+
+
+def compute(builder: TileBuilder, operation: Any, dtypes: Sequence[DType],
+            operands: Sequence[Values]) -> Values:
+    """Applies an element-wise operation to lists of elements."""
+    if isinstance(operation, Literal):
+        return [literal(operation)]
+    if isinstance(operation, Cast):
+        return cast(builder, operands[0], dtypes[0], operation.dtype, operation.rounding)
+    if isinstance(operation, Bitcast):
+        return [builder.bitcast(value, register_type(operation.dtype)) for value in operands[0]]
+    if isinstance(operation, Select):
+        return [builder.select(*row) for row in zip(*operands)]
+    dtype, working = dtypes[0], working_dtype(dtypes[0])
+    if not dtype.is_float:
+        return [on_integers(builder, operation.function, dtype.is_signed_integer, *row)
+                for row in zip(*operands)]
+    widened = [cast(builder, values, dtype, working) for values in operands]
+    results = [on_floats(builder, operation, *row) for row in zip(*widened)]
+    if TABLE[operation.function].gives_bool:
+        return results
+    return cast(builder, results, working, dtype, operation.rounding)
+
+
+@lowers(Literal, Cast, Bitcast, Select, Elementwise)
+def lower_elementwise(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
+    # After a broadcast many registers hold the same value, and need only be computed once.
+    rows = list(zip(*(operand.values for operand in operands))) or [()]
+    keys = [tuple(map(id, row)) for row in rows]
+    distinct = dict(zip(keys, rows))
+    results = compute(builder, site.operation, [operand.spec.dtype for operand in operands],
+                      [list(column) for column in zip(*distinct.values())])
+    by_key = dict(zip(distinct, results))
+    return [by_key[key] for key in keys]
+
+
+@lowers(Copy, AssumeDivisible)
+def lower_copy(builder: TileBuilder, site: Site, operand: Operand) -> Values:
+    return operand.values
+
+
+@lowers(Field)
+def lower_field(builder: TileBuilder, site: Site, bundle: Operand) -> Values:
+    return [fields[site.operation.index] for fields in bundle.values]
+
+
+@lowers(Iota)
+def lower_iota(builder: TileBuilder, site: Site) -> Values:
+    first = builder.thread_part(site.layout.threads)
+    return [builder.add(first, I32(index)) for index in site.layout.indices()]
+
+
+@lowers(Reshape, Permute, Broadcast)
+def lower_view(builder: TileBuilder, site: Site, tile: Operand) -> Values:
+    """Emits nothing: each thread already has its elements, and only renames its registers."""
+    if isinstance(site.layout, SharedLayout):
+        return tile.values
+    source = site.layout.mapped(columns := view_map(site.operation, tile.spec.shape))
+    assert source.threads == tile.layout.threads or tile.spec.size == 1
+    steps = [tile.layout.register_of(linear.apply(columns, bit)) for bit in site.layout.registers]
+    return [tile.values[register] for register in linear.span(steps)]

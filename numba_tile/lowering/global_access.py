@@ -1,0 +1,124 @@
+"""Loads, stores and atomics on global memory, in vectors wherever the plan allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..frontend.numba_types import Site
+from ..language.core.memory import Access, Atomic, Gather, Load, Scatter, Store
+from ..language.dtypes import DType
+from ..language.modes import MemoryOrder, MemoryScope
+from ..layout.linear import Columns
+from ..passes.conversions import OwnedAccessPlan
+from ..primitives import memory
+from ..primitives.assembly import I1
+from .addressing import Addressing, addressing_of
+from .builder import TileBuilder
+from .casts import ptx_name
+from .elements import pack, unpack
+from .moves import convert
+from .registry import Operand, Values, lowers
+
+_SCOPES = {MemoryScope.BLOCK: "cta", MemoryScope.CLUSTER: "cluster", MemoryScope.DEVICE: "gpu",
+           MemoryScope.SYS: "sys"}
+
+
+def _ordering(builder: TileBuilder, access: Access) -> str:
+    if access.order is MemoryOrder.WEAK:
+        return ""
+    no_clusters = access.scope is MemoryScope.CLUSTER and not builder.target.has_tma
+    return f".{access.order.value}.{'gpu' if no_clusters else _SCOPES[access.scope]}"
+
+
+def _by_vectors(builder: TileBuilder, where: Addressing,
+                emit: Callable[[Columns, bool], Values]) -> Values:
+    """Calls `emit(vector, masked)`. A thread at a ragged edge takes a path of single elements."""
+    plan = where.plan
+    if plan.whole_vectors:
+        return emit(plan.vector, True)
+    with builder.if_else(where.all_allowed(), likely=True) as arms:
+        ends = []
+        for arm, vector in zip(arms, (plan.vector, ())):
+            with arm:
+                ends.append((emit(vector, not vector), builder.block))
+    merged = [builder.phi(word.type) for word in ends[0][0]]
+    for words, block in ends:
+        for phi, word in zip(merged, words):
+            phi.add_incoming(word, block)
+    return merged
+
+
+def _owned(builder: TileBuilder, site: Site, dtype: DType, values: Values) -> Values:
+    """Hands what the owners got to their copies."""
+    if not isinstance(site.plan, OwnedAccessPlan):
+        return values
+    layout = site.plan.access.layout
+    return convert(builder, site.plan.share, values, dtype, layout, layout, site.scratch)
+
+
+def _addressing(builder: TileBuilder, site: Site, operands: Any) -> Addressing:
+    return addressing_of(builder, site.operation, getattr(site.plan, "access", site.plan), operands)
+
+
+@lowers(Load, Gather)
+def lower_load(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
+    where, ordering = _addressing(builder, site, operands), _ordering(builder, site.operation)
+    dtype, layout, (padding,) = where.dtype, where.plan.layout, where.values
+    owner = builder.owns(layout) if isinstance(site.plan, OwnedAccessPlan) else None
+    whole = where.vectors(where.plan.vector)
+
+    def load(first: int, registers: list[int], masked: bool) -> Values:
+        otherwise = pack(builder, [padding[register] for register in registers], dtype)
+        return memory.load(builder, "global", where.address(first), len(registers) * dtype.itemsize,
+                           otherwise, builder.all_of(where.allowed(first) if masked else None, owner),
+                           ordering)
+
+    def load_all(vector: Columns, masked: bool) -> Values:
+        if vector == where.plan.vector:
+            return [word for group in whole for word in load(*group, masked)]
+        singles = [unpack(builder, load(*group, masked), dtype, 1)[0] for group in where.vectors(())]
+        return [word for _, registers in whole
+                for word in pack(builder, [singles[register] for register in registers], dtype)]
+
+    # The paths meet on packed words, so that nothing waits for a load until its first use.
+    elements = unpack(builder, _by_vectors(builder, where, load_all), dtype, layout.register_count)
+    by_register = dict(zip((register for _, registers in whole for register in registers), elements))
+    return _owned(builder, site, dtype, [by_register[r] for r in range(layout.register_count)])
+
+
+@lowers(Store, Scatter)
+def lower_store(builder: TileBuilder, site: Site, *operands: Operand) -> None:
+    where, ordering = _addressing(builder, site, operands), _ordering(builder, site.operation)
+    dtype, owner, (values,) = where.dtype, builder.owns(where.plan.layout), where.values
+
+    def store_all(vector: Columns, masked: bool) -> Values:
+        for first, registers in where.vectors(vector):
+            words = pack(builder, [values[register] for register in registers], dtype)
+            memory.store(builder, "global", where.address(first), len(registers) * dtype.itemsize,
+                         words, builder.all_of(where.allowed(first) if masked else None, owner),
+                         ordering)
+        return []
+
+    _by_vectors(builder, where, store_all)
+
+
+def _atomic_kind(function: str, dtype: DType) -> str:
+    if function in ("and", "or", "xor", "exch", "cas"):
+        return f"b{dtype.bitwidth}"
+    return f"u{dtype.bitwidth}" if function == "add" and dtype.is_integer else ptx_name(dtype)
+
+
+@lowers(Atomic)
+def lower_atomic(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
+    where, function = _addressing(builder, site, operands), site.operation.function
+    dtype, owner = where.dtype, builder.owns(where.plan.layout)
+    kind, old = _atomic_kind(function, dtype), []
+    for index, (register,) in where.vectors(()):
+        values = [values[register] for values in where.values]
+        words = pack(builder, values, dtype) if kind[1:].isdigit() and kind[0] == "b" else values
+        found = memory.atomic(builder, function, kind, where.address(index), words,
+                              builder.all_of(where.allowed(index), owner) or I1(True),
+                              _ordering(builder, site.operation))
+        old.append(builder.bitcast(found, values[0].type))
+    return _owned(builder, site, dtype, old)

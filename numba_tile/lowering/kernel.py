@@ -1,0 +1,200 @@
+"""Hands a finished program to Numba, which checks its types and lowers it to an LLVM module."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import defaultdict
+from typing import Any
+
+from llvmlite import ir as llvm
+
+from .. import _numba
+from .._numba import cgutils, ir, models, register_model, types
+from ..frontend.numba_types import (
+    ArrayType,
+    ConstantType,
+    Site,
+    TensorMapType,
+    TileType,
+    numba_type,
+    typing_registry,
+)
+from ..frontend.program import NOWHERE, Call, Program
+from ..passes.operations import StoreByTma
+from ..passes.plan import Plan
+from ..primitives.assembly import I64
+from ..primitives.entry import TENSOR_MAP, mark_kernel
+from .builder import TileBuilder
+from .elements import register_type, resize
+from .registry import Values, lowering_registry
+
+
+class _ListModel(models.DataModel):
+    """While a value is being lowered it is a Python list of LLVM scalars, of `scalar_types`.
+
+    Packing them into an aggregate between operations would triple the size of the IR.
+    """
+
+    def scalar_types(self) -> list[llvm.Type]:
+        raise NotImplementedError
+
+    def get_value_type(self) -> llvm.Type:
+        return llvm.LiteralStructType(self.scalar_types())
+
+    def get_argument_type(self) -> tuple[llvm.Type, ...]:
+        return tuple(self.scalar_types())
+
+    def from_argument(self, builder: Any, values: Any) -> Values:
+        return list(values)
+
+
+@register_model(TileType)
+class TileModel(_ListModel):
+    def scalar_types(self) -> list[llvm.Type]:
+        return [register_type(self.fe_type.spec.dtype)] * self.fe_type.layout.register_count
+
+    def get_argument_type(self) -> tuple[llvm.Type, ...]:
+        (kind,) = self.scalar_types()
+        return (llvm.IntType(8) if kind == llvm.IntType(1) else kind,)
+
+    def from_argument(self, builder: Any, values: Any) -> Values:
+        (kind,), (value,) = self.scalar_types(), values
+        return [value if value.type == kind else resize(builder, value, kind)]
+
+
+@register_model(ArrayType)
+class ArrayModel(_ListModel):
+    def scalar_types(self) -> list[llvm.Type]:
+        spec = self.fe_type.spec
+        return [I64, *[register_type(spec.index_dtype)] * 2 * spec.ndim]
+
+
+@register_model(TensorMapType)
+class TensorMapModel(_ListModel):
+    def scalar_types(self) -> list[llvm.Type]:
+        return [TENSOR_MAP]
+
+
+register_model(ConstantType)(models.OpaqueModel)
+
+
+class KernelConvention(_numba.CUDACABICallConv):
+    def get_return_type(self, kind: Any) -> llvm.Type:
+        return llvm.VoidType()
+
+    def return_value(self, builder: Any, value: Any) -> None:
+        builder.ret_void()
+
+
+class KernelLower(_numba.CUDALower):
+    """Keeps every variable but the merges out of memory, since its one assignment dominates."""
+
+    plan: Plan
+    program: Program
+
+    def init(self) -> None:
+        self.assigned: dict[str, Any] = {}
+        self.slots: dict[str, list[llvm.Value]] = {}
+
+    def setup_function(self, descriptor: Any) -> None:
+        super().setup_function(descriptor)
+        self.builder = TileBuilder(self.entry_block, self.plan)
+        self.builder.has_tma_stores = bool(self.program.calls_of(StoreByTma))
+        for variable, calls in self.program.definitions().items():
+            if len(calls) > 1:
+                model = self.context.data_model_manager[self.typeof(variable.name)]
+                self.slots[variable.name] = [cgutils.alloca_once(self.builder, kind)
+                                             for kind in model.scalar_types()]
+
+    def pre_block(self, block: Any) -> None:
+        self.builder.in_producer = block.in_producer
+
+    def lower_inst(self, statement: Any) -> None:
+        self.builder.location = getattr(statement, "location", None)
+        super().lower_inst(statement)
+
+    def storevar(self, value: Any, name: str, argidx: Any = None) -> None:
+        self.assigned[name] = value
+        for slot, element in zip(self.slots.get(name, ()), value if name in self.slots else ()):
+            self.builder.store(element, slot)
+
+    def loadvar(self, name: str) -> Any:
+        if name in self.slots:
+            return [self.builder.load(slot) for slot in self.slots[name]]
+        return self.assigned[name]
+
+    def debug_print(self, message: str) -> None:
+        pass
+
+    def _find_singly_assigned_variable(self) -> None:
+        pass
+
+
+def _assign(value: Any, name: str) -> ir.Assign:
+    return ir.Assign(value, ir.Var(None, name, NOWHERE), NOWHERE)
+
+
+def _function_ir(program: Program) -> Any:
+    """Spells each call as Numba does: a global for the operation, and a constant for its site."""
+    prologue = [ir.Assign(ir.Arg(parameter.name, index, NOWHERE), parameter, NOWHERE)
+                for index, parameter in enumerate(program.parameters)]
+    prologue.append(_assign(ir.Const(None, NOWHERE), "$none"))
+    callees = {kind: _assign(ir.Global(kind.__name__, kind, NOWHERE), f"${kind.__name__}")
+               for kind in {type(call.operation) for call in program.calls()}}
+    prologue += sorted(callees.values(), key=lambda statement: statement.target.name)
+
+    def spelled(call: Call, number: str) -> list[Any]:
+        site = Site(call.operation, call.target.layout, call.plan, call.scratch)
+        constant = _assign(ir.Global("site", site, NOWHERE), f"$site.{number}")
+        callee = callees[type(call.operation)].target
+        statement = ir.Assign(ir.Expr.call(callee, [constant.target, *call.args], (), NOWHERE),
+                              call.target, NOWHERE)
+        statement.location = call.location
+        return [constant, statement]
+
+    blocks = {}
+    for label, block in program.blocks.items():
+        blocks[label] = type(block)(block.in_producer)
+        blocks[label].body = [*prologue * (label == 0),
+                              *(part for position, call in enumerate(block.calls)
+                                for part in spelled(call, f"{label}.{position}")), block.terminator]
+    names = tuple(parameter.name for parameter in program.parameters)
+    identity = _numba.bytecode.FunctionIdentity.from_function(_function_ir)
+    return ir.FunctionIR(blocks, False, identity, NOWHERE, defaultdict(list), len(names), names)
+
+
+@functools.cache
+def _contexts() -> tuple[Any, Any]:
+    typing, target = _numba.cuda_target.typing_context, _numba.cuda_target.target_context
+    typing.refresh()
+    target.refresh()
+    typing.install_registry(typing_registry)
+    target.install_registry(lowering_registry)
+    return typing, target
+
+
+def symbol_of(name: str) -> str:
+    """PTX has only ASCII names, and some words are its own."""
+    return "tile_" + re.sub(r"\W", "_", name, flags=re.ASCII)
+
+
+def lower(program: Program, plan: Plan) -> llvm.Module:
+    typing, target = _contexts()
+    function = _function_ir(program)
+    arguments = tuple(numba_type(p.spec, p.layout) for p in program.parameters)
+    with _numba.targetconfig.ConfigStack().enter(_numba.CUDAFlags()):
+        typed = _numba.type_inference_stage(typing, target, function, arguments, None)
+        convention = KernelConvention(target)
+        descriptor = _numba.funcdesc.PythonFunctionDescriptor.from_specialized_function(
+            function, typed.typemap, types.none, typed.calltypes, mangler=lambda *_, **__: "",
+            inline=False, noalias=False, abi_tags=(), call_conv=convention,
+            abi_info={"abi_name": symbol_of(program.name)})
+        library = target.codegen().create_library(program.name)
+        lowering = KernelLower(target, library, descriptor, function)
+        lowering.plan, lowering.program = plan, program
+        with target.push_code_library(library):
+            lowering.lower()
+    lowering.module.name = "kernel"
+    mark_kernel(lowering.function, plan.threads, plan.blocks_per_sm, plan.cluster)
+    return lowering.module

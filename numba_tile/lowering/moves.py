@@ -1,0 +1,91 @@
+"""Changes a tile's layout: within warps, or through shared memory."""
+
+from __future__ import annotations
+
+from llvmlite import ir
+
+from ..frontend.numba_types import Site
+from ..language.dtypes import DType
+from ..layout.conversion import Conversion, ThroughShared, WithinWarps
+from ..layout.linear import position_in, span, union
+from ..layout.registers import Layout
+from ..passes.operations import Barrier, Convert, Fetch, Stage
+from ..primitives import copies, threads
+from ..primitives.assembly import I32
+from .builder import TileBuilder
+from .elements import through_words
+from .registry import Operand, Values, lowers
+from .shared_access import SharedTile, part_of
+
+
+def convert(builder: TileBuilder, plan: Conversion, values: Values, dtype: DType, source: Layout,
+            result: Layout, scratch: int) -> Values:
+    if isinstance(plan, WithinWarps):
+        return within_warps(builder, plan, values, source, result)
+    return _through_shared(builder, plan, values, dtype, source, result, scratch)
+
+
+def within_warps(builder: TileBuilder, plan: WithinWarps, values: Values, source: Layout,
+                 result: Layout) -> Values:
+    own_lane = builder.thread_part([position_in(source.lanes, bit) for bit in result.threads])
+    tests = [builder.holds(result, bit, bit) for bit in plan.choices]
+
+    def fetch(index: int) -> ir.Value:
+        value = values[source.register_of(index)]
+        if not plan.shuffles:
+            return value
+        lane = builder.xor(own_lane, I32(position_in(source.lanes, index)))
+        return through_words(builder, value, lambda word: threads.shuffle(builder, word, lane))
+
+    def choose(index: int) -> ir.Value:
+        candidates = [fetch(index | choice) for choice in span(plan.choices)]
+        for is_set in tests:
+            candidates = [builder.select(is_set, high, low)
+                          for low, high in zip(candidates[::2], candidates[1::2])]
+        return candidates[0]
+
+    return [choose(index) for index in result.indices()]
+
+
+def _through_shared(builder: TileBuilder, plan: ThroughShared, values: Values, dtype: DType,
+                    source: Layout, result: Layout, scratch: int) -> Values:
+    memory, rounds = SharedTile(builder.shared(scratch), plan.shared, dtype), union(plan.rounds)
+    written, read = source.without(plan.rounds), result.without(plan.rounds)
+    results: dict[int, ir.Value] = {}
+    for corner in span(plan.rounds):
+        if corner:
+            builder.barrier()
+        writes = builder.all_of(builder.owns(source), builder.holds(source, rounds, corner))
+        memory.write(builder, written, part_of(values, source, written, corner), writes)
+        builder.barrier()
+        wanted = builder.holds(result, rounds, corner)
+        for index, value in zip(read.indices(), memory.read(builder, read)):
+            register = result.register_of(index | corner)
+            earlier = results.get(register)
+            results[register] = value if earlier is None else builder.select(wanted, value, earlier)
+    return [results[register] for register in range(result.register_count)]
+
+
+@lowers(Convert)
+def lower_convert(builder: TileBuilder, site: Site, tile: Operand) -> Values:
+    return convert(builder, site.plan, tile.values, tile.spec.dtype, tile.layout, site.layout,
+                   site.scratch)
+
+
+@lowers(Stage)
+def lower_stage(builder: TileBuilder, site: Site, tile: Operand) -> Values:
+    staged = SharedTile(builder.shared(site.scratch), site.layout, tile.spec.dtype)
+    staged.write(builder, tile.layout, tile.values, builder.owns(tile.layout))
+    if site.operation.for_wgmma:
+        copies.async_proxy_fence(builder)
+    return [staged.address]
+
+
+@lowers(Fetch)
+def lower_fetch(builder: TileBuilder, site: Site, tile: Operand) -> Values:
+    return SharedTile(tile.scalar, tile.layout, tile.spec.dtype).read(builder, site.layout)
+
+
+@lowers(Barrier)
+def lower_barrier(builder: TileBuilder, site: Site) -> None:
+    builder.barrier()

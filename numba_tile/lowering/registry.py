@@ -1,0 +1,58 @@
+"""Registers an operation with Numba: its typing template, and beside it its lowering."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from .._numba import imputils, types
+from ..frontend.numba_types import ConstantType, TileType, register_typing
+from ..language.core.base import Operation
+
+lowering_registry = imputils.Registry("numba_tile")
+
+Values = list[Any]
+
+
+class Operand(NamedTuple):
+    """A value while it is being lowered.
+
+    `values` are this thread's elements, by register. For a tile in shared memory they are its
+    address alone, and for an array its address, its extents and its strides.
+    """
+
+    values: Values
+    spec: Any
+    layout: Any
+
+    @property
+    def scalar(self) -> Any:
+        return self.values[0]
+
+
+def lowers(*kinds: type[Operation]) -> Callable[[Callable[..., Values | None]], Callable]:
+    """Marks `function(builder, site, *operands)`, which returns the result's values."""
+
+    def register(function: Callable[..., Values | None]) -> Callable:
+        def template(context: Any, builder: Any, signature: Any, args: list[Any]) -> Values:
+            site, *kinds_of = signature.args
+            operands = (Operand(values, kind.spec, kind.layout)
+                        for values, kind in zip(args[1:], kinds_of))
+            return function(builder, site.value, *operands) or []
+
+        for kind in kinds:
+            register_typing(kind)
+            lowering_registry.lower(kind, ConstantType, types.VarArg(types.Any))(template)
+        return function
+
+    return register
+
+
+@lowering_registry.lower_constant(ConstantType)
+def _constant(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    return context.get_dummy_value()
+
+
+@lowering_registry.lower_cast(TileType, types.Boolean)
+def _condition(context: Any, builder: Any, source: Any, result: Any, values: Values) -> Any:
+    return values[0]

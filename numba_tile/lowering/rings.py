@@ -1,0 +1,229 @@
+"""The protocol between the producer and the consumers, and the stores that go out by TMA.
+
+Each side keeps its own place in a ring: a slot, and the parity of its lap. The producer waits
+for a slot to be free and fills it. The consumers wait for it to be full, and each of their warps
+says when it is done with it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from llvmlite import ir
+
+from ..frontend.numba_types import Site
+from ..layout.linear import axis_bits, position_in, span
+from ..layout.registers import LANE_BITS
+from ..layout.shared import Instruction, Transfer
+from ..passes.operations import (
+    BeginRole,
+    Boxes,
+    EndRole,
+    FillByCopy,
+    FillByTma,
+    FillFromRegisters,
+    IsConsumer,
+    Release,
+    Ring,
+    StoreByTma,
+    Take,
+)
+from ..passes.shared_memory import warp_buffer_bytes
+from ..primitives import copies, threads
+from ..primitives.assembly import I1, I32, I64
+from ..primitives.copies import MBARRIER_BYTES
+from ..target import WARP_SIZE
+from .addressing import addressing_of
+from .builder import TileBuilder
+from .elements import resize
+from .registry import Operand, Values, lowers
+from .shared_access import SharedTile, part_of
+
+ALWAYS = I1(True)
+
+
+class Place:
+    """Where this thread is in a ring."""
+
+    def __init__(self, builder: TileBuilder, ring: Ring) -> None:
+        self.builder, self.ring = builder, ring
+        self.slot, self.parity = (builder.load(self.counter(name)) for name in ("slot", "parity"))
+
+    def counter(self, name: str) -> ir.Value:
+        return self.builder.counter((self.ring, name))
+
+    def _at(self, first: int, slot: ir.Value, size: int) -> ir.Value:
+        return self.builder.add(self.builder.shared(first), self.builder.mul(slot, I32(size)))
+
+    def tile(self) -> SharedTile:
+        address = self._at(self.ring.slots, self.slot, self.ring.slot_bytes)
+        return SharedTile(address, self.ring.layout, self.ring.spec.dtype)
+
+    def full(self, slot: ir.Value | None = None) -> ir.Value:
+        return self._at(self.ring.mbarriers, slot or self.slot, 2 * MBARRIER_BYTES)
+
+    def free(self, slot: ir.Value | None = None) -> ir.Value:
+        return self.builder.add(self.full(slot), I32(MBARRIER_BYTES))
+
+    def wait_until_free(self) -> None:
+        # On the first lap this asks for the phase before the first, which counts as over.
+        copies.mbarrier_wait(self.builder, self.free(), self.builder.xor(self.parity, I32(1)))
+
+    def advance(self) -> None:
+        builder = self.builder
+        wraps = builder.icmp_unsigned("==", self.slot, I32(self.ring.depth - 1))
+        self.slot = builder.select(wraps, I32(0), builder.add(self.slot, I32(1)))
+        self.parity = builder.xor(self.parity, builder.zext(wraps, I32))
+        builder.store(self.slot, self.counter("slot"))
+        builder.store(self.parity, self.counter("parity"))
+
+
+@lowers(IsConsumer)
+def lower_is_consumer(builder: TileBuilder, site: Site) -> Values:
+    plan = builder.plan
+    with builder.if_then(builder.icmp_unsigned("==", builder.thread, I32(0))):
+        for ring in plan.rings:
+            place = Place(builder, ring)
+            fillers = 1 if ring.by_tma else WARP_SIZE * plan.producer_warps
+            for slot in map(I32, range(ring.depth)):
+                copies.mbarrier_init(builder, place.full(slot), fillers, ALWAYS)
+                copies.mbarrier_init(builder, place.free(slot), plan.warps, ALWAYS)
+        if builder.target.has_tma:
+            copies.mbarrier_init_fence(builder)
+    builder.barrier(whole_block=True)
+    return [builder.icmp_unsigned("<", builder.thread, I32(builder.thread_count))]
+
+
+@lowers(BeginRole)
+def lower_begin_role(builder: TileBuilder, site: Site) -> None:
+    plan, is_consumer = builder.plan, not builder.in_producer
+    if plan.registers:
+        threads.set_register_count(builder, plan.registers[is_consumer], grow=is_consumer)
+    if builder.in_producer and plan.producer_warps == 1:
+        with builder.if_then(builder.icmp_unsigned("!=", builder.thread, I32(0))):
+            builder.ret_void()
+
+
+@lowers(EndRole)
+def lower_end_role(builder: TileBuilder, site: Site) -> None:
+    """Nobody leaves while a copy that they started is under way."""
+    if not builder.in_producer:
+        if builder.has_tma_stores:
+            copies.tensor_store_wait(builder, 0, written=False)
+        return
+    for ring in builder.plan.rings:
+        if not ring.by_tma:
+            place = Place(builder, ring)
+            for _ in range(ring.depth):
+                place.wait_until_free()
+                place.advance()
+
+
+def _corner(builder: TileBuilder, boxes: Boxes, index: Sequence[Operand]) -> Values:
+    """The tile's first element, by TMA's axes. A tile far outside the array stays outside it."""
+    corner = []
+    for axis in boxes.axes:
+        position, step = index[axis].scalar, boxes.steps[axis]
+        near = builder.icmp_unsigned("<", position, position.type((2**31 - boxes.shape[axis]) // step))
+        start = builder.mul(resize(builder, position, I32), I32(step))
+        corner.append(builder.select(near, start, I32(2**31 - 2 * boxes.shape[axis] & -256)))
+    return corner
+
+
+def _box_corner(builder: TileBuilder, boxes: Boxes, corner: Values, index: int) -> Values:
+    bits = axis_bits(boxes.shape)
+    return [builder.add(start, I32(position_in(bits[axis], index)))
+            for start, axis in zip(corner, boxes.axes)]
+
+
+@lowers(FillByTma)
+def lower_fill_by_tma(builder: TileBuilder, site: Site, tensor_map: Operand, *index: Operand) -> None:
+    ring, boxes = site.operation.ring, site.operation.boxes
+    # Only the thread that fills a slot may wait for it: another could fall a whole lap behind.
+    with builder.if_then(builder.icmp_unsigned("==", builder.thread, I32(0))):
+        place, corner = Place(builder, ring), _corner(builder, boxes, index)
+        place.wait_until_free()
+        copies.mbarrier_expect(builder, place.full(), ring.layout.size, ALWAYS)
+        for box in span(boxes.outside):
+            address = builder.add(place.tile().address, I32(ring.layout.plain_offset(box)))
+            copies.tensor_load(builder, address, place.full(), builder.ptrtoint(tensor_map.scalar, I64),
+                               _box_corner(builder, boxes, corner, box), ALWAYS)
+        place.advance()
+
+
+@lowers(FillByCopy)
+def lower_fill_by_copy(builder: TileBuilder, site: Site, *operands: Operand) -> None:
+    layout, vector = site.plan.layout, site.plan.vector
+    where = addressing_of(builder, site.operation.access, site.plan, operands)
+    place, size = Place(builder, site.operation.ring), where.dtype.itemsize << len(vector)
+    place.wait_until_free()
+    transfer = Transfer(Instruction.VECTOR, vector, layout.lanes, size)
+    slots = place.tile().groups(builder, layout, transfer)
+    with builder.if_then(builder.owns(layout) or ALWAYS):
+        for (address, _), (first, _) in zip(slots, where.vectors(vector)):
+            valid = builder.select(where.allowed(first) or ALWAYS, I32(size), I32(0))
+            copies.copy_async(builder, address, where.address(first), size, valid)
+    copies.arrive_after_copies(builder, place.full())
+    place.advance()
+
+
+@lowers(FillFromRegisters)
+def lower_fill_from_registers(builder: TileBuilder, site: Site, tile: Operand) -> None:
+    place = Place(builder, site.operation.ring)
+    place.wait_until_free()
+    threads.warp_barrier(builder)
+    place.tile().write(builder, tile.layout, tile.values, builder.owns(tile.layout))
+    threads.warp_barrier(builder)
+    copies.mbarrier_arrive(builder, place.full(), ALWAYS)
+    place.advance()
+
+
+@lowers(Take)
+def lower_take(builder: TileBuilder, site: Site) -> Values:
+    place = Place(builder, site.operation.ring)
+    copies.mbarrier_wait(builder, place.full(), place.parity)
+    if builder.target.has_wgmma and not place.ring.by_tma:
+        copies.async_proxy_fence(builder)
+    address, held = place.tile().address, place.counter("held")
+    builder.store(builder.add(builder.load(held), I32(1)), held)
+    place.advance()
+    return [address]
+
+
+@lowers(Release)
+def lower_release(builder: TileBuilder, site: Site) -> None:
+    place = Place(builder, site.operation.ring)
+    held = builder.load(place.counter("held"))
+    releases = builder.icmp_signed(">", held, I32(site.operation.keep))
+    oldest = builder.sub(place.slot, held)
+    lap = builder.select(builder.icmp_signed("<", oldest, I32(0)), I32(place.ring.depth), I32(0))
+    threads.warp_barrier(builder)
+    copies.mbarrier_arrive(builder, place.free(builder.add(oldest, lap)),
+                           builder.and_(releases, builder.is_first_lane()))
+    builder.store(builder.sub(held, builder.zext(releases, I32)), place.counter("held"))
+
+
+@lowers(StoreByTma)
+def lower_store_by_tma(builder: TileBuilder, site: Site, tensor_map: Operand, *rest: Operand) -> None:
+    """Each warp writes a box to one of its buffers while TMA reads the other."""
+    (*index, tile), boxes, buffers = rest, site.operation.boxes, StoreByTma.buffers
+    size, bits = warp_buffer_bytes(site.operation), axis_bits(boxes.shape)
+    own = builder.add(builder.shared(site.scratch),
+                      builder.mul(builder.lshr(builder.thread, I32(LANE_BITS)), I32(buffers * size)))
+    warp_columns = (0,) * LANE_BITS + tile.layout.warps
+    corner = [builder.add(start, builder.thread_part([position_in(bits[a], c) for c in warp_columns]))
+              for start, a in zip(_corner(builder, boxes, index), boxes.axes)]
+    in_box = tile.layout.without(boxes.outside)
+    # Stores by TMA have no order among themselves, and this one may cover the last.
+    copies.tensor_store_wait(builder, 0, written=True)
+    for number, box in enumerate(span([b for b in boxes.outside if b in tile.layout.registers])):
+        if number >= buffers:
+            copies.tensor_store_wait(builder, buffers - 1, written=False)
+        buffer = SharedTile(builder.add(own, I32(number % buffers * size)), boxes.shared, tile.spec.dtype)
+        threads.warp_barrier(builder)
+        buffer.write(builder, in_box, part_of(tile.values, tile.layout, in_box, box), None)
+        copies.async_proxy_fence(builder)
+        threads.warp_barrier(builder)
+        copies.tensor_store(builder, buffer.address, builder.ptrtoint(tensor_map.scalar, I64),
+                            _box_corner(builder, boxes, corner, box), builder.is_first_lane())
+        copies.tensor_store_commit(builder)

@@ -1,0 +1,73 @@
+"""Moves a thread's elements to and from shared memory, for any pair of layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from ..language.dtypes import DType
+from ..layout.linear import span, union
+from ..layout.registers import Layout
+from ..layout.shared import Instruction, SharedLayout, Transfer, plan_transfer
+from ..primitives import memory
+from ..primitives.assembly import I32
+from .builder import TileBuilder
+from .elements import blank_words, pack, unpack
+from .registry import Values
+
+
+@dataclass(frozen=True)
+class SharedTile:
+    """A tile in shared memory or, if a layout lacks some of its bits, the part at `corner`."""
+
+    address: ir.Value
+    layout: SharedLayout
+    dtype: DType
+    corner: int = 0
+    # An offset known only at run time that also selects the part, and the bits that it may have.
+    shift: tuple[ir.Value, int] = (I32(0), 0)
+
+    def groups(self, builder: TileBuilder, layout: Layout,
+               transfer: Transfer) -> Iterator[tuple[ir.Value, list[int]]]:
+        """The address that this thread gives for each instruction, and the registers moved."""
+        columns = [self.layout.offset(bit) for bit in (*transfer.addresses, *layout.warps)]
+        own = builder.xor(builder.thread_part(columns), self.shift[0])
+        # Where an offset's bits can't meet the thread's, `^` is `+`, which the instruction adds.
+        tangled, bases = union(columns) | self.shift[1], {}
+        for first in span([bit for bit in layout.registers if bit not in transfer.registers]):
+            offset = self.layout.offset(first | self.corner)
+            if (mixed := offset & tangled) not in bases:
+                bases[mixed] = builder.add(self.address, builder.xor(own, I32(mixed)))
+            yield (builder.add(bases[mixed], I32(offset - mixed)),
+                   [layout.register_of(first | step) for step in span(transfer.registers)])
+
+    def read(self, builder: TileBuilder, layout: Layout, matrices: bool = True) -> Values:
+        transfer, values = plan_transfer(layout, self.layout, matrices), {}
+        for address, registers in self.groups(builder, layout, transfer):
+            words, size = blank_words(self.dtype, len(registers)), transfer.run_bytes
+            if transfer.instruction is Instruction.VECTOR:
+                words = memory.load(builder, "shared", address, size, words)
+            else:
+                transposed = transfer.instruction is Instruction.TRANSPOSED_MATRIX
+                words = memory.load_matrices(builder, address, len(words), transposed)
+            values.update(zip(registers, unpack(builder, words, self.dtype, len(registers))))
+        return [values[register] for register in range(layout.register_count)]
+
+    def write(self, builder: TileBuilder, layout: Layout, values: Values,
+              predicate: ir.Value | None) -> None:
+        matrices = predicate is None and builder.target.has_stmatrix
+        transfer = plan_transfer(layout, self.layout, matrices)
+        for address, registers in self.groups(builder, layout, transfer):
+            words = pack(builder, [values[register] for register in registers], self.dtype)
+            if transfer.instruction is Instruction.VECTOR:
+                memory.store(builder, "shared", address, transfer.run_bytes, words, predicate)
+            else:
+                transposed = transfer.instruction is Instruction.TRANSPOSED_MATRIX
+                memory.store_matrices(builder, address, words, transposed)
+
+
+def part_of(values: Values, layout: Layout, part: Layout, corner: int) -> Values:
+    """The registers for `part`, which is `layout` with some bits fixed as they are in `corner`."""
+    return [values[layout.register_of(index | corner)] for index in part.indices()]

@@ -1,0 +1,105 @@
+"""Places the barriers that let a block see its own stores, and that guard shared memory.
+
+One walk over the control flow keeps the accesses made since the last barrier. A call that would
+conflict with one of them gets a barrier first. Rings have mbarriers, and don't come into it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ..frontend.program import Call, Program
+from ..language.core.memory import Access, TiledAccess
+from .coalescing import AccessPlan, shape_of
+from .facts import Facts
+from .liveness import SharedLiveness
+from .operations import Barrier, Stage
+from .plan import Plan
+from .shared_memory import buffer_bytes
+
+EVERYWHERE = "all of global memory"
+
+
+@dataclass(frozen=True)
+class Touch:
+    place: Any  # an array parameter, a range of shared memory, or EVERYWHERE
+    writes: bool
+    # Touches with equal owners give each element to the same thread, and so can't race.
+    owner: Any = None
+
+    def conflicts(self, later: Touch) -> bool:
+        ours, theirs = self.place, later.place
+        if isinstance(ours, range) and isinstance(theirs, range):
+            overlap = ours.start < theirs.stop and theirs.start < ours.stop
+        elif isinstance(ours, range) or isinstance(theirs, range):
+            overlap = False
+        else:
+            overlap = ours is theirs or ours is EVERYWHERE or theirs is EVERYWHERE
+        same_threads = self.owner is not None and self.owner == later.owner
+        return overlap and (self.writes or later.writes) and not same_threads
+
+
+class _Walk:
+    def __init__(self, program: Program, plan: Plan, facts: Facts) -> None:
+        self.program, self.plan, self.facts = program, plan, facts
+        self.liveness = SharedLiveness(program)
+
+    def buffer(self, call: Call) -> range:
+        return range(call.scratch, call.scratch + buffer_bytes(call, self.plan))
+
+    def touches(self, call: Call) -> Iterator[Touch]:
+        operation = call.operation
+        for owner in self.liveness.used_by(call):
+            if isinstance(owner.operation, Stage):
+                yield Touch(self.buffer(owner), writes=False)
+        if isinstance(operation, Stage):
+            yield Touch(self.buffer(call), writes=True)
+        if isinstance(operation, Access):
+            for origin in self.facts[call.args[0]].origins:
+                yield Touch(origin, operation.writes, self.owner(call))
+
+    def owner(self, call: Call) -> Any:
+        access, whole = call.operation, self.facts[call.args[0]].whole
+        if not (isinstance(access, TiledAccess) and isinstance(call.plan, AccessPlan) and whole):
+            return None
+        one_thread_each = access.writes or not call.plan.layout.has_copies
+        disjoint = access.steps == shape_of(call)
+        return (access.steps, call.plan.layout) if one_thread_each and disjoint else None
+
+    def through(self, label: int, pending: frozenset[Touch]) -> tuple[list[Call], frozenset[Touch]]:
+        """The block's calls with their barriers, and what is pending at its end."""
+        calls = []
+        for call in self.program.blocks[label].calls:
+            touches = frozenset(self.touches(call))
+            has_scratch = getattr(call.plan, "scratch_bytes", 0)
+            starts = {*touches, *[Touch(self.buffer(call), writes=True)] * bool(has_scratch)}
+            if getattr(call.operation, "releases", False):
+                starts.add(Touch(EVERYWHERE, writes=True))
+            if any(earlier.conflicts(later) for earlier in pending for later in starts):
+                calls.append(self.program.call(Barrier(), [], call.location))
+                pending = frozenset()
+            calls.append(call)
+            pending |= touches
+            if getattr(call.operation, "acquires", False):
+                pending |= {Touch(EVERYWHERE, writes=True)}
+            if has_scratch:
+                # It wrote its scratch, met the others at a barrier of its own, and then read.
+                pending = frozenset([Touch(self.buffer(call), writes=False)])
+        return calls, pending
+
+
+def place_barriers(program: Program, plan: Plan, facts: Facts) -> None:
+    walk = _Walk(program, plan, facts)
+    at_start: dict[int, frozenset[Touch]] = dict.fromkeys(program.blocks, frozenset())
+    settled = False
+    while not settled:
+        before = dict(at_start)
+        for label in program.blocks:
+            _, pending = walk.through(label, at_start[label])
+            for other in program.successors(label):
+                at_start[other] |= pending
+        settled = before == at_start
+    for label, block in program.blocks.items():
+        block.calls, _ = walk.through(label, at_start[label])

@@ -1,0 +1,128 @@
+"""Which elements of an access are neighbours in global memory, and which layouts suit it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..frontend.program import Call
+from ..language.core.memory import Access, Atomic, IndexedAccess, Load, TiledAccess
+from ..language.modes import MemoryOrder
+from ..layout.linear import Columns, Shape, axis_bits, index_bits, log2
+from ..layout.registers import SCALAR, VECTOR_BYTES, Layout, blocked, leading_run
+from .facts import ArrayTraits, Facts
+from .integer_facts import power_of_two_in
+from .operations import FillByCopy
+
+SECTOR_BYTES = 32  # Memory moves this much, however little of it is asked for.
+
+
+@dataclass(frozen=True)
+class AccessPlan:
+    layout: Layout
+    vector: Columns  # the bits of the index that one instruction moves
+    whole_vectors: bool  # whether a vector is always all in bounds or all out
+    unit_strides: tuple[bool, ...]
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bits of the tile's index, from near to far in memory. The counts are of leading ones."""
+
+    bits: Columns
+    itemsize: int
+    contiguous: int
+    aligned: int
+    masked_alike: int
+    unit_strides: tuple[bool, ...]
+
+    def best_layout(self, warps: int) -> Layout:
+        return blocked(self.bits, self.aligned, log2(warps)) if self.bits else SCALAR
+
+    def widest_layout(self, warps: int) -> Layout:
+        """Keeps whole vectors, even if that leaves some threads with nothing of their own."""
+        vector, rest = self.bits[: self.aligned], blocked(self.bits[self.aligned :], 0, log2(warps))
+        return Layout((*vector, *rest.registers), rest.lanes, rest.warps)
+
+    def layout_near(self, layout: Layout, warps: int) -> Layout:
+        """`layout` itself, unless it wastes so much of each sector that converting is cheaper."""
+        run = self.bits[: self.contiguous]
+        own = leading_run(run, layout.registers)
+        together = len(own) + len(leading_run(run[len(own) :], layout.lanes))
+        fills_sectors = together >= min(len(run), log2(SECTOR_BYTES // self.itemsize))
+        scattered = self.itemsize << len(own) > 2 * SECTOR_BYTES
+        if layout.register_count <= 2 or (fills_sectors and not scattered):
+            return layout
+        return self.best_layout(warps)
+
+    def plan(self, layout: Layout) -> AccessPlan:
+        vector = leading_run(self.bits[: self.aligned], layout.registers)
+        return AccessPlan(layout, vector, len(vector) <= self.masked_alike, self.unit_strides)
+
+
+def access_of(call: Call) -> Access | None:
+    operation = call.operation
+    if isinstance(operation, FillByCopy):
+        return operation.access
+    return operation if isinstance(operation, Access) else None
+
+
+def shape_of(call: Call) -> Shape:
+    access = access_of(call)
+    return access.shape if isinstance(access, Load) else call.args[-1].shape
+
+
+def axes_by_nearness(traits: ArrayTraits, shape: Shape) -> list[int]:
+    """The axes with the one of unit stride first, assuming C's order or, if that is 0, Fortran's."""
+    axes = list(reversed(range(len(shape))))
+    unit = max(axes, key=lambda axis: (traits.axes[axis].unit_stride, shape[axis] > 1), default=0)
+    if unit == 0 or not axes:
+        return axes[::-1]
+    return [unit, *(axis for axis in axes if axis != unit)]
+
+
+def footprint(call: Call, facts: Facts) -> Footprint:
+    access, traits = access_of(call), facts[call.args[0]].traits
+    itemsize = call.args[0].spec.dtype.itemsize
+    if isinstance(access, TiledAccess):
+        bits, contiguous, alignment, alike = _tiled(access, shape_of(call), traits, itemsize)
+    else:
+        assert isinstance(access, IndexedAccess)
+        bits, contiguous, alignment, alike = _indexed(access, call, facts, itemsize)
+    aligned = min(contiguous, log2(min(max(alignment, itemsize), VECTOR_BYTES) // itemsize))
+    if isinstance(access, Atomic) or access.order is not MemoryOrder.WEAK:
+        aligned = 0
+    return Footprint(bits, itemsize, contiguous, aligned, alike,
+                     tuple(axis.unit_stride for axis in traits.axes))
+
+
+def _tiled(
+    access: TiledAccess, shape: Shape, traits: ArrayTraits, itemsize: int
+) -> tuple[Columns, int, int, int]:
+    axes, by_axis = axes_by_nearness(traits, shape), axis_bits(shape)
+    bits = tuple(bit for axis in axes for bit in by_axis[axis])
+    if not axes or not traits.axes[axes[0]].unit_stride:
+        return bits, 0, itemsize, 0
+    inner = axes[0]
+    step = power_of_two_in(access.steps[inner])
+    alignment = min(traits.row_alignment(inner, itemsize), step * itemsize)
+    alike = log2(traits.axes[inner].extent_divisor) if access.check_bounds else len(bits)
+    return bits, len(by_axis[inner]), alignment, alike
+
+
+def _indexed(
+    access: IndexedAccess, call: Call, facts: Facts, itemsize: int
+) -> tuple[Columns, int, int, int]:
+    array, indices, _, mask = access.split([facts[arg] for arg in call.args])
+    every = index_bits(shape_of(call))
+    best: tuple[Columns, int, int, int] = (every, 0, itemsize, 0)
+    for axis, index in enumerate(indices):
+        others = [other for position, other in enumerate(indices) if position != axis]
+        free = {index.step(bit): bit for bit in every if all(o.step(bit) == 0 for o in others)}
+        run = tuple(free[step] for step in leading_run([1 << i for i in range(len(every))], free))
+        if array.traits.axes[axis].unit_stride and len(run) > best[1]:
+            first = index.keeping([log2(bit) for bit in run]).divisor
+            alignment = min(array.traits.row_alignment(axis, itemsize), first * itemsize)
+            alike = leading_run(run, [bit for bit in run if mask is None or mask.step(bit) == 0])
+            best = ((*run, *(bit for bit in every if bit not in run)), len(run), alignment,
+                    len(alike))
+    return best

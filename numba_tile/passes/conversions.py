@@ -1,0 +1,196 @@
+"""Gives each operation its operands in the layouts that it needs, and records how it will run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..frontend.program import Call, Program, Variable
+from ..language.core.collective import Combining, Reduce
+from ..language.core.memory import Atomic
+from ..language.core.views import Broadcast, Permute, Reshape
+from ..layout.conversion import (
+    Conversion,
+    WithinWarps,
+    exchange_between_warps,
+    plan_conversion,
+    through_shared,
+)
+from ..layout.linear import Columns, axis_bits
+from ..layout.registers import Layout
+from . import products
+from .coalescing import AccessPlan, access_of, footprint
+from .facts import Facts, view_map
+from .layouts import is_tile, recomputable_tiles, reduced_layout
+from .operations import Convert, Fetch, FillByCopy, Move, Product, Stage, Unit
+from .plan import Plan
+
+
+@dataclass(frozen=True)
+class CombiningPlan:
+    """The order in which the axis's bits are combined, and how each tile crosses between warps."""
+
+    bits: Columns
+    exchanges: tuple[Conversion, ...]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(max(exchange.scratch_bytes, 16) for exchange in self.exchanges)
+
+
+@dataclass(frozen=True)
+class OwnedAccessPlan:
+    """An access that only an element's owner may make, and how its copies then get the result."""
+
+    access: AccessPlan
+    share: Conversion
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.share.scratch_bytes
+
+
+class Converter:
+    def __init__(self, program: Program, plan: Plan, facts: Facts) -> None:
+        self.program, self.plan, self.facts = program, plan, facts
+        self.definitions, self.labels = program.definitions(), program.labels()
+        self.used = {*program.users(), *program.conditions()}
+        self.recomputable = recomputable_tiles(program)
+        self.cfg = program.cfg()
+        self.made: dict[tuple[Variable, Any, int], Variable] = {}
+        self.label = 0
+        self.calls: list[Call] = []
+        self.location: Any = None
+
+    def run(self) -> None:
+        for self.label, block in self.program.blocks.items():  # noqa: B020
+            self.calls = []
+            for call in block.calls:
+                self.location = call.location
+                self.place(call)
+            block.calls = self.calls
+
+    @property
+    def warps(self) -> int:
+        return self.plan.warps_in(self.program.blocks[self.label].in_producer)
+
+    def place(self, call: Call) -> None:
+        operation, wanted = call.operation, call.target.layout
+        layout = wanted
+        if access_of(call):
+            layout = self.plan_access(call)
+        elif isinstance(operation, Product):
+            self.plan_product(call)
+        elif isinstance(operation, Combining):
+            self.plan_combining(call)
+        elif isinstance(operation, Reshape | Permute | Broadcast) and call.target.in_registers:
+            call.args = [self.in_layout(call.args[0], wanted.mapped(view_map(call.operation, call.args[0].shape)))]
+        elif call.target.in_registers:
+            call.args = [self.in_layout(arg, wanted) for arg in call.args]
+        self.calls.append(call)
+        if is_tile(call.target) and layout != wanted:
+            result, call.target = call.target, self.program.variable(call.target.spec, layout)
+            self.calls.append(self.move(Convert(), call.target, result))
+
+    def plan_access(self, call: Call) -> Layout:
+        memory, access = footprint(call, self.facts), access_of(call)
+        tiles = [tile for tile in (call.target, *reversed(call.args))
+                 if is_tile(tile) and tile.in_registers and tile not in self.recomputable]
+        if isinstance(call.operation, FillByCopy):
+            layout = memory.widest_layout(self.warps)
+        elif tiles:
+            layout = memory.layout_near(tiles[0].layout, self.warps)
+        else:
+            layout = memory.best_layout(self.warps)
+        call.args = [self.in_layout(arg, layout) for arg in call.args]
+        call.plan = memory.plan(layout)
+        # Copies that each read memory while it changes could disagree, and then part at a branch.
+        racy = isinstance(access, Atomic) or (access and access.has_effect and not access.writes)
+        if racy and layout.has_copies and call.target in self.used:
+            share = through_shared(layout, layout, memory.itemsize, stmatrix=False)
+            call.plan = OwnedAccessPlan(call.plan, share)
+        return layout
+
+    def plan_product(self, call: Call) -> None:
+        call.args[2:] = [self.in_layout(arg, call.target.layout) for arg in call.args[2:]]
+        for side in (0, 1):
+            call.args[side] = self.product_operand(call, side)
+        call.plan = products.plan_product(call)
+
+    def product_operand(self, call: Call, side: int) -> Variable:
+        operand, direct = call.args[side], products.register_operand(call, side)
+        if products.reads_in_place(call, side):
+            return operand
+        if direct and (operand in self.recomputable or operand.in_shared_memory
+                       or isinstance(self.conversion(operand, direct), WithinWarps)):
+            return self.in_layout(operand, direct)
+        if operand.in_shared_memory:
+            operand = self.in_layout(operand, products.unstaged_layout(operand, self.warps))
+        stage = Stage(for_wgmma=call.operation.unit is Unit.WGMMA)
+        return self.moved(stage, operand, products.staged_layout(call, side, operand.layout))
+
+    def plan_combining(self, call: Call) -> None:
+        operation, count = call.operation, len(call.operation.identities)
+        layout = call.target.layout
+        if isinstance(operation, Reduce):
+            own = [arg.layout for arg in call.args[:count] if arg.in_registers]
+            layout = own[0] if own else products.unstaged_layout(call.args[0], self.warps)
+        call.args[:count] = [self.in_layout(arg, layout) for arg in call.args[:count]]
+        bits = axis_bits(call.args[0].shape)[operation.axis]
+        if isinstance(operation, Reduce) and operation.commutes:
+            bits = tuple(bit for bit in layout.bits if bit in bits)
+        exchange = exchange_between_warps(layout, bits)
+        call.plan = CombiningPlan(bits, tuple(
+            through_shared(*exchange, dtype.itemsize, stmatrix=False)
+            for dtype in operation.dtypes) if exchange else ())
+        if isinstance(operation, Reduce) and is_tile(call.target):
+            call.target.layout = reduced_layout(call, layout)
+
+    def conversion(self, tile: Variable, layout: Layout) -> Conversion:
+        return plan_conversion(tile.layout, layout, tile.spec.dtype.itemsize,
+                               self.plan.target.has_stmatrix)
+
+    def in_layout(self, tile: Variable, layout: Layout) -> Variable:
+        if not is_tile(tile) or tile.layout == layout:
+            return tile
+        if tile not in self.recomputable:
+            return self.moved(Fetch() if tile.in_shared_memory else Convert(), tile, layout)
+        key = (tile, layout, self.label)
+        if key not in self.made:
+            (source,) = self.definitions[tile]
+            self.made[key] = again = self.program.variable(tile.spec, layout)
+            self.recomputable.add(again)
+            self.definitions[again] = [source]
+            self.place(Call(again, source.operation, source.args, source.location))
+        return self.made[key]
+
+    def moved(self, operation: Move, tile: Variable, layout: Any) -> Variable:
+        label = self.label if self.plan.frugal else self.outside_loops(tile)
+        key = (tile, (operation, layout), label)
+        if key not in self.made or self.plan.frugal:
+            self.made[key] = self.program.variable(tile.spec, layout)
+            call = self.move(operation, tile, self.made[key])
+            if label == self.label:
+                self.calls.append(call)
+            else:
+                self.program.blocks[label].body.insert(-1, call)
+        return self.made[key]
+
+    def move(self, operation: Move, source: Variable, target: Variable) -> Call:
+        call = Call(target, operation, [source], self.location)
+        if isinstance(operation, Convert):
+            call.plan = self.conversion(source, target.layout)
+        return call
+
+    def outside_loops(self, tile: Variable) -> int:
+        """The block before the outermost loop around this one in which `tile` does not change."""
+        homes = {self.labels.get(call, self.label) for call in self.definitions.get(tile, ())}
+        for loop in reversed(self.cfg.in_loops(self.label)):
+            if homes and homes.isdisjoint(loop.body) and tile not in self.recomputable:
+                (before,) = loop.entries
+                return before
+        return self.label
+
+
+def insert_conversions(program: Program, plan: Plan, facts: Facts) -> None:
+    Converter(program, plan, facts).run()

@@ -1,0 +1,157 @@
+"""Hands the loads that feed matrix products to a producer warpgroup, which runs ahead.
+
+The kernel's body is copied. The producer's copy keeps only those loads, what their indices are
+computed from, and the branches that lead to them. Both copies follow the same control flow, so
+they meet each ring's tiles in the same order, whatever the loops and branches are.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._numba import ir
+from ..frontend.program import Call, Program, Variable, branch, jump, leave, retargeted
+from ..language.core.collective import Combining
+from ..language.core.elementwise import Elementwise, Select
+from ..language.core.memory import Access, Gather, Load
+from ..language.core.numbers import Bitcast, Cast
+from ..language.core.views import Permute, Reshape
+from ..layout.linear import axis_bits
+from ..layout.shared import BANK_BYTES, box_bits, boxed
+from .coalescing import footprint
+from .dead_code import backward_slice
+from .facts import Facts
+from .operations import (
+    BeginRole,
+    EndRole,
+    FillByCopy,
+    FillByTma,
+    FillFromRegisters,
+    IsConsumer,
+    Product,
+    Ring,
+    Take,
+)
+from .plan import Plan
+from .products import is_zero
+from .tensor_maps import bits_along, describe_boxes, tma_axes
+
+_ON_THE_WAY = (Reshape, Permute, Cast, Bitcast, Elementwise, Select)
+_SMALLEST_TILE_BYTES = 512
+
+
+class Slice:
+    """The calls and the branches that the producer needs, to make some loads."""
+
+    def __init__(self, program: Program, loads: Sequence[Call]) -> None:
+        definitions, labels = program.definitions(), program.labels()
+        self.rejoins = _rejoins(program)
+        self.branches: set[int] = set()
+        regions = {label: program.reachable(program.successors(label), avoiding=rejoin)
+                   for label, rejoin in self.rejoins.items()}
+        while True:
+            conditions = [program.blocks[label].terminator.cond for label in self.branches]
+            indices = [arg for load in loads for arg in load.args]
+            self.calls = backward_slice(definitions, conditions + indices)
+            busy = {labels[call] for call in (*self.calls, *loads)}
+            needed = {label for label, region in regions.items()
+                      if region & busy or self.rejoins[label] is None}
+            if needed == self.branches:
+                break
+            self.branches = needed
+
+
+def _rejoins(program: Program) -> dict[int, int | None]:
+    """For each branch, the first block that every path from it must reach."""
+    after = program.cfg().post_dominators()
+    return {
+        label: max(after[label] - {label}, key=lambda other: len(after[other]), default=None)
+        for label, block in program.blocks.items() if isinstance(block.terminator, ir.Branch)
+    }
+
+
+def choose_loads(program: Program, facts: Facts) -> list[Call]:
+    """The loads to pipeline. There are none unless one of them is in a loop."""
+    definitions, labels, cfg = program.definitions(), program.labels(), program.cfg()
+    feeding: dict[Call, None] = {}
+    waiting = [arg for call in program.calls_of(Product) for arg in reversed(call.args[:2])]
+    while waiting:
+        for call in definitions.get(waiting.pop(), ()):
+            if call not in feeding and isinstance(call.operation, _ON_THE_WAY):
+                waiting += call.args
+            feeding[call] = None
+    loads = [call for call in program.calls_of(Load | Gather)
+             if call in feeding and _can_run_ahead(program, facts, call)
+             and call.target.spec.size * call.target.spec.dtype.itemsize >= _SMALLEST_TILE_BYTES]
+    return loads if any(cfg.in_loops(labels[load]) for load in loads) else []
+
+
+def _can_run_ahead(program: Program, facts: Facts, load: Call) -> bool:
+    labels = program.labels()
+    written = {origin for call in program.calls_of(Access) if call.operation.writes
+               for origin in facts[call.args[0]].origins}
+    waits = [labels[call] for call in program.calls() if getattr(call.operation, "acquires", False)]
+
+    def is_safe(call: Call) -> bool:
+        if isinstance(call.operation, Access) and facts[call.args[0]].origins & written:
+            return False
+        return not (call.operation.has_effect or isinstance(call.operation, Combining | Product))
+
+    needed = (load, *Slice(program, [load]).calls)
+    return all(map(is_safe, needed)) and labels[load] not in program.reachable(waits)
+
+
+def _fill(program: Program, plan: Plan, facts: Facts, load: Call, in_loop: bool) -> list[Call]:
+    """Makes a ring for `load`, and the producer's calls that fill one slot of it."""
+    access, spec = load.operation, load.target.spec
+    itemsize, memory = spec.dtype.itemsize, footprint(load, facts)
+    if isinstance(access, Load):
+        zero_padded = access.padding.bits == 0 or not access.check_bounds
+    else:
+        zero_padded = is_zero(access.split(load.args).values[0], program.definitions())
+    axes = tma_axes(load, facts, plan.target) if zero_padded else None
+    nearest_first = sorted(filter(None, axis_bits(spec.shape)),
+                           key=lambda bits: memory.bits.index(bits[0]))
+    layout = boxed(bits_along(load, axes) if axes else nearest_first, itemsize)
+    ring = Ring(len(plan.rings), spec, layout, bool(axes), in_loop)
+    plan.rings.append(ring)
+    if axes:
+        box = box_bits(bits_along(load, axes), itemsize)
+        tensor_map, boxes = describe_boxes(program, load, facts, axes, box, layout)
+        return [program.call(FillByTma(ring, boxes), [tensor_map, *load.args[1:]], load.location)]
+    vector = memory.bits[: memory.aligned]
+    copyable = itemsize << len(vector) >= BANK_BYTES and vector == layout.vector()[: len(vector)]
+    if zero_padded and copyable and memory.masked_alike >= memory.aligned:
+        return [program.call(FillByCopy(ring, access), load.args, load.location)]
+    again = program.call(access, load.args, load.location)
+    return [again, program.call(FillFromRegisters(ring), [again.target], load.location)]
+
+
+def add_producer(program: Program, plan: Plan, facts: Facts, loads: Sequence[Call],
+                 in_loops: Sequence[bool]) -> None:
+    needed, consumer = Slice(program, loads), dict(program.blocks)
+    fills = {load: _fill(program, plan, facts, load, in_loop)
+             for load, in_loop in zip(loads, in_loops)}
+    labels = {label: program.new_block(in_producer=True) for label in consumer}
+    variables: dict[Variable, Variable] = {}
+    for label, block in consumer.items():
+        kept = [part for call in block.calls
+                for part in [call] * (call in needed.calls) + fills.get(call, [])]
+        calls = [program.copy_call(call, variables) for call in kept]
+        skipped = label in needed.rejoins and label not in needed.branches
+        end = jump(needed.rejoins[label] or 0) if skipped else block.terminator
+        program.blocks[labels[label]].body = [*calls, retargeted(end, labels, variables)]
+    for load, ring in zip(loads, plan.rings):
+        load.operation, load.args, load.target.layout = Take(ring), [], ring.layout
+    _part_roles(program, 0, labels[0])
+
+
+def _part_roles(program: Program, consumer: int, producer: int) -> None:
+    for label in (consumer, producer):
+        program.blocks[label].body.insert(0, program.call(BeginRole(), []))
+    for block in program.blocks.values():
+        if isinstance(block.terminator, ir.Return):
+            block.body[-1:] = [program.call(EndRole(), []), leave()]
+    entry, role = program.new_block(), program.call(IsConsumer(), [])
+    program.blocks[entry].body = [role, branch(role.target, consumer, producer)]
+    program.renumber(entry)

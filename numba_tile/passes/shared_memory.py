@@ -1,0 +1,97 @@
+"""Places everything in shared memory. The rings get what is left, which sets their depth."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from ..frontend.program import Call, Program
+from ..target import RESERVED_SHARED_BYTES
+from .liveness import SharedLiveness
+from .operations import SWIZZLE_ALIGNMENT, Stage, StoreByTma
+from .plan import Plan
+from .warps import registers_allow, set_occupancy
+
+_DEEPEST_RING = 8
+_MBARRIER_PAIR_BYTES = 16
+# Small buffers get places of their own up to this total, since reusing one costs a barrier.
+_UNSHARED_BYTES = 1024
+
+
+class OutOfSharedMemory(Exception):
+    pass
+
+
+def warp_buffer_bytes(operation: StoreByTma) -> int:
+    return max(operation.boxes.shared.size, SWIZZLE_ALIGNMENT)
+
+
+def buffer_bytes(call: Call, plan: Plan) -> int:
+    if isinstance(call.operation, Stage):
+        return call.target.layout.size
+    if isinstance(call.operation, StoreByTma):
+        return plan.warps * StoreByTma.buffers * warp_buffer_bytes(call.operation)
+    return getattr(call.plan, "scratch_bytes", 0)
+
+
+def _round_up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
+
+
+def _rivals(program: Program, sizes: dict[Call, int]) -> dict[Call, set[Call]]:
+    """For each buffer, those that are in use at the same time."""
+    liveness, rivals = SharedLiveness(program), defaultdict(set)
+    # TMA reads on after its call, and the producer runs at its own pace.
+    unshared = {call for block in program.blocks.values() for call in block.calls if call in sizes
+                and (block.in_producer or isinstance(call.operation, StoreByTma))}
+    room = _UNSHARED_BYTES
+    for call, size in sizes.items():
+        if size <= room:
+            unshared.add(call)
+            room -= size
+    for label in program.blocks:
+        for call, before, after in liveness.backwards(label):
+            for other in (sizes.keys() if call in unshared else before | after) if call in sizes else ():
+                rivals[call].add(other)
+                rivals[other].add(call)
+    return rivals
+
+
+def _place_buffers(program: Program, plan: Plan) -> int:
+    sizes = {call: size for call in program.calls() if (size := buffer_bytes(call, plan))}
+    rivals, placed = _rivals(program, sizes), {}
+    for call in sorted(sizes, key=lambda call: -sizes[call]):
+        alignment = min(max(1 << (sizes[call] - 1).bit_length(), 16), SWIZZLE_ALIGNMENT)
+        for start, end in sorted(placed[other] for other in rivals[call] if other in placed):
+            if start < call.scratch + sizes[call]:
+                call.scratch = max(call.scratch, _round_up(end, alignment))
+        placed[call] = (call.scratch, call.scratch + sizes[call])
+    return max((end for _, end in placed.values()), default=0)
+
+
+def _lay_out_rings(plan: Plan, start: int, depth: int) -> int:
+    """Returns the total. A ring outside the kernel's loops needs only one slot."""
+    end = _round_up(start, SWIZZLE_ALIGNMENT) if plan.rings else start
+    for ring in plan.rings:
+        ring.depth, ring.slots = depth if ring.in_loop else 1, end
+        end += ring.depth * ring.slot_bytes
+    for ring in plan.rings:
+        ring.mbarriers = end
+        end += ring.depth * _MBARRIER_PAIR_BYTES
+    return end
+
+
+def plan_shared_memory(program: Program, plan: Plan) -> None:
+    """Tries the hinted occupancy first. Two blocks at once hide each other's pauses, if they fit."""
+    fixed, hint = _place_buffers(program, plan), plan.hints.occupancy
+    hinted = [(blocks, 2) for blocks in range(hint or 0, 1, -1)]
+    for blocks, least_depth in [*hinted, *[(2, 3)] * (bool(plan.rings) and not hint), (1, 2)]:
+        if blocks > 1 and not registers_allow(program, plan, blocks):
+            continue
+        room = (plan.target.shared_bytes + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES
+        for depth in range(_DEEPEST_RING, least_depth - 1, -1):
+            plan.shared_bytes = _lay_out_rings(plan, fixed, depth)
+            if plan.shared_bytes <= room:
+                if plan.rings or hint:
+                    set_occupancy(plan, blocks)
+                return
+    raise OutOfSharedMemory

@@ -1,0 +1,48 @@
+"""Sends a pipelined kernel's results out by TMA, so that the warps can go on to their next tile."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from ..frontend.program import Call, Program
+from ..language.core.memory import Access, Store
+from ..layout.linear import log2
+from ..layout.registers import leading_run
+from ..layout.shared import box_bits, boxed
+from .facts import Facts
+from .layouts import recomputable_tiles
+from .operations import SWIZZLE_ALIGNMENT, StoreByTma
+from .plan import Plan
+from .tensor_maps import bits_along, describe_boxes, tma_axes
+
+_BOX_BYTES = 2048
+
+
+def use_tma_stores(program: Program, plan: Plan, facts: Facts) -> None:
+    accesses = program.calls_of(Access)
+    if not plan.rings or any(getattr(call.operation, "releases", False) for call in program.calls()):
+        return
+    touches = Counter(origin for call in accesses for origin in facts[call.args[0]].origins)
+    recomputable = recomputable_tiles(program)
+    for call in program.calls_of(Store):
+        # Barriers don't order TMA's writes, so this store must be all that touches the array.
+        alone = touches[facts[call.args[0]].whole] == 1 and call.operation.steps == call.args[-1].shape
+        if alone and call.args[-1].in_registers and call.args[-1] not in recomputable:
+            _try_store(program, plan, facts, call)
+
+
+def _try_store(program: Program, plan: Plan, facts: Facts, call: Call) -> None:
+    """Works if the tile falls into boxes that each belong to one warp: then no warp waits."""
+    tile, axes = call.args[-1], tma_axes(call, facts, plan.target)
+    layout, itemsize = tile.layout, tile.spec.dtype.itemsize
+    if not axes or layout.has_copies:
+        return
+    box, room = [], log2(_BOX_BYTES // itemsize)
+    for bits in box_bits(bits_along(call, axes), itemsize):
+        box.append(leading_run(bits, layout.registers + layout.lanes)[:room])
+        room -= len(box[-1])
+    shared = boxed(box, itemsize)
+    has_lanes = all(any(bit in bits for bits in box) for bit in layout.lanes)
+    if has_lanes and shared.swizzle and shared.size >= SWIZZLE_ALIGNMENT // 2:
+        tensor_map, boxes = describe_boxes(program, call, facts, axes, box, shared)
+        call.operation, call.args[0] = StoreByTma(boxes), tensor_map

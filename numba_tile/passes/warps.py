@@ -1,0 +1,63 @@
+"""Chooses how many warps compute, and how many blocks share a multiprocessor's registers."""
+
+from ..frontend.program import Program
+from ..target import REGISTER_FILE, WARP_SIZE, WARPGROUP
+from .operations import Product, Unit
+from .plan import Plan
+
+_ACCUMULATOR_REGISTERS = {Unit.WGMMA: 128, Unit.MMA_SYNC: 64, Unit.FMA: 32}
+_MOST_WARPS, _MOST_PRODUCT_WARPS = 16, 8
+_MOST_REGISTERS = 255
+_SPARE_REGISTERS = 40  # for addresses, indices and temporaries
+
+
+def _largest_tile(program: Program) -> int:
+    return max((call.target.spec.size for call in program.calls() if call.target.shape), default=1)
+
+
+def _accumulator_words(program: Program) -> list[tuple[Unit, int]]:
+    """Products in a chain of accumulators share one set of registers."""
+    products = program.calls_of(Product)
+    continued = {call.args[2] for call in products if call.operation.accumulates}
+    return [(call.operation.unit, call.target.spec.size * call.target.spec.dtype.itemsize // 4)
+            for call in products if call.target not in continued]
+
+
+def choose_warps(program: Program, plan: Plan) -> None:
+    """Each thread gets 8 elements of a small tile, and 32 of a large one."""
+    largest, accumulators = _largest_tile(program), _accumulator_words(program)
+    if accumulators:
+        threads = sum(words / _ACCUMULATOR_REGISTERS[unit] for unit, words in accumulators)
+        wanted = WARPGROUP if threads <= WARPGROUP * WARP_SIZE else _MOST_PRODUCT_WARPS
+        if largest <= 256:
+            wanted = 1
+    else:
+        wanted = max(min(largest // (8 * WARP_SIZE), 4), largest // (32 * WARP_SIZE), 1)
+    plan.warps = plan.hints.warps or min(wanted, _MOST_WARPS)
+    if any(unit is Unit.WGMMA for unit, _ in accumulators):
+        plan.warps = max(plan.warps, WARPGROUP)
+
+
+def _registers_at_entry(plan: Plan, blocks: int) -> int:
+    return min(REGISTER_FILE // (blocks * plan.threads), _MOST_REGISTERS) // 8 * 8
+
+
+def _traded_registers(plan: Plan, blocks: int) -> tuple[int, int] | None:
+    """The producer needs few registers, and on Hopper it can give the rest away."""
+    entry, producer = _registers_at_entry(plan, blocks), 40 if plan.producer_warps == 1 else 56
+    consumer = (entry + (entry - producer) * WARPGROUP // plan.warps) // 8 * 8
+    tradeable = plan.rings and plan.target.has_wgmma and plan.warps % WARPGROUP == 0
+    return (producer, consumer) if tradeable and entry < consumer <= _MOST_REGISTERS else None
+
+
+def registers_allow(program: Program, plan: Plan, blocks: int) -> bool:
+    """Whether this many blocks at once would, at a guess, not spill."""
+    words = sum(words for _, words in _accumulator_words(program)) or _largest_tile(program)
+    traded = _traded_registers(plan, blocks)
+    available = traded[1] if traded else _registers_at_entry(plan, blocks)
+    needed = words // (plan.warps * WARP_SIZE) + _SPARE_REGISTERS
+    return needed <= available and blocks * plan.threads <= 1536
+
+
+def set_occupancy(plan: Plan, blocks: int) -> None:
+    plan.blocks_per_sm, plan.registers = blocks, _traded_registers(plan, blocks)

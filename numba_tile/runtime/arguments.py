@@ -1,0 +1,189 @@
+"""Splits a launch's arguments into a signature, and the values that are passed at run time."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import inspect
+import typing
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from ..errors import TileError, TileTypeError, TileValueError
+from ..language.annotations import ArrayAnnotation, ConstantAnnotation, ScalarAnnotation
+from ..language.dtypes import bool_, find_dtype, float32, int32
+from .foreign_arrays import ArrayView, view_of
+from .signature import (
+    CompoundArgument,
+    ConstantArgument,
+    ScalarArgument,
+    Signature,
+    array_argument,
+)
+
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # from here up, a double rounds to infinity
+
+
+@dataclasses.dataclass(frozen=True)
+class Expectation:
+    """What a parameter's annotation says. It also holds for the items of a tuple."""
+
+    constant: bool = False
+    array: ArrayAnnotation = ArrayAnnotation()
+    integer: Any = int32
+    items: tuple[Expectation, ...] | None = None
+
+    def refined(self, annotation: Any) -> Expectation:
+        result = dataclasses.replace(self, items=None)
+        if typing.get_origin(annotation) is typing.Annotated:
+            annotation, *notes = typing.get_args(annotation)
+            for note in notes:
+                result = result._with(note)
+        parts = typing.get_args(annotation) if typing.get_origin(annotation) is tuple else ()
+        if parts[1:] == (...,):
+            return result.refined(parts[0])
+        return dataclasses.replace(result, items=tuple(map(result.refined, parts)) or None)
+
+    def _with(self, note: Any) -> Expectation:
+        changes: dict[str, Any] = {}
+        if isinstance(note, ConstantAnnotation):
+            changes["constant"] = True
+        elif isinstance(note, ArrayAnnotation):
+            changes["array"] = note
+        elif isinstance(note, ScalarAnnotation):
+            changes["integer"] = note.dtype
+        result = dataclasses.replace(self, **changes)
+        if result.constant and result.integer is not int32:
+            raise TileTypeError(
+                "Constant annotation cannot be combined with ScalarAnnotation/ScalarInt64"
+            )
+        return result
+
+
+class Parameters:
+    """A kernel's parameters, and what each expects."""
+
+    def __init__(self, function: FunctionType) -> None:
+        self.function = function
+        signature = inspect.signature(function, follow_wrapped=True)
+        for parameter in signature.parameters.values():
+            if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+                raise TileTypeError(f"A kernel's parameters must be positional, unlike `{parameter}`")
+        self.names = list(signature.parameters)
+        self.defaults = tuple(p.default for p in signature.parameters.values()
+                              if p.default is not p.empty)
+        self.expectations = [Expectation().refined(self._resolved(parameter))
+                             for parameter in signature.parameters.values()]
+
+    def _resolved(self, parameter: inspect.Parameter) -> Any:
+        if not isinstance(parameter.annotation, str):
+            return parameter.annotation
+        function = inspect.unwrap(self.function)
+        cells = zip(function.__code__.co_freevars, function.__closure__ or ())
+        try:
+            return eval(parameter.annotation, function.__globals__,
+                        {name: cell.cell_contents for name, cell in cells
+                         if name in parameter.annotation})
+        except Exception as error:
+            raise TileTypeError(f"Cannot read the annotation of `{parameter}`: {error}") from None
+
+    def complete(self, args: Sequence[Any]) -> Sequence[Any]:
+        if not isinstance(args, tuple | list):
+            raise TileTypeError(f"A kernel's arguments must be a tuple, not {type(args).__name__}")
+        expected, missing = len(self.names), len(self.names) - len(args)
+        if not 0 <= missing <= len(self.defaults):
+            raise TileTypeError(
+                f"Kernel expects {expected} argument{'s' * (expected != 1)} but {len(args)}"
+                f" {'was' if len(args) == 1 else 'were'} given:"
+                f" {self.function.__name__}({', '.join(self.names)})"
+            )
+        return (*args, *self.defaults[-missing:]) if missing else args
+
+
+class Arguments:
+    """`values` has one number for each of the kernel's machine parameters, in order."""
+
+    def __init__(self, parameters: Parameters, args: Sequence[Any], stream: int = 0) -> None:
+        self.stream = stream
+        self.values: list[Any] = []
+        self.arrays: list[ArrayView] = []
+        signature = []
+        for position, pair in enumerate(zip(parameters.complete(args), parameters.expectations)):
+            try:
+                signature.append(self._take(*pair))
+            except TileError as error:
+                place = f"{error.note}kernel argument #{position}"
+                raise type(error)(f"Invalid {place}: {error.message}",
+                                  note=f"(The parameter is `{parameters.names[position]}`.)") from None
+        self.signature: Signature = tuple(signature)
+
+    def _take(self, value: Any, expected: Expectation) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if isinstance(value, tuple) or _is_record(value):
+            return self._take_compound(value, expected)
+        if expected.items:
+            raise TileTypeError(f"Expected a tuple, got {type(value).__name__}")
+        if expected.constant or value is None:
+            return _constant(value)
+        if isinstance(value, int | float):
+            return self._take_scalar(value, expected)
+        array = view_of(value, self.stream)
+        if array is None:
+            hint = " Annotate the parameter with ct.Constant." if _can_be_constant(value) else ""
+            raise TileTypeError(f"Objects of type '{type(value).__name__}' are not supported.{hint}")
+        self.arrays.append(array)
+        self.values += (array.address, *array.shape, *array.strides)
+        return array_argument(array.dtype, array.shape, array.strides, array.address % 16,
+                              expected.array)
+
+    def _take_scalar(self, value: int | float, expected: Expectation) -> ScalarArgument:
+        dtype = bool_ if isinstance(value, bool) else expected.integer
+        if isinstance(value, float):
+            dtype = float32
+            value = value * float("inf") if abs(value) >= _FLOAT32_OVERFLOW else value
+        elif not dtype.limits[0] <= value <= dtype.limits[1]:
+            raise TileValueError(f"{value} does not fit in {dtype}. A parameter that is annotated"
+                                 " with ct.ScalarInt64 takes 64 bits.")
+        self.values.append(value)
+        return _scalar_argument(dtype)
+
+    def _take_compound(self, value: Any, expected: Expectation) -> CompoundArgument:
+        if isinstance(value, tuple):
+            parts = {f"item #{position}": item for position, item in enumerate(value)}
+        else:
+            parts = {f"field '{f.name}'": getattr(value, f.name) for f in dataclasses.fields(value)}
+        expectations = expected.items or [expected] * len(parts)
+        if len(expectations) != len(parts):
+            raise TileTypeError(f"Received a tuple of length {len(parts)} for a parameter"
+                                f" annotated as a tuple of length {len(expectations)}")
+        items = []
+        for (name, part), expectation in zip(parts.items(), expectations):
+            try:
+                items.append(self._take(part, expectation))
+            except TileError as error:
+                error.note += f"{name} of "
+                raise
+        return CompoundArgument(type(value), tuple(items))
+
+
+_scalar_argument = functools.cache(ScalarArgument)
+
+
+def _is_record(value: Any) -> bool:
+    return hasattr(type(value), "__dataclass_fields__") and not find_dtype(value)
+
+
+def _can_be_constant(value: Any) -> bool:
+    simple = isinstance(value, int | float | str | enum.Enum | FunctionType)
+    return simple or value is None or find_dtype(value) is not None
+
+
+def _constant(value: Any) -> ConstantArgument:
+    if not _can_be_constant(value):
+        raise TileTypeError(f"Objects of type '{type(value).__name__}' can't be constants")
+    return ConstantArgument.of(find_dtype(value) or value)

@@ -1,0 +1,145 @@
+"""Takes a kernel through every stage, from Python to a cubin. Nothing here needs a GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import sys
+from collections.abc import Iterator
+from types import FunctionType
+from typing import Any
+
+from .._numba import global_compiler_lock
+from ..errors import TileError, TileInternalError
+from ..frontend.printer import format_program
+from ..frontend.specialise import Parameter, specialise
+from ..frontend.trees import make_record
+from ..language.core.base import ArraySpec, TileSpec
+from ..language.core.memory import Access
+from ..lowering.kernel import lower, symbol_of
+from ..passes.dead_code import remove_dead_code
+from ..passes.facts import find_facts
+from ..passes.plan import Hints
+from ..passes.schedule import schedule
+from ..passes.traits import ArrayTraits
+from ..primitives.entry import nvvm_text
+from ..target import Target
+from . import toolchain
+from .hints import KernelHints
+from .signature import ArrayArgument, CompoundArgument, ScalarArgument, Signature
+
+# The front end recurses into calls, and the passes along chains of operations.
+_EXTRA_RECURSION = 20_000
+
+
+@contextlib.contextmanager
+def _compiling(name: str) -> Iterator[None]:
+    with global_compiler_lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _EXTRA_RECURSION)
+        try:
+            yield
+        except TileError:
+            raise
+        except Exception as error:
+            message = f"numba-tile failed to compile {name}(), which is a bug in numba-tile"
+            raise TileInternalError(message) from error
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def _stand_in(name: str, argument: Any, traits: dict[str, ArrayTraits]) -> Any:
+    if isinstance(argument, ScalarArgument):
+        return Parameter(name, TileSpec(argument.dtype))
+    if isinstance(argument, ArrayArgument):
+        traits[name] = argument.traits
+        return Parameter(name, argument.spec, dict(argument.static_shape),
+                         dict(argument.static_strides))
+    if not isinstance(argument, CompoundArgument):
+        return argument.value
+    items = [_stand_in(f"{name}.{i}", item, traits) for i, item in enumerate(argument.items)]
+    if issubclass(argument.kind, tuple):
+        return tuple.__new__(argument.kind, items)
+    names = (field.name for field in dataclasses.fields(argument.kind))
+    return make_record(argument.kind, dict(zip(names, items)))
+
+
+class CompiledKernel:
+    """A kernel, compiled for one signature and one GPU. Later stages run when first asked for."""
+
+    def __init__(self, function: FunctionType, names: list[str], signature: Signature,
+                 hints: KernelHints, target: Target, device: Target | None = None) -> None:
+        # Code that keeps to an older GPU's instructions can still be assembled for a newer one.
+        self._device = device or target
+        self._opt_level = hints.value("opt_level", target)
+        traits: dict[str, ArrayTraits] = {}
+        with _compiling(function.__name__):
+            args = [_stand_in(name, argument, traits) for name, argument in zip(names, signature)]
+            self._source = specialise(function, args)
+            remove_dead_code(self._source)
+            wishes = Hints(hints.value("occupancy", target), hints.value("num_worker_warps", target))
+            self._program, self._plan = schedule(self._source, traits, target, wishes)
+        self._traits = traits
+
+    @property
+    def symbol(self) -> str:
+        """The kernel's name in the PTX and the cubin."""
+        return symbol_of(self._program.name)
+
+    @property
+    def threads(self) -> int:
+        """The number of threads in a block."""
+        return self._plan.threads
+
+    @property
+    def shared_bytes(self) -> int:
+        """The shared memory of a block."""
+        return self._plan.shared_bytes
+
+    @property
+    def tile_ir(self) -> str:
+        """The kernel as core operations, with everything known at compile time worked out."""
+        return format_program(self._source)
+
+    @property
+    def scheduled_ir(self) -> str:
+        """The same after the passes: with layouts, conversions, rings and barriers."""
+        return format_program(self._program)
+
+    @functools.cached_property
+    def llvm_ir(self) -> str:
+        """What Numba's lowering made, and libNVVM is given."""
+        return nvvm_text(self._lower(), self._device.capability)
+
+    @functools.cached_property
+    def ptx(self) -> str:
+        """The kernel as PTX."""
+        return toolchain.to_ptx(self.llvm_ir, self._device)
+
+    @property
+    def cubin(self) -> bytes:
+        """The machine code that a launch runs."""
+        return self._binary.cubin
+
+    @property
+    def ptxas_log(self) -> str:
+        """The assembler's report: registers, spills and warnings."""
+        return self._binary.log
+
+    @functools.cached_property
+    def _binary(self) -> toolchain.Binary:
+        level = 3 if self._opt_level is None else self._opt_level
+        return toolchain.to_binary(self.llvm_ir, self._device, level)
+
+    def _lower(self) -> Any:
+        with _compiling(self._program.name):
+            return lower(self._program, self._plan)
+
+    def _written_arrays(self) -> dict[int, str]:
+        """The names of the arrays that it may write, by their position among the arrays."""
+        facts = find_facts(self._source, self._traits)
+        written = {origin for call in self._source.calls_of(Access) if call.operation.writes
+                   for origin in facts[call.args[0]].origins}
+        arrays = [p for p in self._source.parameters if isinstance(p.spec, ArraySpec)]
+        return {position: array.name for position, array in enumerate(arrays) if array in written}

@@ -1,0 +1,135 @@
+"""The CUDA driver: devices, loading cubins, and launching them."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cuda.bindings import driver
+
+from ..errors import TileExecutionError, TileUnsupportedFeatureError
+from ..primitives.copies import TENSOR_MAP_BYTES
+from ..primitives.tensor_map import TensorMap
+from ..target import Target
+
+_Attribute = driver.CUdevice_attribute
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        description = driver.cuGetErrorString(result[0])[1].decode()
+        raise TileExecutionError(f"The CUDA driver reported {result[0].name}: {description}")
+    return result[1] if len(result) > 1 else None
+
+
+@functools.cache
+def has_gpu() -> bool:
+    try:
+        return not driver.cuInit(0)[0] and _checked(driver.cuDeviceGetCount()) > 0
+    except (RuntimeError, OSError):  # There is no driver to load.
+        return False
+
+
+def require_gpu() -> None:
+    if not has_gpu():
+        raise TileUnsupportedFeatureError(
+            "No CUDA GPU was found. To run kernels on the CPU, set NUMBA_TILE_EMULATE=1."
+        )
+
+
+def current_device() -> int:
+    status, number = driver.cuCtxGetDevice()
+    return 0 if status else int(number)
+
+
+def device_of(address: int) -> int:
+    ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(_checked(driver.cuPointerGetAttribute(ordinal, address)))
+
+
+def order_streams(earlier: int, later: int) -> None:
+    """Makes what is queued on `later` from now on wait for what is already on `earlier`."""
+    event = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+    try:
+        _checked(driver.cuEventRecord(event, earlier))
+        _checked(driver.cuStreamWaitEvent(later, event, 0))
+    finally:
+        driver.cuEventDestroy(event)
+
+
+class Device:
+    """A GPU, through the primary context that PyTorch, CuPy, JAX and Numba all share."""
+
+    def __init__(self, number: int) -> None:
+        self.handle = _checked(driver.cuDeviceGet(number))
+        self.context = _checked(driver.cuDevicePrimaryCtxRetain(self.handle))
+        major = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+        minor = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+        self.target = Target(10 * major + minor)
+        self.multiprocessors = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+
+    def _attribute(self, attribute: Any) -> int:
+        return _checked(driver.cuDeviceGetAttribute(attribute, self.handle))
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        _checked(driver.cuCtxPushCurrent(self.context))
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def load(self, *args: Any) -> LoadedKernel:
+        return LoadedKernel(*args)
+
+
+device = functools.cache(Device)
+
+
+@functools.lru_cache(maxsize=1024)
+def encode(tensor_map: TensorMap) -> bytes:
+    kinds, swizzles = driver.CUtensorMapDataType, driver.CUtensorMapSwizzle
+    kind = {1: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT8, 2: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            4: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT32, 8: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT64}
+    width = f"{tensor_map.swizzle}B" if tensor_map.swizzle else "NONE"
+    u32, u64, rank = driver.cuuint32_t, driver.cuuint64_t, len(tensor_map.shape)
+    encoded = _checked(driver.cuTensorMapEncodeTiled(
+        kind[tensor_map.itemsize], rank, tensor_map.address, list(map(u64, tensor_map.shape)),
+        # The driver wants a list of strides even where there are none to read.
+        list(map(u64, tensor_map.byte_strides or (0,))), list(map(u32, tensor_map.box)),
+        [u32(1)] * rank, driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(swizzles, f"CU_TENSOR_MAP_SWIZZLE_{width}"),
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE))
+    return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+
+
+class LoadedKernel:
+    """`formats` has a `struct` code of 8 bytes for each parameter, or "map" for a tensor map."""
+
+    def __init__(self, cubin: bytes, symbol: str, formats: Sequence[str], threads: int,
+                 shared_bytes: int) -> None:
+        self.threads, self.shared_bytes = threads, shared_bytes
+        self.module = _checked(driver.cuModuleLoadData(cubin))
+        self.function = _checked(driver.cuModuleGetFunction(self.module, symbol.encode()))
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _checked(driver.cuFuncSetAttribute(self.function, limit, shared_bytes))
+        codes = [f"{TENSOR_MAP_BYTES}s" if code == "map" else code for code in formats]
+        self.packer = struct.Struct("<" + "".join(codes))
+        self.buffer = ctypes.create_string_buffer(self.packer.size)
+        offsets = (struct.calcsize("<" + "".join(codes[:count])) for count in range(len(codes)))
+        start = ctypes.addressof(self.buffer)
+        self.pointers = (ctypes.c_void_p * len(codes))(*(start + offset for offset in offsets))
+        self.lock = threading.Lock()  # The driver reads the buffer with the GIL released.
+
+    def launch(self, grid: Sequence[int], stream: int, values: Sequence[Any]) -> None:
+        packed = [encode(value) if isinstance(value, TensorMap) else value for value in values]
+        with self.lock:
+            self.packer.pack_into(self.buffer, 0, *packed)
+            _checked(driver.cuLaunchKernel(self.function, *grid, self.threads, 1, 1, self.shared_bytes,
+                                           stream, ctypes.addressof(self.pointers), 0))

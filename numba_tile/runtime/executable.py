@@ -1,0 +1,93 @@
+"""A compiled kernel that is ready to run, on a GPU or in the emulator."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..errors import TileValueError
+from ..language.core.base import ArraySpec
+from ..layout.registers import VECTOR_BYTES
+from ..passes.operations import TensorMapSpec
+from ..primitives.tensor_map import TensorMap
+from .arguments import Arguments
+from .compiler import CompiledKernel
+from .foreign_arrays import ArrayView
+
+Grid = tuple[int, int, int]
+
+_EMULATED_RESIDENTS = 4  # few, so that small tests go round a persistent kernel's loop
+_MOST_PERSISTENT_BLOCKS = 2**31 - 1
+
+
+class Executable:
+    residents: int  # how many blocks can run at once
+
+    def __init__(self, compiled: CompiledKernel) -> None:
+        self.plan, self.parameters = compiled._plan, compiled._program.parameters
+        self.written = compiled._written_arrays()
+        arrays = [i for i, p in enumerate(self.parameters) if isinstance(p.spec, ArraySpec)]
+        self.tensor_maps = [(arrays.index(p.spec.array), p.spec) for p in self.parameters
+                            if isinstance(p.spec, TensorMapSpec)]
+
+    def launch(self, grid: Grid, arguments: Arguments, **options: Any) -> None:
+        for position, name in self.written.items():
+            if not arguments.arrays[position].writable:
+                raise TileValueError(f"The kernel writes to `{name}`, which is read-only")
+        values = arguments.values
+        if self.plan.persistent:
+            if math.prod(grid) > _MOST_PERSISTENT_BLOCKS:
+                raise TileValueError(f"The grid {grid} has too many blocks for a pipelined kernel")
+            values, grid = [*values, *grid], (min(math.prod(grid), self.residents), 1, 1)
+        maps = [_tensor_map(arguments.arrays[position], spec) for position, spec in self.tensor_maps]
+        self.run(grid, values + maps, arguments, **options)
+
+    def run(self, grid: Grid, values: list[Any], arguments: Arguments, **options: Any) -> None:
+        raise NotImplementedError
+
+
+def _tensor_map(array: ArrayView, spec: TensorMapSpec) -> TensorMap:
+    itemsize = array.dtype.itemsize
+    # An axis of one element may have any stride, but TMA checks it all the same.
+    strides = (array.strides[axis] * itemsize if array.shape[axis] > 1 else VECTOR_BYTES
+               for axis in spec.axes[1:])
+    return TensorMap(array.address, itemsize, tuple(array.shape[axis] for axis in spec.axes),
+                     tuple(strides), spec.box, spec.swizzle)
+
+
+class EmulatedExecutable(Executable):
+    residents = _EMULATED_RESIDENTS
+
+    def __init__(self, compiled: CompiledKernel) -> None:
+        from ..emulator import EmulatedKernel
+
+        super().__init__(compiled)
+        self.kernel = EmulatedKernel(compiled._lower(), compiled.symbol, threads=compiled.threads,
+                                     shared_bytes=compiled.shared_bytes, cluster=self.plan.cluster)
+
+    def run(self, grid: Grid, values: list[Any], arguments: Arguments, **options: Any) -> None:
+        self.kernel.launch(grid, values, [array.byte_range for array in arguments.arrays
+                                          if 0 not in array.shape])
+
+
+class GpuExecutable(Executable):
+    def __init__(self, compiled: CompiledKernel, device: Any) -> None:
+        super().__init__(compiled)
+        self.kernel = device.load(compiled.cubin, compiled.symbol, self._formats(),
+                                  compiled.threads, compiled.shared_bytes)
+        self.residents = device.multiprocessors * self.plan.blocks_per_sm
+
+    def _formats(self) -> list[str]:
+        """Each machine parameter's code for the `struct` module."""
+        formats = []
+        for spec in (parameter.spec for parameter in self.parameters):
+            if isinstance(spec, ArraySpec):
+                formats += ["Q", *["q"] * 2 * spec.ndim]
+            elif not isinstance(spec, TensorMapSpec):
+                formats.append("f4x" if spec.dtype.is_float else "q")
+            else:
+                formats.append("map")
+        return formats
+
+    def run(self, grid: Grid, values: list[Any], arguments: Arguments, **options: Any) -> None:
+        self.kernel.launch(grid, arguments.stream, values, **options)

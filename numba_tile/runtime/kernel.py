@@ -1,0 +1,76 @@
+"""The `kernel` decorator."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ..errors import TileTypeError
+from ..target import Target
+from .arguments import Arguments, Parameters
+from .hints import KernelHints
+from .signature import Signature
+
+if TYPE_CHECKING:
+    from .compiler import CompiledKernel
+
+DEFAULT_TARGET = "sm_90"
+
+
+def requested_target() -> Target | None:
+    name = os.environ.get("NUMBA_TILE_ARCH")
+    return Target.parse(name) if name else None
+
+
+class kernel:
+    """Marks a function as a kernel, which every block of a grid runs. Start it with `launch`.
+
+    It may take hints, each an integer or a `ByTarget`: `occupancy` is how many blocks should
+    share a multiprocessor, `num_worker_warps` (4 or 8) how many warps compute, and `opt_level`
+    how hard ptxas tries. `num_ctas` is checked and otherwise unused.
+    """
+
+    def __new__(cls, function: Any = None, /, **hints: Any) -> Any:
+        if function is None:
+            KernelHints().updated(hints)
+            return functools.partial(cls, **hints)
+        return super().__new__(cls)
+
+    def __init__(self, function: Any = None, /, **hints: Any) -> None:
+        if not isinstance(function, FunctionType):
+            raise TileTypeError("`kernel` decorator must be applied to a Python function")
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._hints = KernelHints().updated(hints)
+        self._parameters = Parameters(function)
+        self._executables: dict[Any, Any] = {}
+        self._lock = threading.RLock()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TileTypeError("Tile kernels cannot be called directly. Use ct.launch() instead.")
+
+    def __repr__(self) -> str:
+        return f"<tile kernel {self._function.__qualname__}>"
+
+    def replace_hints(self, **hints: Any) -> kernel:
+        """A new kernel for the same function, with these hints changed."""
+        return kernel(self._function, **(vars(self._hints) | hints))
+
+    def compile(self, *args: Any, target: str | None = None) -> CompiledKernel:
+        """Compiles the kernel for arguments like these, which may be on the CPU. Needs no GPU.
+
+        `target` is a name such as "sm_80". It defaults to `NUMBA_TILE_ARCH`, and then to "sm_90".
+        """
+        chosen = Target.parse(target) if target else requested_target()
+        signature = Arguments(self._parameters, args).signature
+        return self._compile(signature, chosen or Target.parse(DEFAULT_TARGET))
+
+    def _compile(self, signature: Signature, target: Target,
+                 device: Target | None = None) -> CompiledKernel:
+        from .compiler import CompiledKernel  # Numba takes a second to import.
+
+        return CompiledKernel(self._function, self._parameters.names, signature, self._hints,
+                              target, device)

@@ -1,0 +1,108 @@
+"""`launch`: checks everything that it can, finds or compiles the right variant, and runs it."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
+from ..target import Target
+from .arguments import Arguments
+from .foreign_arrays import CPU
+from .kernel import DEFAULT_TARGET, requested_target
+from .kernel import kernel as Kernel
+
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+
+
+def launch(stream: Any, grid: Sequence[int], kernel: Kernel, kernel_args: Sequence[Any], /) -> None:
+    """Queues `kernel` on `stream`, with one block for each point of `grid`.
+
+    `stream` is a stream of PyTorch, CuPy, Numba or cuda.core, a raw handle, or None for the
+    default one. `grid` has one to three sizes, and an empty grid runs nothing. The kernel is
+    compiled at its first launch with each set of constants, dtypes and alignments.
+    """
+    if not isinstance(kernel, Kernel):
+        raise TileTypeError(f"Expected a function under @ct.kernel, got {type(kernel).__name__}")
+    sizes = _grid_sizes(grid)
+    arguments = Arguments(kernel._parameters, kernel_args, _stream_handle(stream))
+    (_emulate if is_emulating() else _run_on_gpu)(kernel, sizes, arguments)
+
+
+def is_emulating() -> bool:
+    return os.environ.get("NUMBA_TILE_EMULATE", "0") not in ("", "0")
+
+
+def _grid_sizes(grid: Any) -> tuple[int, int, int]:
+    if not isinstance(grid, tuple | list) or not all(hasattr(size, "__index__") for size in grid):
+        raise TileTypeError(f"The grid must be a tuple of integers, got {grid!r}")
+    if not 1 <= len(grid) <= 3:
+        raise TileValueError(f"The grid must have 1 to 3 dimensions, got {grid!r}")
+    x, y, z = sizes = (*map(operator.index, grid), 1, 1)[:3]
+    for axis, (size, limit) in enumerate(zip(sizes, _GRID_LIMITS)):
+        if size < 0:
+            raise TileValueError(f"Grid[{axis}] must not be negative, got {size}")
+        if size > limit:
+            raise TileValueError(f"Grid[{axis}] is too big: max={limit}, got={size}")
+    return x, y, z
+
+
+def _stream_handle(stream: Any) -> int:
+    if stream is None or isinstance(stream, int):
+        return stream or 0
+    if hasattr(stream, "cuda_stream"):
+        return stream.cuda_stream
+    if hasattr(stream, "__cuda_stream__"):
+        return stream.__cuda_stream__()[1] or 0
+    if hasattr(stream, "ptr") or type(stream).__name__ == "CUstream":
+        return int(getattr(stream, "ptr", stream))
+    raise TileTypeError(f"Expected a CUDA stream or None, got {type(stream).__name__}")
+
+
+def _variant(kernel: Kernel, key: Any, build: Callable[[], Any]) -> Any:
+    if key not in kernel._executables:
+        with kernel._lock:
+            if key not in kernel._executables:
+                kernel._executables[key] = build()
+    return kernel._executables[key]
+
+
+def _emulate(kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments) -> None:
+    from .executable import EmulatedExecutable
+
+    if any(array.device != CPU for array in arguments.arrays):
+        raise TileValueError("The emulator (NUMBA_TILE_EMULATE) needs arrays on the CPU,"
+                             " but one is on a GPU")
+    signature, target = arguments.signature, requested_target() or Target.parse(DEFAULT_TARGET)
+    executable = _variant(kernel, (signature, CPU, target),
+                          lambda: EmulatedExecutable(kernel._compile(signature, target)))
+    if all(grid):
+        executable.launch(grid, arguments)
+
+
+def _run_on_gpu(kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments) -> None:
+    from . import driver
+    from .executable import GpuExecutable
+
+    driver.require_gpu()
+    numbers = {driver.device_of(array.address) if array.device is None else array.device
+               for array in arguments.arrays if array.device is not None or array.address}
+    if CPU in numbers:
+        raise TileValueError("An array is on the CPU, and a kernel needs them all on its GPU."
+                             " Move it, or set NUMBA_TILE_EMULATE=1 to run on the CPU.")
+    if len(numbers) > 1:
+        raise TileValueError(f"The arrays are on different devices: GPUs {sorted(numbers)}")
+    device = driver.device(numbers.pop() if numbers else driver.current_device())
+    signature, target = arguments.signature, requested_target() or device.target
+    if target.capability > device.target.capability or (target.has_wgmma and target != device.target):
+        raise TileUnsupportedFeatureError(f"Code for {target} can't run on this {device.target} GPU")
+    with device.current():
+        executable = _variant(
+            kernel, (signature, device, target),
+            lambda: GpuExecutable(kernel._compile(signature, target, device.target), device))
+        for stream in {array.stream for array in arguments.arrays} - {None, arguments.stream}:
+            driver.order_streams(stream or 0, arguments.stream)
+        if all(grid):
+            executable.launch(grid, arguments)

@@ -1,0 +1,93 @@
+"""What a kernel is compiled for: each argument's constant value, or its type and alignment."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import TileValueError
+from ..language.annotations import ArrayAnnotation
+from ..language.core.base import ArraySpec
+from ..language.dtypes import DType
+from ..layout.registers import VECTOR_BYTES
+from ..passes.traits import ArrayTraits, AxisTraits
+
+_LARGEST_TMA_STRIDE = 1 << 40
+
+
+@dataclass(frozen=True)
+class ConstantArgument:
+    """`1`, `1.0` and `True` are three constants, and so are `0.0`, `-0.0` and a NaN."""
+
+    key: Any
+    value: Any = dataclasses.field(compare=False)
+
+    @classmethod
+    def of(cls, value: Any) -> ConstantArgument:
+        return cls((type(value), value.hex() if isinstance(value, float) else value), value)
+
+
+@dataclass(frozen=True)
+class ScalarArgument:
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class ArrayArgument:
+    spec: ArraySpec
+    traits: ArrayTraits
+    static_shape: tuple[tuple[int, int], ...] = ()
+    static_strides: tuple[tuple[int, int], ...] = ()
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(dataclasses.astuple(self))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+@dataclass(frozen=True)
+class CompoundArgument:
+    """A tuple or a dataclass."""
+
+    kind: type
+    items: tuple[Any, ...]
+
+
+Signature = tuple[Any, ...]
+
+
+@functools.lru_cache(maxsize=4096)
+def array_argument(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...],
+                   misalignment: int, annotation: ArrayAnnotation) -> ArrayArgument:
+    """Only a few facts go into this, so that a kernel has few variants."""
+    vector = VECTOR_BYTES // dtype.itemsize
+    if misalignment % dtype.itemsize:
+        raise TileValueError(f"The array is not aligned to its {dtype.itemsize}-byte elements")
+    if max(map(abs, shape + strides), default=0) > annotation.index_dtype.limits[1]:
+        raise TileValueError(f"The shape {shape} or the strides {strides} overflow int32."
+                             " Annotate the parameter with ct.IndexedWithInt64.")
+    axes = tuple(
+        AxisTraits(unit_stride=stride == 1, stride_divisor=1 if stride % vector else vector,
+                   extent_divisor=vector if stride == 1 and size % vector == 0 else 1,
+                   single=size <= 1 and stride % vector != 0)
+        for size, stride in zip(shape, strides))
+    regular = all(size == 1 or (size > 1 and 0 < stride * dtype.itemsize < _LARGEST_TMA_STRIDE)
+                  for size, stride in zip(shape, strides))
+    traits = ArrayTraits(dtype.itemsize if misalignment else VECTOR_BYTES, axes, regular)
+    return ArrayArgument(ArraySpec(dtype, len(shape), annotation.index_dtype), traits,
+                         _static(shape, annotation.static_shape_dims, "static_shape_dims"),
+                         _static(strides, annotation.static_stride_dims, "static_stride_dims"))
+
+
+def _static(values: tuple[int, ...], axes: tuple[int, ...], name: str) -> tuple[Any, ...]:
+    rank = len(values)
+    for axis in axes:
+        if not -rank <= axis < rank:
+            raise TileValueError(f"{name} contains axis {axis}, but the array has rank {rank}")
+    if len({axis % rank for axis in axes}) < len(axes):
+        raise TileValueError(f"{name} has a duplicate axis: {axes}")
+    return tuple((axis % rank, values[axis]) for axis in axes)
