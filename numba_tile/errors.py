@@ -6,6 +6,20 @@ import linecache
 from dataclasses import dataclass
 from unicodedata import east_asian_width
 
+__all__ = [
+    "TileCompilerExecutionError",
+    "TileError",
+    "TileExecutionError",
+    "TileInternalError",
+    "TileRecursionError",
+    "TileStaticAssertionError",
+    "TileStaticEvalError",
+    "TileSyntaxError",
+    "TileTypeError",
+    "TileUnsupportedFeatureError",
+    "TileValueError",
+]
+
 
 @dataclass(frozen=True)
 class Location:
@@ -51,7 +65,9 @@ class TileError(Exception):
 
     def __str__(self) -> str:
         frames = f"\n{self.location}" if self.location else ""
-        return self.message + frames + (f"{'  ' if frames else ' '}{self.note}" if self.note else "")
+        return (
+            self.message + frames + (f"{'  ' if frames else ' '}{self.note}" if self.note else "")
+        )
 
 
 class TileSyntaxError(TileError):

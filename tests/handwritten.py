@@ -23,10 +23,17 @@ from numba_tile.target import Target
 TARGET = Target(90)
 
 on_both = pytest.mark.parametrize(
-    "device", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)])
+    "device", ["emulator", pytest.param("gpu", marks=pytest.mark.gpu)]
+)
 
-_SCALAR_TYPES = {"int8": I8, "int16": I16, "int32": I32, "int64": I64,
-                 "float32": F32, "float64": F64}
+_SCALAR_TYPES = {
+    "int8": I8,
+    "int16": I16,
+    "int32": I32,
+    "int64": I64,
+    "float32": F32,
+    "float64": F64,
+}
 
 
 @dataclass
@@ -38,9 +45,14 @@ class Tiled:
     swizzle: int = 0
 
     def tensor_map(self, address):
-        return TensorMap(address, self.array.itemsize, self.array.shape[::-1],
-                         self.array.strides[-2::-1] if self.array.ndim > 1 else (),
-                         self.box[::-1], self.swizzle)
+        return TensorMap(
+            address,
+            self.array.itemsize,
+            self.array.shape[::-1],
+            self.array.strides[-2::-1] if self.array.ndim > 1 else (),
+            self.box[::-1],
+            self.swizzle,
+        )
 
 
 class KernelBuilder(Builder):
@@ -78,14 +90,16 @@ class KernelBuilder(Builder):
 
     def read(self, address, kind=I32, predicate=None, ordering=""):
         word = {F32: I32, F64: I64}.get(kind, kind)
-        [value] = memory.load(self, _space(address), address, word.width // 8, [word(0)],
-                              predicate, ordering)
+        [value] = memory.load(
+            self, _space(address), address, word.width // 8, [word(0)], predicate, ordering
+        )
         return self.bitcast(value, kind)
 
     def write(self, address, value, predicate=None, ordering=""):
         word = self.bitcast(value, {F32: I32, F64: I64}.get(value.type, value.type))
-        memory.store(self, _space(address), address, word.type.width // 8, [word], predicate,
-                     ordering)
+        memory.store(
+            self, _space(address), address, word.type.width // 8, [word], predicate, ordering
+        )
 
     def read_row(self, array, count, kind=I32):
         """This thread's row of a (threads, count) array of words."""
@@ -150,8 +164,13 @@ def build(body, arguments, threads=32, cluster=1):
     types = [_parameter_type(argument) for argument in arguments]
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), types), "kernel")
     builder = KernelBuilder(function)
-    body(builder, *[builder.ptrtoint(parameter, I64) if parameter.type == entry.TENSOR_MAP
-                    else parameter for parameter in function.args])
+    body(
+        builder,
+        *[
+            builder.ptrtoint(parameter, I64) if parameter.type == entry.TENSOR_MAP else parameter
+            for parameter in function.args
+        ],
+    )
     builder.ret_void()
     entry.mark_kernel(function, threads, 1, cluster)
     return module
@@ -163,15 +182,21 @@ def _arrays(arguments):
 
 
 def _parameters(arguments, address_of):
-    return [argument.tensor_map(address_of(argument.array)) if isinstance(argument, Tiled)
-            else address_of(argument) if isinstance(argument, np.ndarray) else argument.item()
-            for argument in arguments]
+    return [
+        argument.tensor_map(address_of(argument.array))
+        if isinstance(argument, Tiled)
+        else address_of(argument)
+        if isinstance(argument, np.ndarray)
+        else argument.item()
+        for argument in arguments
+    ]
 
 
 def emulate(body, *arguments, grid=1, threads=32, shared_bytes=0, cluster=1):
     module = build(body, arguments, threads, cluster)
-    kernel = EmulatedKernel(module, "kernel", threads=threads, shared_bytes=shared_bytes,
-                            cluster=cluster)
+    kernel = EmulatedKernel(
+        module, "kernel", threads=threads, shared_bytes=shared_bytes, cluster=cluster
+    )
     regions = [np.lib.array_utils.byte_bounds(array) for array in _arrays(arguments)]
     kernel.launch(_triple(grid), _parameters(arguments, lambda array: array.ctypes.data), regions)
 
@@ -181,8 +206,9 @@ def run(device, body, *arguments, grid=1, threads=32, shared_bytes=0, cluster=1)
     module = build(body, arguments, threads, cluster)
     binary = toolchain.to_binary(entry.nvvm_text(module, TARGET.capability), TARGET)
     if device == "emulator":
-        emulate(body, *arguments, grid=grid, threads=threads, shared_bytes=shared_bytes,
-                cluster=cluster)
+        emulate(
+            body, *arguments, grid=grid, threads=threads, shared_bytes=shared_bytes, cluster=cluster
+        )
     else:
         _run_on_gpu(binary.cubin, arguments, _triple(grid), threads, shared_bytes)
 
@@ -199,15 +225,21 @@ def _encode(tensor_map):
     swizzle = f"{tensor_map.swizzle}B" if tensor_map.swizzle else "NONE"
     # The driver wants a list of strides even where there are none to read.
     strides = tensor_map.byte_strides or (0,)
-    return _checked(driver.cuTensorMapEncodeTiled(
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
-        rank, tensor_map.address,
-        [u64(size) for size in tensor_map.shape], [u64(stride) for stride in strides],
-        [u32(size) for size in tensor_map.box], [u32(1)] * rank,
-        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
-        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE))
+    return _checked(
+        driver.cuTensorMapEncodeTiled(
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
+            rank,
+            tensor_map.address,
+            [u64(size) for size in tensor_map.shape],
+            [u64(stride) for stride in strides],
+            [u32(size) for size in tensor_map.box],
+            [u32(1)] * rank,
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
 
 
 def _driver_parameter(argument, value):
@@ -226,8 +258,10 @@ def _run_on_gpu(cubin, arguments, grid, threads, shared_bytes):
     torch.zeros(1, device="cuda")  # makes a context current
     # Whole buffers travel, so that views keep their offsets and whatever lies between their rows.
     owners = {id(owner): owner for owner in map(_owner, _arrays(arguments))}
-    on_gpu = {key: torch.empty(owner.nbytes, dtype=torch.uint8, device="cuda")
-              for key, owner in owners.items()}
+    on_gpu = {
+        key: torch.empty(owner.nbytes, dtype=torch.uint8, device="cuda")
+        for key, owner in owners.items()
+    }
 
     def address_of(array):
         owner = _owner(array)
@@ -240,8 +274,11 @@ def _run_on_gpu(cubin, arguments, grid, threads, shared_bytes):
     limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
     _checked(driver.cuFuncSetAttribute(function, limit, shared_bytes))
     pairs = list(map(_driver_parameter, arguments, _parameters(arguments, address_of)))
-    _checked(driver.cuLaunchKernel(function, *grid, threads, 1, 1, shared_bytes, 0,
-                                   tuple(zip(*pairs)) or 0, 0))
+    _checked(
+        driver.cuLaunchKernel(
+            function, *grid, threads, 1, 1, shared_bytes, 0, tuple(zip(*pairs)) or 0, 0
+        )
+    )
     _checked(driver.cuCtxSynchronize())
     for owner in owners.values():
         _checked(driver.cuMemcpyDtoH(owner.ctypes.data, address_of(owner), owner.nbytes))

@@ -31,8 +31,10 @@ def test_out_of_bounds_names_the_line_the_block_and_the_thread():
 
 
 @pytest.mark.parametrize("space", ["global", "shared"])
-@pytest.mark.parametrize("offset, problem", [
-    (-8, "Out of bounds"), (56, "Out of bounds"), (1 << 30, "Out of bounds"), (4, "Misaligned")])
+@pytest.mark.parametrize(
+    "offset, problem",
+    [(-8, "Out of bounds"), (56, "Out of bounds"), (1 << 30, "Out of bounds"), (4, "Misaligned")],
+)
 def test_bad_addresses(space, offset, problem):
     def kernel(k, x):
         base = x if space == "global" else k.shared
@@ -44,8 +46,9 @@ def test_bad_addresses(space, offset, problem):
 
 def test_matrix_rows_are_checked():
     with fault("Out of bounds in shared memory: a read .load_matrices"):
-        emulate(lambda k: memory.load_matrices(k, k.at(k.shared, k.tid, 16), 4, False),
-                shared_bytes=496)
+        emulate(
+            lambda k: memory.load_matrices(k, k.at(k.shared, k.tid, 16), 4, False), shared_bytes=496
+        )
 
 
 def test_every_block_starts_with_poisoned_shared_memory():
@@ -69,7 +72,10 @@ def test_deadlock_says_where_threads_are():
     with fault("Deadlock") as caught:
         emulate(kernel, threads=96, shared_bytes=8)
     assert re.findall(r"(\w+): threads (\S+)", str(caught.value)) == [
-        ("barrier", "0-31"), ("mbarrier_wait", "32-63"), ("exited", "64-95")]
+        ("barrier", "0-31"),
+        ("mbarrier_wait", "32-63"),
+        ("exited", "64-95"),
+    ]
     assert "alone" in source_line(caught.value.location)
 
 
@@ -118,28 +124,39 @@ def test_misused_mbarriers():
     with fault("No mbarrier has been initialised at offset 0"):
         emulate(lambda k: copies.mbarrier_wait(k, k.shared, I32(0)), shared_bytes=8)
     with fault("has had its 1 arrivals"):
-        emulate(lambda k: copies.mbarrier_expect(k, *make_mbarriers(k, 0, [1], 32), 16,
-                                                 k.below(k.tid, 2)), shared_bytes=8)
+        emulate(
+            lambda k: copies.mbarrier_expect(
+                k, *make_mbarriers(k, 0, [1], 32), 16, k.below(k.tid, 2)
+            ),
+            shared_bytes=8,
+        )
 
 
 def test_copy_async_reads_no_more_than_its_size():
     with fault("told to read more"):
-        emulate(lambda k, x: copies.copy_async(k, k.at(k.shared, k.tid), x, 4, I32(8)),
-                np.zeros(8, np.int32), shared_bytes=128)
+        emulate(
+            lambda k, x: copies.copy_async(k, k.at(k.shared, k.tid), x, 4, I32(8)),
+            np.zeros(8, np.int32),
+            shared_bytes=128,
+        )
 
 
-@pytest.mark.parametrize("offset, corner, box, problem", [
-    (16, 0, 8, "shared address is no multiple of 128"),
-    (0, 1, 8, "starts 4 bytes into a row"),
-    (0, -4, 8, "can't start before the array"),
-    (0, 0, 64, "Out of bounds in shared"),
-    (0, 0, 6, "TMA can't use"),
-    (0, 0, 8, "exited without waiting"),
-])
+@pytest.mark.parametrize(
+    "offset, corner, box, problem",
+    [
+        (16, 0, 8, "shared address is no multiple of 128"),
+        (0, 1, 8, "starts 4 bytes into a row"),
+        (0, -4, 8, "can't start before the array"),
+        (0, 0, 64, "Out of bounds in shared"),
+        (0, 0, 6, "TMA can't use"),
+        (0, 0, 8, "exited without waiting"),
+    ],
+)
 def test_misused_tensor_store(offset, corner, box, problem):
     def kernel(k, tensor_map):
-        copies.tensor_store(k, k.at(k.shared, offset, 1), tensor_map, [I32(corner)],
-                            k.equals(k.tid, 0))
+        copies.tensor_store(
+            k, k.at(k.shared, offset, 1), tensor_map, [I32(corner)], k.equals(k.tid, 0)
+        )
 
     with fault(problem):
         emulate(kernel, Tiled(np.zeros(64, np.int32), (box,)), shared_bytes=128)
@@ -176,7 +193,7 @@ def test_undefined_division_is_harmless(operation):
         k.write_row(out, [getattr(k, operation)(*k.read_row(operands, 2))])
 
     out = np.zeros(32, np.int32)
-    emulate(kernel, np.int32([(7, 0), (-2**31, -1)] + [(17, 5)] * 30), out)
+    emulate(kernel, np.int32([(7, 0), (-(2**31), -1)] + [(17, 5)] * 30), out)
     assert (out[2:] == (3 if "div" in operation else 2)).all()
 
 

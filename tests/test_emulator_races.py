@@ -14,14 +14,18 @@ def catch(kernel, omitted, pattern, *arguments, **launch):
     launch.setdefault("shared_bytes", 16384)
     emulate(lambda k, *parameters: kernel(k, lambda step: True, *parameters), *arguments, **launch)
     with pytest.raises(TileExecutionError, match=pattern) as caught:
-        emulate(lambda k, *parameters: kernel(k, lambda step: step != omitted, *parameters),
-                *arguments, **launch)
+        emulate(
+            lambda k, *parameters: kernel(k, lambda step: step != omitted, *parameters),
+            *arguments,
+            **launch,
+        )
     return caught.value
 
 
 @pytest.mark.parametrize("space", ["shared", "global"])
-@pytest.mark.parametrize("first, second",
-                         [("write", "read"), ("read", "write"), ("write", "write")])
+@pytest.mark.parametrize(
+    "first, second", [("write", "read"), ("read", "write"), ("write", "write")]
+)
 def test_a_missing_barrier(space, first, second):
     def kernel(k, keep, x):
         base = k.shared if space == "shared" else x
@@ -122,12 +126,15 @@ def test_matrices_need_a_warp_barrier_after_plain_stores():
     catch(kernel, "barrier", "load_matrices")
 
 
-@pytest.mark.parametrize("omitted, pattern", [
-    ("wait until full", r"Race.*tensor_load|Deadlock"),
-    ("wait until empty", r"Race.*tensor_load"),
-    ("warp barrier", r"Race.*tensor_load.* threads 1-31|Race.*tensor_load.* thread [1-9]"),
-    ("announce the bytes", "Deadlock"),
-])
+@pytest.mark.parametrize(
+    "omitted, pattern",
+    [
+        ("wait until full", r"Race.*tensor_load|Deadlock"),
+        ("wait until empty", r"Race.*tensor_load"),
+        ("warp barrier", r"Race.*tensor_load.* threads 1-31|Race.*tensor_load.* thread [1-9]"),
+        ("announce the bytes", "Deadlock"),
+    ],
+)
 def test_a_ring_with_one_slot(omitted, pattern):
     def kernel(k, keep, tensor_map):
         full, empty = make_mbarriers(k, 128, [1, 1], 64)
@@ -197,14 +204,17 @@ def test_an_mbarrier_is_not_ready_for_the_cluster_before_a_cluster_barrier():
     catch(kernel, "barrier", "mbarrier_init", grid=2, cluster=2)
 
 
-@pytest.mark.parametrize("omitted, pattern", [
-    ("fence", "Missing async_proxy_fence"),
-    ("barrier before", "Race in shared.* a read .tensor_store. by"),
-    ("commit", "Race in shared.* after a read .tensor_store"),
-    ("wait", "Race in shared.* after a read .tensor_store"),
-    ("barrier after", "Race in shared.* after a read .tensor_store"),
-    ("written", "Race in global.* after a write .tensor_store"),
-])
+@pytest.mark.parametrize(
+    "omitted, pattern",
+    [
+        ("fence", "Missing async_proxy_fence"),
+        ("barrier before", "Race in shared.* a read .tensor_store. by"),
+        ("commit", "Race in shared.* after a read .tensor_store"),
+        ("wait", "Race in shared.* after a read .tensor_store"),
+        ("barrier after", "Race in shared.* after a read .tensor_store"),
+        ("written", "Race in global.* after a write .tensor_store"),
+    ],
+)
 def test_the_steps_around_a_tensor_store(omitted, pattern):
     def kernel(k, keep, tensor_map, x):
         k.write(k.at(k.shared, k.tid), k.tid)
@@ -233,10 +243,18 @@ def fill_operand(k):
 
 def add_sixteen(k, total):
     """Starts to add a product of matrices of ones."""
-    descriptor = k.add(k.zext(k.lshr(k.shared, I32(4)), I64),
-                       I64(tensor_cores.matrix_descriptor(128, 16, 1024)))
-    return tensor_cores.wgmma(k, ("f16", "f16"), tensor_cores.wgmma_fence(k, total),
-                              [I32(ONES)] * 4, descriptor, (False, False), accumulate=True)
+    descriptor = k.add(
+        k.zext(k.lshr(k.shared, I32(4)), I64), I64(tensor_cores.matrix_descriptor(128, 16, 1024))
+    )
+    return tensor_cores.wgmma(
+        k,
+        ("f16", "f16"),
+        tensor_cores.wgmma_fence(k, total),
+        [I32(ONES)] * 4,
+        descriptor,
+        (False, False),
+        accumulate=True,
+    )
 
 
 def prepare_operand(k, keep=lambda step: True):
@@ -246,12 +264,15 @@ def prepare_operand(k, keep=lambda step: True):
     k.barrier(128)
 
 
-@pytest.mark.parametrize("omitted, pattern", [
-    ("fence", "Missing async_proxy_fence"),
-    ("commit", "after a read .wgmma"),
-    ("wait", "after a read .wgmma"),
-    ("barrier", "Race in shared.*wgmma"),
-])
+@pytest.mark.parametrize(
+    "omitted, pattern",
+    [
+        ("fence", "Missing async_proxy_fence"),
+        ("commit", "after a read .wgmma"),
+        ("wait", "after a read .wgmma"),
+        ("barrier", "Race in shared.*wgmma"),
+    ],
+)
 def test_the_steps_around_a_wgmma(omitted, pattern):
     def kernel(k, keep):
         prepare_operand(k, keep)

@@ -16,8 +16,12 @@ from numba_tile.primitives.assembly import F32, F64, I16, I32, I64
 pytestmark = [on_both, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
 
 ROUNDINGS = ["rn", "rz", "rm", "rp"]
-NARROW = {"f16": np.float16, "bf16": ml_dtypes.bfloat16,
-          "e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
+NARROW = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+}
 
 
 def apply(device, functions, operands, dtype):
@@ -28,11 +32,14 @@ def apply(device, functions, operands, dtype):
 
     def kernel(k, out, *arrays):
         index = k.at(k.tid, k.register("ctaid.x"), 32)
-        values = [k.read(k.at(array, index, operand.itemsize), register_type(operand.dtype))
-                  for array, operand in zip(arrays, padded)]
+        values = [
+            k.read(k.at(array, index, operand.itemsize), register_type(operand.dtype))
+            for array, operand in zip(arrays, padded)
+        ]
         for row, function in enumerate(functions):
-            k.write(k.at(out, index, results.itemsize, row * results.strides[0]),
-                    function(k, *values))
+            k.write(
+                k.at(out, index, results.itemsize, row * results.strides[0]), function(k, *values)
+            )
 
     run(device, kernel, results, *padded, grid=len(padded[0]) // 32)
     return results[:, :size]
@@ -74,8 +81,12 @@ def exact_root(value):
 
 
 EXACT = {
-    "add": (2, operator.add), "sub": (2, operator.sub), "mul": (2, operator.mul),
-    "div": (2, operator.truediv), "fma": (3, lambda a, b, c: a * b + c), "sqrt": (1, exact_root),
+    "add": (2, operator.add),
+    "sub": (2, operator.sub),
+    "mul": (2, operator.mul),
+    "div": (2, operator.truediv),
+    "fma": (3, lambda a, b, c: a * b + c),
+    "sqrt": (1, exact_root),
 }
 
 
@@ -94,14 +105,19 @@ def test_rounding_modes(device, opcode, dtype):
 def test_ftz_flushes_operands_and_results(device):
     left = np.float32([1e-40, -1e-40, 1e-20, -1e-20, 3])
     right = np.float32([1e30, 1e30, 1e-20, 1e-20, 5])
-    kept, flushed = apply(device, [instruction("mul", "rn"), instruction("mul", "rn", "ftz")],
-                          [left, right], np.float32)
+    kept, flushed = apply(
+        device,
+        [instruction("mul", "rn"), instruction("mul", "rn", "ftz")],
+        [left, right],
+        np.float32,
+    )
     assert_identical(kept, left * right)
     assert_identical(flushed, [0.0, -0.0, 0.0, -0.0, 15])
 
 
-@pytest.mark.parametrize("dtype, modifiers",
-                         [(np.float32, ()), (np.float32, ("NaN",)), (np.float64, ())])
+@pytest.mark.parametrize(
+    "dtype, modifiers", [(np.float32, ()), (np.float32, ("NaN",)), (np.float64, ())]
+)
 def test_min_and_max(device, dtype, modifiers):
     pairs = list(itertools.product([np.nan, -np.inf, -1.5, -0.0, 0.0, 2.0], repeat=2))
 
@@ -111,8 +127,12 @@ def test_min_and_max(device, dtype, modifiers):
             return np.nan
         return choose(numbers, key=lambda value: (value, math.copysign(1, value)))
 
-    results = apply(device, [instruction("min", *modifiers), instruction("max", *modifiers)],
-                    np.array(pairs, dtype).T, dtype)
+    results = apply(
+        device,
+        [instruction("min", *modifiers), instruction("max", *modifiers)],
+        np.array(pairs, dtype).T,
+        dtype,
+    )
     for choose, result in zip([min, max], results):
         assert_identical(result, [expected(choose, pair) for pair in pairs])
 
@@ -123,19 +143,25 @@ def test_approximations(device):
     results = apply(device, [instruction(opcode, "approx") for opcode in unary], [x], np.float32)
     for (opcode, function), result in zip(unary.items(), results):
         np.testing.assert_allclose(result, function(x), rtol=1e-3 if opcode == "tanh" else 1e-6)
-    quotients = apply(device, [instruction("div", "approx"), instruction("div", "full")],
-                      [x, x[::-1]], np.float32)
+    quotients = apply(
+        device, [instruction("div", "approx"), instruction("div", "full")], [x, x[::-1]], np.float32
+    )
     np.testing.assert_allclose(quotients, [x / x[::-1]] * 2, rtol=1e-6)
 
 
 def awkward_floats(dtype):
     """Values of `dtype`, the ties between them, the floats next to both, and the extremes."""
-    codes = np.arange(256, dtype=np.uint8) if np.dtype(dtype).itemsize == 1 else np.concatenate(
-        [np.arange(start, start + 24) for start in (0, 0x70, 0x3F0, 0x3BF0, 0x7BF0, 0x7F70)]
-    ).astype(np.uint16)
+    codes = (
+        np.arange(256, dtype=np.uint8)
+        if np.dtype(dtype).itemsize == 1
+        else np.concatenate(
+            [np.arange(start, start + 24) for start in (0, 0x70, 0x3F0, 0x3BF0, 0x7BF0, 0x7F70)]
+        ).astype(np.uint16)
+    )
     values = codes.view(dtype).astype(np.float64)
-    points = np.float32([*values, *(values[1:] + values[:-1]) / 2, 65520, 464, 61440, 3.4e38,
-                         np.inf, np.nan])
+    points = np.float32(
+        [*values, *(values[1:] + values[:-1]) / 2, 65520, 464, 61440, 3.4e38, np.inf, np.nan]
+    )
     points = np.concatenate([points, np.nextafter(points, 0), np.nextafter(points, np.inf)])
     return np.concatenate([points, -points])
 
@@ -153,8 +179,12 @@ def test_narrowing_to_16_bits(device, kind):
     expected = [x.astype(dtype), towards_zero(x, dtype)]
     singles = apply(device, [conversion("f32", kind, mode) for mode in ("rn", "rz")], [x], dtype)
     assert_identical(singles, expected)
-    pairs = apply(device, [conversion("f32", f"{kind}x2", mode) for mode in ("rn", "rz")],
-                  [x[::-1], x], np.uint32).view(dtype)
+    pairs = apply(
+        device,
+        [conversion("f32", f"{kind}x2", mode) for mode in ("rn", "rz")],
+        [x[::-1], x],
+        np.uint32,
+    ).view(dtype)
     assert_identical(pairs[:, 0::2], expected)
     assert_identical(pairs[:, 1::2], np.array(expected)[:, ::-1])
 
@@ -177,8 +207,7 @@ def test_widening_every_half(device):
 @pytest.mark.parametrize("kind", ["e4m3", "e5m2"])
 def test_widening_every_8_bit_float(device, kind):
     codes = np.arange(256, dtype=np.uint8)
-    [halves] = apply(device, [conversion(f"{kind}x2", "f16x2")], [codes.view(np.uint16)],
-                     np.uint32)
+    [halves] = apply(device, [conversion(f"{kind}x2", "f16x2")], [codes.view(np.uint16)], np.uint32)
     assert_identical(halves.view(np.float16), codes.view(NARROW[kind]))
 
 
@@ -197,17 +226,38 @@ def test_floats_to_integers_saturate(device, source, result):
     x = np.array([*magnitudes, *-magnitudes, np.nan], f"float{source[1:]}")
     [actual] = apply(device, [conversion(source, result, "rzi")], [x], dtype)
     limits = np.iinfo(dtype)
-    assert actual[:-1].tolist() == [int(min(max(value, limits.min), limits.max))
-                                    for value in x[:-1].tolist()]
+    assert actual[:-1].tolist() == [
+        int(min(max(value, limits.min), limits.max)) for value in x[:-1].tolist()
+    ]
     for_nan = 0 if (source, limits.bits) == ("f32", 32) else 1 << limits.bits - 1
     assert int(actual[-1]) % 2**limits.bits == for_nan
 
 
 LIBDEVICE = {
-    **{name: getattr(np, name) for name in [
-        "exp", "exp2", "log", "log2", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "ceil",
-        "trunc", "fabs", "sqrt", "fmod", "copysign"]},
-    "pow": np.power, "atan2": np.arctan2,
+    **{
+        name: getattr(np, name)
+        for name in [
+            "exp",
+            "exp2",
+            "log",
+            "log2",
+            "sin",
+            "cos",
+            "tan",
+            "sinh",
+            "cosh",
+            "tanh",
+            "floor",
+            "ceil",
+            "trunc",
+            "fabs",
+            "sqrt",
+            "fmod",
+            "copysign",
+        ]
+    },
+    "pow": np.power,
+    "atan2": np.arctan2,
 }
 
 

@@ -14,8 +14,20 @@ pytestmark = on_both
 
 
 def test_special_registers(device):
-    names = ["tid.x", "ctaid.x", "ctaid.y", "ctaid.z", "nctaid.x", "nctaid.y", "nctaid.z",
-             "ntid.x", "laneid", "cluster_ctarank", "clusterid.x", "nclusterid.x"]
+    names = [
+        "tid.x",
+        "ctaid.x",
+        "ctaid.y",
+        "ctaid.z",
+        "nctaid.x",
+        "nctaid.y",
+        "nctaid.z",
+        "ntid.x",
+        "laneid",
+        "cluster_ctarank",
+        "clusterid.x",
+        "nclusterid.x",
+    ]
 
     def kernel(k, out):
         x, y, z = (k.register(f"ctaid.{axis}") for axis in "xyz")
@@ -35,8 +47,14 @@ def test_scalar_parameters(device):
                 widen = k.fpext if value.type in (F32, F64) else k.sitofp
                 k.write(k.at(out, index, 8), widen(value, F64))
 
-    scalars = [np.int8(-3), np.int16(-300), np.int32(-70000), np.int64(-2**40), np.float32(0.5),
-               np.float64(0.1)]
+    scalars = [
+        np.int8(-3),
+        np.int16(-300),
+        np.int32(-70000),
+        np.int64(-(2**40)),
+        np.float32(0.5),
+        np.float64(0.1),
+    ]
     out = np.zeros(len(scalars))
     run(device, kernel, out, *scalars)
     assert out.tolist() == [float(scalar) for scalar in scalars]
@@ -53,9 +71,19 @@ def test_shuffles(device):
     np.testing.assert_array_equal(out.T, [x[tids ^ 5], x[tids // 32 * 32 + lanes % 32]])
 
 
-@pytest.mark.parametrize("word, count, size", [
-    (I16, 1, 1), (I16, 1, 2), (I16, 4, 8), (I32, 1, 4), (I32, 2, 8), (I32, 4, 16), (I64, 2, 16),
-], ids=str)
+@pytest.mark.parametrize(
+    "word, count, size",
+    [
+        (I16, 1, 1),
+        (I16, 1, 2),
+        (I16, 4, 8),
+        (I32, 1, 4),
+        (I32, 2, 8),
+        (I32, 4, 16),
+        (I64, 2, 16),
+    ],
+    ids=str,
+)
 def test_reversal_through_shared_memory(device, word, count, size):
     def kernel(k, x, out):
         otherwise = [word(0)] * count
@@ -120,8 +148,10 @@ ATOMICS = {
 }
 
 
-@pytest.mark.parametrize("operation, kind", [
-    (operation, kind) for operation, (_, kinds) in ATOMICS.items() for kind in kinds])
+@pytest.mark.parametrize(
+    "operation, kind",
+    [(operation, kind) for operation, (_, kinds) in ATOMICS.items() for kind in kinds],
+)
 def test_atomics(device, operation, kind):
     prefix = {"s": "int", "u": "uint", "b": "uint", "f": "float"}[kind[0]]
     dtype = np.dtype(ml_dtypes.bfloat16 if kind == "bf16" else prefix + kind[1:])
@@ -130,8 +160,10 @@ def test_atomics(device, operation, kind):
     def kernel(k, *arrays):
         target, olds, *sources = (k.at(array, k.tid, dtype.itemsize) for array in arrays)
         values = [k.read(source, register) for source in sources]
-        k.write(olds, memory.atomic(k, operation, kind, target, values, k.below(k.tid, 24),
-                                    ".acq_rel.gpu"))
+        k.write(
+            olds,
+            memory.atomic(k, operation, kind, target, values, k.below(k.tid, 24), ".acq_rel.gpu"),
+        )
 
     data = np.random.default_rng(0).normal(0, 2, (3 + (operation == "cas"), 32))
     target, olds, *operands = (data if "f" in kind else data.astype(np.int64)).astype(dtype)
@@ -146,8 +178,12 @@ def test_a_lock_between_blocks(device):
     def kernel(k, lock, total):
         leader = k.equals(k.tid, 0)
         with k.if_then(leader):
-            k.spin_until(lambda: k.equals(
-                memory.atomic(k, "cas", "b32", lock, [I32(0), I32(1)], leader, ".acquire.gpu"), 0))
+            k.spin_until(
+                lambda: k.equals(
+                    memory.atomic(k, "cas", "b32", lock, [I32(0), I32(1)], leader, ".acquire.gpu"),
+                    0,
+                )
+            )
             with k.repeat(3):
                 k.write(total, k.add(k.read(total, ordering=".relaxed.gpu"), I32(1)))
             k.write(lock, I32(0), ordering=".release.gpu")
@@ -173,8 +209,11 @@ def test_blocks_can_wait_for_later_ones(device):
 def test_printf(device, capfd):
     def kernel(k):
         with k.if_then(k.equals(k.tid, 3)):
-            console.printf(k, "%lld %llu %5.2f %llx 100%%\n",
-                           [I64(-1), I64(-1), k.sitofp(k.tid, F64), I64(255)])
+            console.printf(
+                k,
+                "%lld %llu %5.2f %llx 100%%\n",
+                [I64(-1), I64(-1), k.sitofp(k.tid, F64), I64(255)],
+            )
 
     run(device, kernel)
     ctypes.CDLL(None).fflush(None)  # the driver prints through C's buffered stdout

@@ -10,10 +10,23 @@ from numba_tile.primitives.assembly import F32, I32, I64
 
 pytestmark = on_both
 
-DTYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "tf32": np.float32, "s8": np.int8,
-          "u8": np.uint8, "e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
-KINDS = [("f16", "f16"), ("bf16", "bf16"), ("tf32", "tf32"), ("e4m3", "e5m2"), ("s8", "s8"),
-         ("u8", "s8")]
+DTYPES = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "tf32": np.float32,
+    "s8": np.int8,
+    "u8": np.uint8,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+}
+KINDS = [
+    ("f16", "f16"),
+    ("bf16", "bf16"),
+    ("tf32", "tf32"),
+    ("e4m3", "e5m2"),
+    ("s8", "s8"),
+    ("u8", "s8"),
+]
 
 
 def random_matrix(rows, row_bytes, kind, seed):
@@ -26,17 +39,31 @@ def fragments(matrix):
     """Each thread's words of a left operand, or of a right one if that has only 8 rows."""
     words = np.ascontiguousarray(matrix).view(np.int32)
     halves = (0,) if len(words) == 8 else (0, 8)
-    return np.array([[words[tid // 32 * 16 + tid % 32 // 4 + down, tid % 4 + across]
-                      for across in (0, 4) for down in halves]
-                     for tid in range(max(32, 2 * len(words)))])
+    return np.array(
+        [
+            [
+                words[tid // 32 * 16 + tid % 32 // 4 + down, tid % 4 + across]
+                for across in (0, 4)
+                for down in halves
+            ]
+            for tid in range(max(32, 2 * len(words)))
+        ]
+    )
 
 
 def accumulators(matrix):
     """Each thread's elements of a result."""
-    return np.array([[matrix[tid // 32 * 16 + tid % 32 // 4 + down, first + tid % 4 * 2 + step]
-                      for first in range(0, matrix.shape[1], 8)
-                      for down in (0, 8) for step in (0, 1)]
-                     for tid in range(2 * len(matrix))])
+    return np.array(
+        [
+            [
+                matrix[tid // 32 * 16 + tid % 32 // 4 + down, first + tid % 4 * 2 + step]
+                for first in range(0, matrix.shape[1], 8)
+                for down in (0, 8)
+                for step in (0, 1)
+            ]
+            for tid in range(2 * len(matrix))
+        ]
+    )
 
 
 def product(left, right):
@@ -66,8 +93,9 @@ def test_load_and_store_matrices(device, count, transposed):
     loaded, stored = np.zeros((32, count, 2), np.int16), np.zeros_like(x)
     run(device, kernel, x, loaded, stored, shared_bytes=512)
     for index, matrix in enumerate(x[::-1].reshape(4, 8, 8)[:count]):
-        np.testing.assert_array_equal(loaded[:, index].reshape(8, 8),
-                                      matrix.T if transposed else matrix)
+        np.testing.assert_array_equal(
+            loaded[:, index].reshape(8, 8), matrix.T if transposed else matrix
+        )
     np.testing.assert_array_equal(stored, [*x[::-1][: 8 * count], *x[8 * count :]])
 
 
@@ -75,8 +103,12 @@ def run_mma_sync(device, kinds, left, right, start):
     register, dtype = total_types(kinds)
 
     def kernel(k, left, right, total):
-        k.write_row(total, tensor_cores.mma_sync(
-            k, kinds, k.read_row(total, 4, register), k.read_row(left, 4), k.read_row(right, 2)))
+        k.write_row(
+            total,
+            tensor_cores.mma_sync(
+                k, kinds, k.read_row(total, 4, register), k.read_row(left, 4), k.read_row(right, 2)
+            ),
+        )
 
     total = accumulators(start).astype(dtype)
     run(device, kernel, fragments(left), fragments(right), total)
@@ -87,8 +119,9 @@ def run_mma_sync(device, kinds, left, right, start):
 def test_mma_sync(device, kinds):
     left, right = random_matrix(16, 32, kinds[0], 0), random_matrix(8, 32, kinds[1], 1)
     start = np.arange(128).reshape(16, 8)
-    np.testing.assert_array_equal(run_mma_sync(device, kinds, left, right, start),
-                                  accumulators(start + product(left, right)))
+    np.testing.assert_array_equal(
+        run_mma_sync(device, kinds, left, right, start), accumulators(start + product(left, right))
+    )
 
 
 def test_tf32_ignores_the_low_bits(device):
@@ -108,8 +141,14 @@ class Operand:
 
     def load(self, k, tensor_map, landed, leader):
         for box in range(self.tiled.array.shape[1] // self.width):
-            copies.tensor_load(k, k.at(k.shared, box, self.box_bytes, self.offset), landed,
-                               tensor_map, [I32(box * self.width), I32(0)], leader)
+            copies.tensor_load(
+                k,
+                k.at(k.shared, box, self.box_bytes, self.offset),
+                landed,
+                tensor_map,
+                [I32(box * self.width), I32(0)],
+                leader,
+            )
 
     def descriptor(self, k, step):
         if self.transposed:
@@ -124,8 +163,10 @@ class Operand:
 def check_wgmma(device, kinds, swizzle, transposed=(False, False), in_registers=False, columns=128):
     register, dtype = total_types(kinds)
     left, right = random_matrix(64, 128, kinds[0], 0), random_matrix(columns, 128, kinds[1], 1)
-    operands = [Operand(left, swizzle, transposed[0], 0),
-                Operand(right, swizzle, transposed[1], left.nbytes)]
+    operands = [
+        Operand(left, swizzle, transposed[0], 0),
+        Operand(right, swizzle, transposed[1], left.nbytes),
+    ]
     size = left.nbytes + right.nbytes
 
     def kernel(k, left_map, right_map, left_words, out):
@@ -138,15 +179,30 @@ def check_wgmma(device, kinds, swizzle, transposed=(False, False), in_registers=
         total = [register(0)] * (columns // 2)
         for step in range(4):
             first = words[4 * step :][:4] if in_registers else [operands[0].descriptor(k, step)]
-            total = tensor_cores.wgmma(k, kinds, total, first, operands[1].descriptor(k, step),
-                                       transposed, accumulate=step > 0)
+            total = tensor_cores.wgmma(
+                k,
+                kinds,
+                total,
+                first,
+                operands[1].descriptor(k, step),
+                transposed,
+                accumulate=step > 0,
+            )
         tensor_cores.wgmma_commit(k)
         k.write_row(out, tensor_cores.wgmma_wait(k, 0, total))
 
     left_words = np.hstack([fragments(part) for part in np.hsplit(left, 4)])
     out = np.zeros((128, columns // 2), dtype)
-    run(device, kernel, operands[0].tiled, operands[1].tiled, left_words, out, threads=128,
-        shared_bytes=size + 8)
+    run(
+        device,
+        kernel,
+        operands[0].tiled,
+        operands[1].tiled,
+        left_words,
+        out,
+        threads=128,
+        shared_bytes=size + 8,
+    )
     np.testing.assert_array_equal(out, accumulators(product(left, right)))
 
 

@@ -92,7 +92,10 @@ def float_instruction(twin: Twin) -> None:
     opcode, modifiers = twin.options["opcode"], twin.options["modifiers"]
     is_single = twin.result_types[0] == F32
     operations: dict[str, Callable[..., ir.Value]] = {
-        "add": twin.fadd, "sub": twin.fsub, "mul": twin.fmul, "div": twin.fdiv,
+        "add": twin.fadd,
+        "sub": twin.fsub,
+        "mul": twin.fmul,
+        "div": twin.fdiv,
         "fma": lambda *terms: twin.intrinsic("fma", *terms),
         "sqrt": lambda value: twin.intrinsic("sqrt", value),
         "rsqrt": lambda value: _reciprocal_root(twin, value),
@@ -138,8 +141,12 @@ def convert(twin: Twin) -> None:
     if result in ("s32", "u32", "s64", "u64"):
         converted = _to_integer(twin, twin.operands[0], result)
     elif result == "f32":
-        converted = _rounded(twin, rounding or "rn", lambda value: twin.fptrunc(value, F32),
-                             _as_doubles(twin, source))
+        converted = _rounded(
+            twin,
+            rounding or "rn",
+            lambda value: twin.fptrunc(value, F32),
+            _as_doubles(twin, source),
+        )
     else:
         form, converted = FORMATS[result.removesuffix("x2")], None
         for value in _as_doubles(twin, source):

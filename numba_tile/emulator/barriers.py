@@ -115,8 +115,10 @@ class Mbarriers(dict[int, Mbarrier]):
 def find_mbarrier(call: Call, block: Block, address: int) -> Mbarrier:
     mbarrier = block.state(Mbarriers).get(address)
     if mbarrier is None:
-        raise call.fault(f"No mbarrier has been initialised at offset {address - block.shared_base}"
-                         f" of block {block.position}")
+        raise call.fault(
+            f"No mbarrier has been initialised at offset {address - block.shared_base}"
+            f" of block {block.position}"
+        )
     return mbarrier
 
 
@@ -131,8 +133,10 @@ def peer_block(call: Call, rank: int) -> Block:
     if rank >= len(blocks):
         raise call.fault(f"A cluster of {len(blocks)} has no block of rank {rank}")
     if blocks[rank].has_exited:
-        raise call.fault(f"Block {blocks[rank].position} has exited, but {call.site.name} needs"
-                         " its shared memory")
+        raise call.fault(
+            f"Block {blocks[rank].position} has exited, but {call.site.name} needs"
+            " its shared memory"
+        )
     return blocks[rank]
 
 

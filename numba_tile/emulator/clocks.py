@@ -36,13 +36,20 @@ class Clocks:
         self.address = self.history.ctypes.data
         self._now = self.history["now"]
         self._arrays = {
-            "access": self.access, "clocks": self.of_warps, "regions": regions,
-            "buckets": np.zeros(history.BUCKETS, np.int32), "entries": self.entries,
+            "access": self.access,
+            "clocks": self.of_warps,
+            "regions": regions,
+            "buckets": np.zeros(history.BUCKETS, np.int32),
+            "entries": self.entries,
         }
         for field, array in self._arrays.items():
             self.history[field] = array.ctypes.data
         self.history[["threads", "agents", "shared_bytes", "region_count"]] = (
-            self.threads, agents, shared_bytes, len(regions))
+            self.threads,
+            agents,
+            shared_bytes,
+            len(regions),
+        )
 
     def restart(self) -> None:
         self.of_warps.fill(0)

@@ -44,8 +44,9 @@ def access_fault(
     if verdict == history.OUT_OF_BOUNDS:
         return TileExecutionError(f"Out of bounds in {space} memory: a {what}, {place}", location)
     if verdict == history.MISALIGNED:
-        return TileExecutionError(f"Misaligned address in {space} memory: a {what}, {place}",
-                                  location)
+        return TileExecutionError(
+            f"Misaligned address in {space} memory: a {what}, {place}", location
+        )
 
     rival = clocks.entries[clocks.history["rival"][0]]
     earlier = describe(*rival[["site", "kind", "agent", "members"]].item())

@@ -21,44 +21,74 @@ EXITED, FAULTED, PAUSED = -1, -2, -3
 DIVERGED = -4  # said of a warp whose lanes stopped in different places
 
 _CONTEXT = ["stack_pointer", "frame_pointer", "program_counter"]
-THREAD = np.dtype([(name, np.int64) for name in [
-    *_CONTEXT,  # first, so that a thread's address is also its context's
-    "stop",
-    "polled",  # the site that it paused at
-    "shuffling", "source_lane", "offered", "received",
-    "index",  # within the cluster
-    "tid",
-    "rank",  # of its block, within the cluster
-    "shared_base",
-    "shared_origin",  # what turns a shared address into a host address
-    # The rest are addresses of arrays.
-    "registers",  # the special registers that the block has in common
-    "mailbox",  # the operands, and then the results, of a twin that runs in Python
-    "visits",  # how often the thread has been at each site
-    "history",
-]])
+THREAD = np.dtype(
+    [
+        (name, np.int64)
+        for name in [
+            *_CONTEXT,  # first, so that a thread's address is also its context's
+            "stop",
+            "polled",  # the site that it paused at
+            "shuffling",
+            "source_lane",
+            "offered",
+            "received",
+            "index",  # within the cluster
+            "tid",
+            "rank",  # of its block, within the cluster
+            "shared_base",
+            "shared_origin",  # what turns a shared address into a host address
+            # The rest are addresses of arrays.
+            "registers",  # the special registers that the block has in common
+            "mailbox",  # the operands, and then the results, of a twin that runs in Python
+            "visits",  # how often the thread has been at each site
+            "history",
+        ]
+    ]
+)
 
 _THREAD_BYTES = THREAD.itemsize
 
-PROCESSOR = np.dtype([(name, np.int64) for name in [
-    *_CONTEXT,  # the scheduler's
-    "thread",  # the one that is running
-    "wrote",  # whether global memory has changed since the scheduler last looked
-]])
+PROCESSOR = np.dtype(
+    [
+        (name, np.int64)
+        for name in [
+            *_CONTEXT,  # the scheduler's
+            "thread",  # the one that is running
+            "wrote",  # whether global memory has changed since the scheduler last looked
+        ]
+    ]
+)
 processor = np.zeros(1, PROCESSOR)
 
 # Each saves a context at the first argument and resumes the one at the second. The other
 # registers that a callee must preserve are declared clobbered, so LLVM saves them on the stack.
 _SWITCHES = {
     "x86_64": (
-        ["lea 1f(%rip), %rax", "mov %rsp, (%rdi)", "mov %rbp, 8(%rdi)", "mov %rax, 16(%rdi)",
-         "mov (%rsi), %rsp", "mov 8(%rsi), %rbp", "jmp *16(%rsi)", "1:"],
+        [
+            "lea 1f(%rip), %rax",
+            "mov %rsp, (%rdi)",
+            "mov %rbp, 8(%rdi)",
+            "mov %rax, 16(%rdi)",
+            "mov (%rsi), %rsp",
+            "mov 8(%rsi), %rbp",
+            "jmp *16(%rsi)",
+            "1:",
+        ],
         ["rdi", "rsi"],
         ["rax", "rbx", "r12", "r13", "r14", "r15"],
     ),
     "aarch64": (
-        ["adr x2, 1f", "mov x3, sp", "stp x3, x29, [x0]", "str x2, [x0, 16]",
-         "ldp x3, x29, [x1]", "ldr x2, [x1, 16]", "mov sp, x3", "br x2", "1:"],
+        [
+            "adr x2, 1f",
+            "mov x3, sp",
+            "stp x3, x29, [x0]",
+            "str x2, [x0, 16]",
+            "ldp x3, x29, [x1]",
+            "ldr x2, [x1, 16]",
+            "mov sp, x3",
+            "br x2",
+            "1:",
+        ],
         ["x0", "x1"],
         ["x2", "x3", "lr", *(f"x{n}" for n in range(19, 29)), *(f"d{n}" for n in range(8, 16))],
     ),
@@ -71,12 +101,16 @@ _switch = types.ExternalFunction(SWITCH, types.void(types.int64, types.int64))
 def install_switch() -> MachineCode:
     """Makes the symbol `SWITCH` known to LLVM. Must come before anything that calls it."""
     if platform.system() != "Linux" or platform.machine() not in _SWITCHES:
-        raise TileUnsupportedFeatureError("The emulator needs Linux on x86-64 or AArch64, not"
-                                          f" {platform.system()} on {platform.machine()}")
+        raise TileUnsupportedFeatureError(
+            "The emulator needs Linux on x86-64 or AArch64, not"
+            f" {platform.system()} on {platform.machine()}"
+        )
     lines, arguments, clobbered = _SWITCHES[platform.machine()]
     assembly = "\n".join(lines)
-    constraints = ",".join([f"{{{register}}}" for register in arguments]
-                           + [f"~{{{register}}}" for register in [*clobbered, "memory"]])
+    constraints = ",".join(
+        [f"{{{register}}}" for register in arguments]
+        + [f"~{{{register}}}" for register in [*clobbered, "memory"]]
+    )
     code = MachineCode(f"""
         define void @{SWITCH}(i64 %save, i64 %resume) {{
             call void asm sideeffect "{assembly}", "{constraints}"(i64 %save, i64 %resume)

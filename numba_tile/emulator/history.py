@@ -35,23 +35,59 @@ FINE, OUT_OF_BOUNDS, MISALIGNED, RACE, UNFENCED = range(5)
 # first KiB of each block for itself.
 RANK_SHIFT, FIRST_SHARED_ADDRESS = 24, 1024
 
-ACCESS = np.dtype([(name, np.int64) for name in [
-    "space", "rank", "address", "size", "alignment", "kind", "site",
-    "instance",  # the same, and not 0, for the stores that make up one scatter
-    "warp", "lanes",  # who issues it
-    "agent", "members",  # who carries it out: agent + i, for each bit i of members
-]])
-ENTRY = np.dtype([
-    ("line", np.int64), ("instance", np.int64), ("members", np.uint32), ("agent", np.int32),
-    ("time", np.int32), ("site", np.int32), ("next", np.int32),
-    ("bytes", np.uint16), ("kind", np.uint16),
-])
-HISTORY = np.dtype([(name, np.int64) for name in [
-    "now", "threads", "agents", "shared_bytes", "region_count",
-    "used", "free",  # the last entry ever handed out, and the first of those given back
-    "verdict", "rival",  # what was wrong with the access, and the entry that it raced with
-    "access", "clocks", "regions", "buckets", "entries",  # addresses
-]])
+ACCESS = np.dtype(
+    [
+        (name, np.int64)
+        for name in [
+            "space",
+            "rank",
+            "address",
+            "size",
+            "alignment",
+            "kind",
+            "site",
+            "instance",  # the same, and not 0, for the stores that make up one scatter
+            "warp",
+            "lanes",  # who issues it
+            "agent",
+            "members",  # who carries it out: agent + i, for each bit i of members
+        ]
+    ]
+)
+ENTRY = np.dtype(
+    [
+        ("line", np.int64),
+        ("instance", np.int64),
+        ("members", np.uint32),
+        ("agent", np.int32),
+        ("time", np.int32),
+        ("site", np.int32),
+        ("next", np.int32),
+        ("bytes", np.uint16),
+        ("kind", np.uint16),
+    ]
+)
+HISTORY = np.dtype(
+    [
+        (name, np.int64)
+        for name in [
+            "now",
+            "threads",
+            "agents",
+            "shared_bytes",
+            "region_count",
+            "used",
+            "free",  # the last entry ever handed out, and the first of those given back
+            "verdict",
+            "rival",  # what was wrong with the access, and the entry that it raced with
+            "access",
+            "clocks",
+            "regions",
+            "buckets",
+            "entries",  # addresses
+        ]
+    ]
+)
 _REGION = np.dtype([("first", np.int64), ("end", np.int64)])
 _TIME = np.dtype([("time", np.int32)])
 _LINK = np.dtype([("first", np.int32)])
@@ -127,9 +163,14 @@ def _supersede(access: Any, touched: int, entry: Any) -> None:
 @native
 def _can_join(history: Any, access: Any, touched: int, entry: Any) -> bool:
     """Lanes that do the same thing share an entry, which keeps the lists short."""
-    return (entry.bytes == touched and entry.agent == access.agent and entry.site == access.site
-            and entry.time == history.now and entry.instance == access.instance
-            and entry.kind == access.kind)
+    return (
+        entry.bytes == touched
+        and entry.agent == access.agent
+        and entry.site == access.site
+        and entry.time == history.now
+        and entry.instance == access.instance
+        and entry.kind == access.kind
+    )
 
 
 @native

@@ -20,7 +20,8 @@ llvm.initialize_native_asmparser()
 def _target_machine() -> llvm.TargetMachine:
     # Most kernels run once, on little data, so quick compilation is worth more than quick code.
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=0, jit=True)
+        llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=0, jit=True
+    )
 
 
 class MachineCode:

@@ -33,8 +33,10 @@ class EmulatedKernel:
         self, module: ir.Module, name: str, *, threads: int, shared_bytes: int, cluster: int = 1
     ) -> None:
         if threads not in range(fibers.LANES, MAX_THREADS + 1, fibers.LANES):
-            raise TileValueError(f"A block has whole warps and at most {MAX_THREADS} threads,"
-                                 f" so it can't have {threads}")
+            raise TileValueError(
+                f"A block has whole warps and at most {MAX_THREADS} threads,"
+                f" so it can't have {threads}"
+            )
         kernel = module.get_global(name)
         self._parameter_types = [argument.type for argument in kernel.args]
         self._parameters = np.zeros(len(kernel.args), np.uint64)
@@ -45,7 +47,8 @@ class EmulatedKernel:
             entry = add_entry(kernel, self._parameters.ctypes.data)
             self._code = MachineCode(str(module))
             self._program = Program(
-                self._code.address_of(entry), retargeter.sites, threads, shared_bytes, cluster)
+                self._code.address_of(entry), retargeter.sites, threads, shared_bytes, cluster
+            )
 
     def launch(
         self,
@@ -56,8 +59,9 @@ class EmulatedKernel:
         """Runs to the end. Global memory is the `regions`: each a first address, and an end."""
         x, y, z = grid
         if x % self._program.cluster:
-            raise TileExecutionError(f"A grid {x} blocks wide can't be divided into clusters of"
-                                     f" {self._program.cluster}")
+            raise TileExecutionError(
+                f"A grid {x} blocks wide can't be divided into clusters of {self._program.cluster}"
+            )
         # Overflows and NaNs are a kernel's own business, so NumPy must not warn of them.
         with _lock, np.errstate(all="ignore"):
             tensor_maps = self._set_parameters(parameters)

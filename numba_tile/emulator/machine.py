@@ -20,8 +20,17 @@ Triple = tuple[int, int, int]
 State = TypeVar("State")
 
 BLOCK_REGISTERS = [
-    "ctaid.x", "ctaid.y", "ctaid.z", "clusterid.x", "cluster_ctarank",
-    "nctaid.x", "nctaid.y", "nctaid.z", "nclusterid.x", "cluster_nctarank", "ntid.x",
+    "ctaid.x",
+    "ctaid.y",
+    "ctaid.z",
+    "clusterid.x",
+    "cluster_ctarank",
+    "nctaid.x",
+    "nctaid.y",
+    "nctaid.z",
+    "nclusterid.x",
+    "cluster_nctarank",
+    "ntid.x",
 ]
 
 
@@ -106,8 +115,15 @@ class Block(Unit):
         self._states = {}
         self.position = position
         grid, size = self.cluster.launch.grid, len(self.cluster.blocks)
-        self._registers[:] = (*position, position[0] // size, self.rank,
-                              *grid, grid[0] // size, size, len(self.threads))
+        self._registers[:] = (
+            *position,
+            position[0] // size,
+            self.rank,
+            *grid,
+            grid[0] // size,
+            size,
+            len(self.threads),
+        )
         self._shared.fill(0xFF)  # a NaN in every format, so that a stray read shows
         self._visits.fill(0)
         self.threads.view(np.int64)[:] = self._fresh_threads
@@ -189,8 +205,10 @@ class Call:
 
     def each_lane(self) -> list[tuple[Call, list[int]]]:
         """The call of each lane on its own, with its operands."""
-        return [(Call(self.warp, self.site, 1 << lane), self.operands[lane].tolist())
-                for lane in lanes_in(self.lanes).tolist()]
+        return [
+            (Call(self.warp, self.site, 1 << lane), self.operands[lane].tolist())
+            for lane in lanes_in(self.lanes).tolist()
+        ]
 
     def stamp(self, times: np.ndarray, stream: Stream) -> None:
         """Marks, in one row of a clock, all that these lanes have done so far in `stream`."""
@@ -216,8 +234,19 @@ class Call:
         warp, clocks = self.warp, self.warp.clocks
         alignment = 1 << (size - 1).bit_length()
         agents = (warp.agent(stream), self.lanes) if agent is None else (agent, 1)
-        clocks.access[0] = (space, (block or warp.block).rank, 0, size, alignment, kind,
-                            self.site.number, 0, warp.index, self.lanes, *agents)
+        clocks.access[0] = (
+            space,
+            (block or warp.block).rank,
+            0,
+            size,
+            alignment,
+            kind,
+            self.site.number,
+            0,
+            warp.index,
+            self.lanes,
+            *agents,
+        )
         addresses = np.ascontiguousarray(addresses, np.int64)
         if history.check.call(clocks.address, addresses.ctypes.data, addresses.size):
             raise warp.block.cluster.access_fault()

@@ -22,8 +22,15 @@ def shared_base(twin: Twin) -> None:
 
 
 def _checked(
-    twin: Twin, space: int, kind: int, address: ir.Value, size: ir.Value | int, alignment: int,
-    *, instance: ir.Value | int = 0, stream: Stream = Stream.THREAD,
+    twin: Twin,
+    space: int,
+    kind: int,
+    address: ir.Value,
+    size: ir.Value | int,
+    alignment: int,
+    *,
+    instance: ir.Value | int = 0,
+    stream: Stream = Stream.THREAD,
 ) -> ir.Value:
     """Returns the host's address for an access, or stops the thread for good."""
     thread, address = twin.thread, twin.zext(address, I64)
@@ -33,9 +40,18 @@ def _checked(
     lane = twin.shl(I64(1), twin.and_(thread["index"], I64(fibers.LANES - 1)))
     agent = twin.add(twin.mul(records["threads"], I64(stream.value)), twin.shl(warp, I64(5)))
     fields = {
-        "space": space, "rank": thread["rank"], "address": address, "size": size,
-        "alignment": alignment, "kind": kind, "site": twin.site, "instance": instance,
-        "warp": warp, "lanes": lane, "agent": agent, "members": lane,
+        "space": space,
+        "rank": thread["rank"],
+        "address": address,
+        "size": size,
+        "alignment": alignment,
+        "kind": kind,
+        "site": twin.site,
+        "instance": instance,
+        "warp": warp,
+        "lanes": lane,
+        "agent": agent,
+        "members": lane,
     }
     for name, value in fields.items():
         access[name] = value
@@ -79,8 +95,10 @@ def load(twin: Twin) -> None:
         _pause_if_polling(twin)
     kind = READS | ORDERED if twin.options["ordering"] else READS
     source = _checked(twin, space, kind, address, size, size)
-    words = [twin.load(twin.element(source, _word_in_memory(twin, word), index))
-             for index, word in enumerate(twin.result_types)]
+    words = [
+        twin.load(twin.element(source, _word_in_memory(twin, word), index))
+        for index, word in enumerate(twin.result_types)
+    ]
     twin.finish([twin.zext(word, twin.result_types[0]) for word in words])
 
 
@@ -91,8 +109,9 @@ def store(twin: Twin) -> None:
     instance = twin.or_(twin.shl(twin.statement, I64(32)), _count_visit(twin))
     _skip_unless_predicate(twin)
     kind = WRITES | ORDERED if twin.options["ordering"] else WRITES
-    target = _checked(twin, space, kind, address, size, size,
-                      instance=instance if space == GLOBAL else 0)
+    target = _checked(
+        twin, space, kind, address, size, size, instance=instance if space == GLOBAL else 0
+    )
     for index, word in enumerate(words):
         stored = _word_in_memory(twin, word.type)
         twin.store(twin.trunc(word, stored), twin.element(target, stored, index))
@@ -112,8 +131,9 @@ def copy_async(twin: Twin) -> None:
         twin.stop(twin.site)  # for `refuse_copy`
     with twin.if_then(twin.icmp_unsigned("!=", valid, I32(0))):
         data = twin.element(_checked(twin, GLOBAL, READS, source, valid, size, stream=stream), I8)
-        copy = declare(twin.module, "llvm.memcpy.p0.p0.i32", ir.VoidType(),
-                       target.type, data.type, I32, I1)
+        copy = declare(
+            twin.module, "llvm.memcpy.p0.p0.i32", ir.VoidType(), target.type, data.type, I32, I1
+        )
         twin.call(copy, [target, data, valid, I1(0)])
     twin.finish()
 

@@ -70,7 +70,10 @@ def widen(builder: FiberBuilder, form: Format, bits: ir.Value) -> ir.Value:
 
 
 def narrow(
-    builder: FiberBuilder, form: Format, value: ir.Value, rounding: str = "rn",
+    builder: FiberBuilder,
+    form: Format,
+    value: ir.Value,
+    rounding: str = "rn",
     saturate: bool = False,
 ) -> ir.Value:
     """The bits for a double, rounded to the nearest (rn) or towards zero (rz)."""
@@ -79,8 +82,9 @@ def narrow(
     exponent = builder.lshr(builder.bitcast(magnitude, I64), I64(_DOUBLE_FRACTION_BITS))
     binade = _at_least(builder, builder.add(exponent, I64(form.bias - 1 - _DOUBLE_BIAS)), 0)
     scale = _power_of_two(builder, builder.sub(I64(form.bias + form.fraction_bits - 1), binade))
-    steps = builder.intrinsic({"rn": "rint", "rz": "trunc"}[rounding],
-                              builder.fmul(magnitude, scale))
+    steps = builder.intrinsic(
+        {"rn": "rint", "rz": "trunc"}[rounding], builder.fmul(magnitude, scale)
+    )
     code = builder.add(builder.shl(binade, I64(form.fraction_bits)), builder.fptosi(steps, I64))
     code = _at_most(builder, code, form.largest + (rounding == "rn" and not saturate))
     if not saturate:

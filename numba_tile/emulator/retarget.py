@@ -68,7 +68,8 @@ class Retargeter:
             raise TileUnsupportedFeatureError(f"The emulator has no twin of the PTX {callee.asm!r}")
         elif isinstance(callee, ir.Function) and callee.is_declaration:
             is_portable = callee.name.startswith("llvm.") and not callee.name.startswith(
-                ("llvm.nvvm.", "llvm.trap"))
+                ("llvm.nvvm.", "llvm.trap")
+            )
             if not is_portable:
                 self._swap(call, callee.name, {}, None)
 
@@ -87,7 +88,8 @@ class Retargeter:
             self._twins[key] = twin.function
         operand_count = len(call.args) - bool(options.get("predicated"))
         self.sites.append(
-            Site(number, name, options, location, operand_count, len(results), F32 in results[:1]))
+            Site(number, name, options, location, operand_count, len(results), F32 in results[:1])
+        )
         statement = self._statements.setdefault(location, number) if location else number
         _set_operands(call, [self._twins[key], I64(number), I64(statement), *call.args])
 
@@ -143,8 +145,10 @@ def add_entry(kernel: ir.Function, parameters: int) -> str:
     """Adds the function that a fiber starts in. It finds each parameter in an 8-byte slot."""
     builder = FiberBuilder(kernel.module, "fiber", ir.FunctionType(ir.VoidType(), []))
     builder.function.linkage = ""
-    arguments = [builder.load(builder.element(I64(parameters + 8 * index), argument.type))
-                 for index, argument in enumerate(kernel.args)]
+    arguments = [
+        builder.load(builder.element(I64(parameters + 8 * index), argument.type))
+        for index, argument in enumerate(kernel.args)
+    ]
     builder.call(kernel, arguments)
     builder.stop(fibers.EXITED)
     builder.unreachable()

@@ -23,8 +23,12 @@ from .tma import swizzled
 ROWS, DEPTH_BYTES = 16, 32
 
 _DTYPES = {
-    "f16": np.float16, "bf16": ml_dtypes.bfloat16, "s8": np.int8, "u8": np.uint8,
-    "e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2,
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "s8": np.int8,
+    "u8": np.uint8,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
 }
 _TF32_BITS = np.uint32(0xFFFF_E000)
 _SWIZZLES = {1: 128, 2: 64, 3: 32}

@@ -45,5 +45,9 @@ def call_python(twin: Twin) -> None:
     for slot, value in enumerate([*twin.operands, twin.predicate]):
         twin.store(twin.zext(twin.to_bits(value), I64), twin.gep(mailbox, [I32(slot)]))
     twin.stop(twin.site)
-    twin.finish([twin.load(twin.bitcast(twin.gep(mailbox, [I32(slot)]), kind.as_pointer()))
-                 for slot, kind in enumerate(twin.result_types)])
+    twin.finish(
+        [
+            twin.load(twin.bitcast(twin.gep(mailbox, [I32(slot)]), kind.as_pointer()))
+            for slot, kind in enumerate(twin.result_types)
+        ]
+    )

@@ -39,27 +39,35 @@ class Box:
         self._map = tensor_map = _find_tensor_map(call, map_address)
         self.corner = self._in_bytes(np.array(corner).astype(np.int32).tolist())
         if self.corner[-1] % LINE_BYTES:
-            raise call.fault(f"Misaligned box: it starts {self.corner[-1]} bytes into a row,"
-                             f" which is no multiple of {LINE_BYTES}")
+            raise call.fault(
+                f"Misaligned box: it starts {self.corner[-1]} bytes into a row,"
+                f" which is no multiple of {LINE_BYTES}"
+            )
         self.shape = self._in_bytes(tensor_map.box)
+        self.row_bytes = tensor_map.shape[0] * tensor_map.itemsize
         self.size = math.prod(self.shape)
         self._strides = [*reversed(tensor_map.byte_strides), 1]
         firsts = [max(start, 0) for start in self.corner]
-        ends = [min(start + size, limit) for start, size, limit
-                in zip(self.corner, self.shape, self._in_bytes(tensor_map.shape))]
+        ends = [
+            min(start + size, limit)
+            for start, size, limit in zip(self.corner, self.shape, self._in_bytes(tensor_map.shape))
+        ]
         self._extents = [max(end - first, 0) for first, end in zip(firsts, ends)]
         self._address = tensor_map.address + sum(map(math.prod, zip(firsts, self._strides)))
         # The part of the box that lies inside the array.
-        self.inside = tuple(slice(first - start, first - start + extent)
-                            for first, start, extent in zip(firsts, self.corner, self._extents))
+        self.inside = tuple(
+            slice(first - start, first - start + extent)
+            for first, start, extent in zip(firsts, self.corner, self._extents)
+        )
 
     def _in_bytes(self, innermost_first: Sequence[int]) -> list[int]:
         return [*reversed(innermost_first[1:]), innermost_first[0] * self._map.itemsize]
 
     def shared_lines(self, address: int) -> np.ndarray:
         if address % BOX_ALIGNMENT:
-            raise self._call.fault("Misaligned box: its shared address is no multiple of"
-                                   f" {BOX_ALIGNMENT}")
+            raise self._call.fault(
+                f"Misaligned box: its shared address is no multiple of {BOX_ALIGNMENT}"
+            )
         return swizzled(np.arange(address, address + self.size, LINE_BYTES), self._map.swizzle)
 
     def access_array(self, kind: int, **agent: Any) -> np.ndarray:
@@ -85,8 +93,9 @@ def _find_tensor_map(call: Call, address: int) -> TensorMap:
     if tensor_map is None:
         raise call.fault(f"There is no tensor map at {address:#x}")
     if len(tensor_map.shape) != call.site.options["rank"]:
-        raise call.fault(f"The tensor map has rank {len(tensor_map.shape)},"
-                         f" not {call.site.options['rank']}")
+        raise call.fault(
+            f"The tensor map has rank {len(tensor_map.shape)}, not {call.site.options['rank']}"
+        )
     return tensor_map
 
 
@@ -97,8 +106,10 @@ def find_flaw(tensor_map: TensorMap) -> str | None:
         return "it needs 1 to 5 axes, a box with as many, and one stride fewer"
     if min(tensor_map.shape) < 1 or not all(1 <= size <= 256 for size in tensor_map.box):
         return "no axis may be empty, nor longer than 256 in the box"
-    if any(value % LINE_BYTES or value < 0
-           for value in (tensor_map.address, row_bytes, *tensor_map.byte_strides)):
+    if any(
+        value % LINE_BYTES or value < 0
+        for value in (tensor_map.address, row_bytes, *tensor_map.byte_strides)
+    ):
         return f"its address, strides and box's rows must be multiples of {LINE_BYTES} bytes"
     if tensor_map.swizzle not in (0, 32, 64, 128) or tensor_map.swizzle not in (0, row_bytes):
         return "a swizzle must be 32, 64 or 128 bytes, and as wide as the box"
@@ -140,6 +151,8 @@ def tensor_store(call: Call) -> None:
         box = Box(single, map_address, corner)
         if min(box.corner) < 0:
             raise single.fault("The box of a tensor_store can't start before the array does")
+        if box.row_bytes % LINE_BYTES:
+            raise single.fault("A tensor_store writes past rows that aren't whole 16-byte chunks")
         lines = box.shared_lines(shared)
         single.access(SHARED, READS | ASYNC_PROXY, lines, stream=Stream.TENSOR_STORE_READ)
         data = call.warp.block.read_lines(lines).reshape(box.shape)

@@ -39,7 +39,18 @@ WARP_TWINS: dict[str, Callable[[Call], bool | None]] = {
 }
 
 # These wait until all 32 lanes are at the same site. By then `fibers.advance` serves a shuffle.
-WHOLE_WARP = frozenset([
-    "barrier", "warp_barrier", "cluster_barrier", "shuffle", "shuffle_xor",
-    "load_matrices", "store_matrices", "mma_sync", "wgmma", "wgmma_commit", "wgmma_wait",
-])
+WHOLE_WARP = frozenset(
+    [
+        "barrier",
+        "warp_barrier",
+        "cluster_barrier",
+        "shuffle",
+        "shuffle_xor",
+        "load_matrices",
+        "store_matrices",
+        "mma_sync",
+        "wgmma",
+        "wgmma_commit",
+        "wgmma_wait",
+    ]
+)

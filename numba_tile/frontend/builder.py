@@ -68,8 +68,9 @@ class Builder:
     def fork(self, condition: Tile) -> tuple[Path, Path]:
         """Ends the block with a branch. Returns the paths for true and for false."""
         self.refuse_in_combiner("Branching inside {} body is not supported. Use where().")
-        if_true, if_false = (Path(self.program.new_block(), dict(self.path.variables))
-                             for _ in range(2))
+        if_true, if_false = (
+            Path(self.program.new_block(), dict(self.path.variables)) for _ in range(2)
+        )
         self.emit(branch(self.variable_of(condition), if_true.label, if_false.label))
         return if_true, if_false
 

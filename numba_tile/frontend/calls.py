@@ -76,8 +76,11 @@ def closure_of(function: FunctionType) -> Closure:
 def make_closure(node: source.FunctionNode, frame: Frame) -> Closure:
     args = node.args
     given = [*zip(reversed(args.posonlyargs + args.args), reversed(args.defaults))][::-1]
-    defaults = {arg.arg: expressions.evaluate(value, frame)
-                for arg, value in (*given, *zip(args.kwonlyargs, args.kw_defaults)) if value}
+    defaults = {
+        arg.arg: expressions.evaluate(value, frame)
+        for arg, value in (*given, *zip(args.kwonlyargs, args.kw_defaults))
+        if value
+    }
     return Closure(node, frame.home, defaults, frame.capture(source.free_names(node)))
 
 
@@ -90,14 +93,18 @@ def _signature(closure: Closure) -> inspect.Signature:
         (args.kwonlyargs, _Parameter.KEYWORD_ONLY),
         ([args.kwarg] if args.kwarg else [], _Parameter.VAR_KEYWORD),
     )
-    return inspect.Signature([
-        _Parameter(arg.arg, kind, default=closure.defaults.get(arg.arg, _Parameter.empty))
-        for group, kind in groups for arg in group
-    ])
+    return inspect.Signature(
+        [
+            _Parameter(arg.arg, kind, default=closure.defaults.get(arg.arg, _Parameter.empty))
+            for group, kind in groups
+            for arg in group
+        ]
+    )
 
 
-def _bind(name: str, signature: inspect.Signature, args: Sequence[Any],
-          kwargs: dict[str, Any]) -> dict[str, Any]:
+def _bind(
+    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as error:
@@ -110,15 +117,24 @@ def _depth(location: Location | None) -> int:
     return 1 + _depth(location.caller) if location else 0
 
 
-def open_frame(builder: Builder, closure: Closure, args: Sequence[Any],
-               kwargs: dict[str, Any]) -> Frame:
+def open_frame(
+    builder: Builder, closure: Closure, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Frame:
     name = source.name_of(closure.node)
     if _depth(builder.location) > MAX_CALL_DEPTH:
         assert builder.location
-        raise TileRecursionError(f"Calls are nested more than {MAX_CALL_DEPTH} deep",
-                                 dataclasses.replace(builder.location, caller=None))
-    frame = Frame(builder, name, closure.home, source.local_names(closure.node), closure.captures,
-                  builder.location)
+        raise TileRecursionError(
+            f"Calls are nested more than {MAX_CALL_DEPTH} deep",
+            dataclasses.replace(builder.location, caller=None),
+        )
+    frame = Frame(
+        builder,
+        name,
+        closure.home,
+        source.local_names(closure.node),
+        closure.captures,
+        builder.location,
+    )
     for parameter, value in _bind(name, _signature(closure), args, kwargs).items():
         frame.assign(parameter, value)
     return frame
@@ -214,8 +230,10 @@ def _check_constructor(kind: Any) -> None:
     # A generated __init__ is compiled from text, so it has no file.
     code = getattr(vars(kind).get("__init__"), "__code__", None)
     if code is None or not code.co_filename.startswith("<string>"):
-        raise TileTypeError("Dataclass instance creation is only supported for dataclasses"
-                            " with a default generated __init__() method")
+        raise TileTypeError(
+            "Dataclass instance creation is only supported for dataclasses"
+            " with a default generated __init__() method"
+        )
     for field in dataclasses.fields(kind):
         if not field.init:
             raise TileTypeError("Dataclasses with init=False fields are not supported")

@@ -34,8 +34,9 @@ def enter_all(node: ast.With, frame: Frame) -> None:
         manager = expressions.evaluate(item.context_expr, frame)
         frame.at(item.context_expr)
         if not isinstance(manager, GeneratorContextManager):
-            raise TileTypeError("`with` needs a function under contextlib.contextmanager,"
-                                f" not {describe(manager)}")
+            raise TileTypeError(
+                f"`with` needs a function under contextlib.contextmanager, not {describe(manager)}"
+            )
         value = _enter(manager, frame)
         if item.optional_vars:
             statements.assign(item.optional_vars, value, frame)
@@ -54,8 +55,9 @@ def _enter(manager: GeneratorContextManager, owner: Frame) -> Any:
     for node in in_scope(body):
         if isinstance(node, ast.Return):
             frame.at(node)
-            raise TileSyntaxError("Returning from a generator-based context manager"
-                                  " is not supported")
+            raise TileSyntaxError(
+                "Returning from a generator-based context manager is not supported"
+            )
     entered = _run_to_yield(body, frame)
     if entered is None:
         raise TileTypeError("The context manager has no reachable `yield` statement")
@@ -72,16 +74,15 @@ def _enter(manager: GeneratorContextManager, owner: Frame) -> Any:
 def _run_to_yield(body: Sequence[ast.stmt], frame: Frame) -> tuple[Any, Callable[[], None]] | None:
     """The yielded value, and what runs the rest of `body`. None if `body` ran to its end."""
     for position, node in enumerate(body):
-        entered = _run_statement_to_yield(node, frame)
-        if entered:
-            value, resume = entered
+        if entered := _run_statement_to_yield(node, frame):
+            (value, resume), rest = entered, body[position + 1 :]
             break
     else:
         return None
 
     def finish() -> None:
         resume()
-        statements.execute_all(body[position + 1 :], frame)
+        statements.execute_all(rest, frame)
 
     return value, finish
 

@@ -136,8 +136,9 @@ def _either(frame: Frame, test: bool | Tile, *arms: Callable[[], Any]) -> Any:
 def _conditional(node: ast.IfExp, frame: Frame) -> Any:
     test = condition(node.test, frame)
     frame.at(node)
-    return _either(frame, test, lambda: evaluate(node.body, frame),
-                   lambda: evaluate(node.orelse, frame))
+    return _either(
+        frame, test, lambda: evaluate(node.body, frame), lambda: evaluate(node.orelse, frame)
+    )
 
 
 @evaluate.register
@@ -161,8 +162,9 @@ def _compare(node: ast.Compare, frame: Frame) -> Any:
         result = operators.compare(node.ops[position], left, right)
         if position + 1 == len(node.ops):
             return operators.truth(result) if position else result
-        return _either(frame, operators.truth(result), lambda: starting_at(position + 1, right),
-                       lambda: False)
+        return _either(
+            frame, operators.truth(result), lambda: starting_at(position + 1, right), lambda: False
+        )
 
     return starting_at(0, evaluate(node.left, frame))
 
@@ -175,8 +177,10 @@ def _lambda(node: ast.Lambda, frame: Frame) -> Any:
 @evaluate.register
 def _yield(node: ast.Yield, frame: Frame) -> Any:
     frame.at(node)
-    raise TileTypeError("Only a context manager can yield. It must have one `yield` statement,"
-                        " outside of loops and conditional statements.")
+    raise TileTypeError(
+        "Only a context manager can yield. It must have one `yield` statement,"
+        " outside of loops and conditional statements."
+    )
 
 
 @evaluate.register
@@ -200,7 +204,8 @@ def _call(node: ast.Call, frame: Frame) -> Any:
     function = evaluate(node.func, frame)
     if function is tuple and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
         return _comprehension(node.args[0], frame)
-    args, kwargs = list(_spread(node.args, frame)), {}
+    args = list(_spread(node.args, frame))
+    kwargs: dict[str, Any] = {}
     for item in node.keywords:
         given = {item.arg: evaluate(item.value, frame)} if item.arg else _mapping(item.value, frame)
         if repeated := given.keys() & kwargs.keys():
@@ -214,8 +219,14 @@ def _comprehension(node: ast.GeneratorExp, outer: Frame) -> tuple[Any, ...]:
     """`tuple(... for ... in static_iter(...))`, which has a scope of its own, as in Python."""
     mentioned = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
     local = assigned_names([clause.target for clause in node.generators])
-    frame = Frame(outer.builder, outer.name, outer.home, local,
-                  outer.capture(mentioned - set(local)), outer.caller)
+    frame = Frame(
+        outer.builder,
+        outer.name,
+        outer.home,
+        local,
+        outer.capture(mentioned - set(local)),
+        outer.caller,
+    )
 
     def generate(depth: int) -> Iterator[Any]:
         if depth == len(node.generators):

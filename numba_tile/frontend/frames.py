@@ -70,8 +70,15 @@ class Loop:
 class Frame:
     """One call of a function, or one comprehension."""
 
-    def __init__(self, builder: Builder, name: str, home: FunctionType, local: Collection[str],
-                 captures: dict[str, Any], caller: Location | None) -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        name: str,
+        home: FunctionType,
+        local: Collection[str],
+        captures: dict[str, Any],
+        caller: Location | None,
+    ) -> None:
         self.builder = builder
         self.name = name
         self.home = home
@@ -85,16 +92,25 @@ class Frame:
     def at(self, node: ast.expr | ast.stmt) -> None:
         """Makes `node` the source of what is emitted next, and of any error."""
         self.builder.location = Location(
-            self.home.__code__.co_filename, self.name, node.lineno, node.col_offset,
-            node.end_lineno or node.lineno, node.end_col_offset or node.col_offset, self.caller)
+            self.home.__code__.co_filename,
+            self.name,
+            node.lineno,
+            node.col_offset,
+            node.end_lineno or node.lineno,
+            node.end_col_offset or node.col_offset,
+            self.caller,
+        )
 
     def assign(self, name: str, value: Any) -> None:
         self.builder.path.variables[self, name] = value
 
     def capture(self, names: Collection[str]) -> dict[str, Any]:
         """What a scope inside this one sees of these names."""
-        return {name: Cell(self, name) if name in self.local else self.captures[name]
-                for name in names if self.binds(name)}
+        return {
+            name: Cell(self, name) if name in self.local else self.captures[name]
+            for name in names
+            if self.binds(name)
+        }
 
     def binds(self, name: str) -> bool:
         return name in self.local or name in self.captures

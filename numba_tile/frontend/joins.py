@@ -20,8 +20,9 @@ class Mismatch(Exception):
     def error(self, name: str) -> TileTypeError:
         subject = name if name == RESULT else f"`{name}`"
         first, second = map(describe, self.args)
-        return TileTypeError(f"Type of {subject} depends on path taken: {second} on one"
-                             f" vs. {first} on another")
+        return TileTypeError(
+            f"Type of {subject} depends on path taken: {second} on one vs. {first} on another"
+        )
 
 
 def _at_run_time(leaf: Any) -> Tile | Array | None:
@@ -131,7 +132,9 @@ class LoopHead:
         self.label = head.label
         for key in ((frame, name) for name in names if (frame, name) in before.variables):
             entry, carry = before.variables[key], Carry()
-            value, outer = (entry.value, entry.carries) if isinstance(entry, Carried) else (entry, ())
+            value, outer = (
+                (entry.value, entry.carries) if isinstance(entry, Carried) else (entry, ())
+            )
             value = map_leaves(value, lambda leaf: self._carry_leaf(leaf, before, head))
             self.carried[key] = value, carry
             head.variables[key] = Carried(value, frozenset({carry, *outer}))

@@ -36,9 +36,12 @@ _BINARY: dict[type, tuple[str, str, Callable[..., Any]]] = {
     ast.RShift: (">>", "rshift", arithmetic.bitwise_rshift),
 }
 _COMPARISONS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
-    ast.Eq: ("==", operator.eq), ast.NotEq: ("!=", operator.ne),
-    ast.Lt: ("<", operator.lt), ast.LtE: ("<=", operator.le),
-    ast.Gt: (">", operator.gt), ast.GtE: (">=", operator.ge),
+    ast.Eq: ("==", operator.eq),
+    ast.NotEq: ("!=", operator.ne),
+    ast.Lt: ("<", operator.lt),
+    ast.LtE: ("<=", operator.le),
+    ast.Gt: (">", operator.gt),
+    ast.GtE: (">=", operator.ge),
 }
 
 
@@ -117,7 +120,9 @@ def _identical(op: ast.cmpop, left: Any, right: Any) -> bool:
 def _equal(left: Any, right: Any, not_scalar: str) -> Any:
     for value in (left, right):
         if isinstance(value, Array):
-            raise TileTypeError(f"Comparing is not supported for elements of type {describe(value)}")
+            raise TileTypeError(
+                f"Comparing is not supported for elements of type {describe(value)}"
+            )
         if isinstance(value, Tile) and value.shape:
             raise TileTypeError(not_scalar)
     if isinstance(left, Scalar) and isinstance(right, Scalar):
@@ -158,7 +163,7 @@ def get_item(builder: Builder, owner: Any, index: Any) -> Any:
             raise TileTypeError(f"Key {dict_key(index)!r} not found in dictionary")
         return owner[dict_key(index)]
     if isinstance(owner, Scalar | Array):
-        return (as_tile(owner) if is_number(owner) else owner)[index]
+        return (owner if isinstance(owner, Array) else as_tile(owner))[index]
     if method := _special_method(owner, "getitem"):
         return builder.call(method, owner, index)
     raise TileTypeError(f"An object of type {describe(owner)} is not subscriptable")
@@ -169,7 +174,8 @@ def _tuple_item(items: tuple[Any, ...], index: Any) -> Any:
     for part in (index.start, index.stop, index.step) if is_slice else (index,):
         if part is None and is_slice:
             continue
-        if not (checks.is_integer(part) or isinstance(part, bool)) or getattr(part, "shape", ()):
+        whole = checks.is_integer(part) or isinstance(part, bool)
+        if not whole or (isinstance(part, Tile) and part.shape):
             raise TileTypeError(f"Tuple indices must be integers or slices, not {describe(part)}")
         if isinstance(loosen(part), Tile):
             raise TileTypeError("Tuple indices must be constant")

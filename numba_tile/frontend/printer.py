@@ -49,9 +49,13 @@ def _format_call(call: Call) -> Iterator[str]:
 def _format_operation(operation: Any, args: Sequence[str]) -> str:
     if isinstance(operation, Literal):
         return _format_option(operation)
-    options = [f"{field.name}={_format_option(value)}" for field in dataclasses.fields(operation)
-               if (value := getattr(operation, field.name)) != field.default
-               and field.repr and field.name not in _SHOWN_ELSEWHERE]
+    options = [
+        f"{field.name}={_format_option(value)}"
+        for field in dataclasses.fields(operation)
+        if (value := getattr(operation, field.name)) != field.default
+        and field.repr
+        and field.name not in _SHOWN_ELSEWHERE
+    ]
     name = operation.name + (f"_{operation.function}" if operation.name == "atomic" else "")
     return f"{name}({', '.join([*args, *options])})"
 

@@ -57,8 +57,13 @@ class Call(ir.Assign):
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
-    def __init__(self, target: Variable, operation: Operation, args: Sequence[Variable],
-                 location: Location | None) -> None:
+    def __init__(
+        self,
+        target: Variable,
+        operation: Operation,
+        args: Sequence[Variable],
+        location: Location | None,
+    ) -> None:
         self.target = target
         self.operation: Any = operation
         self.args = list(args)
@@ -106,8 +111,13 @@ class Program:
         self.blocks[label] = BasicBlock(in_producer)
         return label
 
-    def call(self, operation: Operation, args: Sequence[Variable],
-             location: Location | None = None, layout: Any = None) -> Call:
+    def call(
+        self,
+        operation: Operation,
+        args: Sequence[Variable],
+        location: Location | None = None,
+        layout: Any = None,
+    ) -> Call:
         """A statement with a new target, which is not yet in any block."""
         spec = operation.result(*(arg.spec for arg in args))
         return Call(self.variable(spec, layout), operation, args, location)
@@ -174,8 +184,12 @@ class Program:
         for old in (call.target, *call.args):
             if old not in variables:
                 variables[old] = old if old in self.parameters else self.variable(old.spec)
-        return Call(variables[call.target], call.operation, [variables[arg] for arg in call.args],
-                    call.location)
+        return Call(
+            variables[call.target],
+            call.operation,
+            [variables[arg] for arg in call.args],
+            call.location,
+        )
 
     def copy(self) -> Program:
         program = Program(self.name)

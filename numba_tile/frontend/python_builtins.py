@@ -30,8 +30,9 @@ class Range:
     def includes(self, index: Tile) -> Tile:
         if self.step.constant is not None:
             return index < self.stop
-        return arithmetic.where(self.step > 0, index < self.stop,
-                                (self.step < 0) & (index > self.stop))
+        return arithmetic.where(
+            self.step > 0, index < self.stop, (self.step < 0) & (index > self.stop)
+        )
 
     def after(self, index: Tile) -> Tile:
         """The next index, or `stop` if adding the step would wrap around."""
@@ -68,8 +69,10 @@ def _folding(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def fold(*operands: Any) -> Any:
         items = operands[0] if len(operands) == 1 else operands
         if not isinstance(items, tuple) or not items:
-            raise TileTypeError("min() and max() need two or more operands. To reduce a tile,"
-                                " use ct.min() or ct.max().")
+            raise TileTypeError(
+                "min() and max() need two or more operands. To reduce a tile,"
+                " use ct.min() or ct.max()."
+            )
         return functools.reduce(function, items)
 
     return fold
@@ -124,8 +127,30 @@ def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-_OPERATORS = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and_", "or_",
-              "xor", "lshift", "rshift", "lt", "le", "gt", "ge", "eq", "ne", "neg", "invert", "abs")
+_OPERATORS = (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "and_",
+    "or_",
+    "xor",
+    "lshift",
+    "rshift",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "eq",
+    "ne",
+    "neg",
+    "invert",
+    "abs",
+)
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     builtins.range: range,

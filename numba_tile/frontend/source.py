@@ -19,8 +19,9 @@ def syntax_tree(function: FunctionType) -> FunctionNode:
     # The whole file is parsed, so that indentation, tabs and decorators need no care.
     code = function.__code__
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    candidates = [node for node in _functions(text).get(code.co_firstlineno, ())
-                  if _could_be(node, code)]
+    candidates = [
+        node for node in _functions(text).get(code.co_firstlineno, ()) if _could_be(node, code)
+    ]
     if not candidates:
         reason = "it has changed since it was imported" if text else "Python did not keep it"
         raise TileSyntaxError(
@@ -55,8 +56,11 @@ def _could_be(node: FunctionNode, code: CodeType) -> bool:
     # Several lambdas may share a line, so look at where this one's instructions come from.
     body = node.body
     start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-    return all(start <= (line, column) and (last_line, last_column) <= end  # type: ignore[operator]
-               for line, last_line, column, last_column in code.co_positions() if last_column)
+    return all(
+        start <= (line, column) and (last_line, last_column) <= end
+        for line, last_line, column, last_column in code.co_positions()
+        if last_column
+    )
 
 
 def name_of(node: FunctionNode) -> str:

@@ -50,9 +50,9 @@ def specialise(function: FunctionType, args: Sequence[Any]) -> Program:
 
 def _declare(program: Program, arg: Any) -> Any:
     if not isinstance(arg, Parameter):
-        node = node_of(arg)
-        children = node and [_declare(program, child) for child in node.children]
-        return from_host(node.rebuild(children) if node else arg)
+        if node := node_of(arg):
+            arg = node.rebuild([_declare(program, child) for child in node.children])
+        return from_host(arg)
     variable = program.parameter(arg.name, arg.spec)
     if isinstance(arg.spec, TileSpec):
         return Tile(arg.spec, variable)

@@ -119,12 +119,21 @@ def choose(frame: Frame, condition: bool | Tile, *arms: Callable[[], None]) -> N
 
 @execute.register
 def _if(node: ast.If, frame: Frame) -> None:
-    choose(frame, expressions.condition(node.test, frame),
-           lambda: execute_all(node.body, frame), lambda: execute_all(node.orelse, frame))
+    choose(
+        frame,
+        expressions.condition(node.test, frame),
+        lambda: execute_all(node.body, frame),
+        lambda: execute_all(node.orelse, frame),
+    )
 
 
-def _loop(node: ast.For | ast.While, frame: Frame, names: list[str],
-          goes_on: Callable[[], bool | Tile], start: Callable[[], None]) -> None:
+def _loop(
+    node: ast.For | ast.While,
+    frame: Frame,
+    names: list[str],
+    goes_on: Callable[[], bool | Tile],
+    start: Callable[[], None],
+) -> None:
     builder = frame.builder
     frame.at(node)
     builder.refuse_in_combiner("Loops inside {} body are not supported")
@@ -162,8 +171,9 @@ def _for(node: ast.For, frame: Frame) -> None:
         frame.assign(counter.name, steps.after(index))
         assign(node.target, index, frame)
 
-    _loop(node, frame, [counter.name], lambda: steps.includes(content(frame.builder, counter)),
-          start)
+    _loop(
+        node, frame, [counter.name], lambda: steps.includes(content(frame.builder, counter)), start
+    )
 
 
 def _unroll(node: ast.For, frame: Frame) -> None:

@@ -111,7 +111,9 @@ def _stray_static_iter(node: ast.Call, frame: Frame) -> None:
 
 
 _KEYWORDS = (
-    (static_eval, _static_eval), (static_assert, _static_assert), (static_iter, _stray_static_iter)
+    (static_eval, _static_eval),
+    (static_assert, _static_assert),
+    (static_iter, _stray_static_iter),
 )
 
 
@@ -133,8 +135,10 @@ def items(node: ast.expr, frame: Frame) -> list[Any]:
     with _evaluating(what):
         found = list(itertools.islice(iterator, MAX_ITERATIONS + 1))
     if len(found) > MAX_ITERATIONS:
-        raise TileStaticEvalError(f"Maximum number of iterations ({MAX_ITERATIONS}) has been"
-                                  f" reached while unpacking the {what}")
+        raise TileStaticEvalError(
+            f"Maximum number of iterations ({MAX_ITERATIONS}) has been"
+            f" reached while unpacking the {what}"
+        )
     for position, item in enumerate(found):
         try:
             found[position] = from_host(item)

@@ -19,8 +19,23 @@ from ..language.dtypes import DType, find_dtype
 from ..language.values import Array, Tile
 from .frames import Carried, Cell, Closure, Unusable
 
-_AS_THEY_ARE = (NoneType, bool, int, float, str, slice, type(...), enum.Enum, type, ModuleType,
-                FunctionType, BuiltinFunctionType, Tile, Array, Closure)
+_AS_THEY_ARE = (
+    NoneType,
+    bool,
+    int,
+    float,
+    str,
+    slice,
+    type(...),
+    enum.Enum,
+    type,
+    ModuleType,
+    FunctionType,
+    BuiltinFunctionType,
+    Tile,
+    Array,
+    Closure,
+)
 
 
 class Node(NamedTuple):
@@ -46,12 +61,18 @@ def node_of(value: Any) -> Node | None:
     if isinstance(value, MethodType):
         return Node(value.__func__, [value.__self__], lambda one: MethodType(value.__func__, *one))
     if isinstance(value, Closure):
-        return Node((value.node, value.home), [value.defaults, value.captures],
-                    lambda parts: Closure(value.node, value.home, *parts))
+        return Node(
+            (value.node, value.home),
+            [value.defaults, value.captures],
+            lambda parts: Closure(value.node, value.home, *parts),
+        )
     if is_record(value):
         names = [field.name for field in dataclasses.fields(value)]
-        return Node(kind, [getattr(value, name) for name in names],
-                    lambda items: make_record(kind, dict(zip(names, items))))
+        return Node(
+            kind,
+            [getattr(value, name) for name in names],
+            lambda items: make_record(kind, dict(zip(names, items))),
+        )
     return None
 
 

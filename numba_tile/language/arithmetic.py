@@ -25,11 +25,22 @@ from .values import Scalar, Tile, is_number, loosen
 Rounding = RoundingMode | None
 
 _IN_PYTHON: dict[str, Callable[..., Any]] = {
-    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "truediv": operator.truediv,
-    "floordiv": operator.floordiv, "mod": operator.mod, "pow": operator.pow,
-    "and": operator.and_, "or": operator.or_, "xor": operator.xor,
-    "lshift": operator.lshift, "rshift": operator.rshift,
-    "equal": operator.eq, "not_equal": operator.ne, "less": operator.lt, "less_equal": operator.le,
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "truediv": operator.truediv,
+    "floordiv": operator.floordiv,
+    "mod": operator.mod,
+    "pow": operator.pow,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "lshift": operator.lshift,
+    "rshift": operator.rshift,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
 }
 _LARGEST_LOOSE_EXPONENT = 4096
 _LARGEST_UNROLLED_POWER = 4
@@ -39,8 +50,10 @@ def elementwise(function: str, *tiles: Tile, rounding: Any = None, flush: Any = 
     """Applies a row of the table to tiles of one dtype."""
     dtype = tiles[0].dtype
     if dtype.kind == Kind.RESTRICTED_FLOAT and not TABLE[function].gives_bool:
-        raise TileTypeError(f"`{function}` needs an arithmetic dtype, but {dtype} is not one."
-                            " Cast it with astype().")
+        raise TileTypeError(
+            f"`{function}` needs an arithmetic dtype, but {dtype} is not one."
+            " Cast it with astype()."
+        )
     if checks.boolean(flush, "flush_to_zero") and dtype is not float32:
         raise TileTypeError(f"Flush to zero can only be used for float32 type, but got {dtype}")
     operation = Elementwise(function, _check_rounding(function, rounding, dtype), loosen(flush))
@@ -201,8 +214,9 @@ def abs(x: Any, /) -> Any:
 def _bitwise(function: str, x: Any, y: Any) -> Any:
     first, second = as_tile(x).dtype, as_tile(y, "y").dtype
     if first.is_float or second.is_float:
-        raise TileTypeError(f"Bitwise operations require integers or booleans, got {first}"
-                            f" and {second}")
+        raise TileTypeError(
+            f"Bitwise operations require integers or booleans, got {first} and {second}"
+        )
     if is_number(x) and is_number(y):
         return _fold(function, x, y)
     if isinstance(x, Tile) and isinstance(y, Tile) and first is not second:

@@ -41,8 +41,9 @@ def extents(array: Array) -> tuple[Any, ...]:
 
 def strides(array: Array) -> tuple[Any, ...]:
     known = array.static_strides
-    return tuple(known[axis] if axis in known else apply(Stride(axis), array)
-                 for axis in range(array.ndim))
+    return tuple(
+        known[axis] if axis in known else apply(Stride(axis), array) for axis in range(array.ndim)
+    )
 
 
 @builtin

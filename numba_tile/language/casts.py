@@ -50,8 +50,10 @@ def cast_exactly(value: Scalar, dtype: DType) -> Tile:
 
 def cast_implicitly(value: Any, dtype: DType, parameter: str) -> Tile:
     if not casts_implicitly(checks.operand(value, parameter), dtype):
-        raise TileTypeError(f"`{parameter}` has the wrong dtype: cannot implicitly cast"
-                            f" {as_tile(value).dtype} to {dtype}. Use astype().")
+        raise TileTypeError(
+            f"`{parameter}` has the wrong dtype: cannot implicitly cast"
+            f" {as_tile(value).dtype} to {dtype}. Use astype()."
+        )
     return cast_exactly(value, dtype)
 
 
@@ -99,6 +101,8 @@ def bitcast(x: Any, /, dtype: Any) -> Tile:
     if bool_ in (x.dtype, dtype):
         raise TileTypeError(f"Cannot bitcast from {x.dtype} to {dtype}: use astype() for bool")
     if x.dtype.bitwidth != dtype.bitwidth:
-        raise TileTypeError(f"Cannot bitcast from {x.dtype} to {dtype}: bit width is different"
-                            f" ({x.dtype.bitwidth} vs. {dtype.bitwidth})")
+        raise TileTypeError(
+            f"Cannot bitcast from {x.dtype} to {dtype}: bit width is different"
+            f" ({x.dtype.bitwidth} vs. {dtype.bitwidth})"
+        )
     return apply(Bitcast(dtype), x)

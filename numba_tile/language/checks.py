@@ -19,7 +19,9 @@ MAX_TILE_ELEMENTS = 1 << 20
 def unexpected(parameter: str, expected: str, value: Any) -> BadArgument:
     if "constant" in expected and isinstance(loosen(value), Tile):
         return BadArgument(parameter, f"Expected {expected}, but given value is not constant")
-    return BadArgument(parameter, f"Expected {expected}, but given value has type {describe(value)}")
+    return BadArgument(
+        parameter, f"Expected {expected}, but given value has type {describe(value)}"
+    )
 
 
 def array(value: Any, parameter: str = "array") -> Array:
@@ -84,8 +86,10 @@ def integers(value: Any, parameter: str) -> tuple[int, ...]:
     items = value if isinstance(value, tuple) else (value,)
     for position, item in enumerate(items):
         if not is_integer(item):
-            raise BadArgument(parameter, "Expected a tuple of integers,"
-                                         f" but element #{position} has type {describe(item)}")
+            raise BadArgument(
+                parameter,
+                f"Expected a tuple of integers, but element #{position} has type {describe(item)}",
+            )
         if isinstance(loosen(item), Tile):
             raise unexpected(parameter, "a constant integer tuple", item)
     return tuple(int(loosen(item)) for item in items)
@@ -98,8 +102,10 @@ def tile_shape(value: Any, parameter: str = "shape") -> Shape:
             wanted = "positive" if size < 1 else "a power of two"
             raise BadArgument(parameter, f"Dimension #{position} of shape {shape} is not {wanted}")
     if math.prod(shape) > MAX_TILE_ELEMENTS:
-        raise BadArgument(parameter, f"A tile of shape {shape} is past the limit of"
-                                     f" {MAX_TILE_ELEMENTS:,} elements")
+        raise BadArgument(
+            parameter,
+            f"A tile of shape {shape} is past the limit of {MAX_TILE_ELEMENTS:,} elements",
+        )
     return shape
 
 
@@ -116,6 +122,8 @@ def permutation(value: Any, rank: int, parameter: str) -> tuple[int, ...]:
         raise BadArgument(parameter, f"Expected {rank} axes, got {len(axes)}")
     for number in axes:
         if axes.count(number) > 1:
-            raise BadArgument(parameter, "Axis order must be a permutation,"
-                                         f" but axis {number} is used at least twice")
+            raise BadArgument(
+                parameter,
+                f"Axis order must be a permutation, but axis {number} is used at least twice",
+            )
     return axes

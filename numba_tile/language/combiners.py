@@ -21,8 +21,9 @@ from .values import Tile, Value, describe, literal_of
 class Node:
     """A scalar inside the function: a parameter, or the result of `operation`."""
 
-    def __init__(self, dtype: DType, operation: Operation | None = None,
-                 operands: Sequence[Any] = ()) -> None:
+    def __init__(
+        self, dtype: DType, operation: Operation | None = None, operands: Sequence[Any] = ()
+    ) -> None:
         self.dtype, self.operation, self.operands = dtype, operation, operands
 
 
@@ -76,8 +77,11 @@ def record(kind: str, function: Any, dtypes: Sequence[DType]) -> tuple[Combiner,
     captures = [reshape(tile, ()) for tile in recorder.captures.values()]
     values = [*parameters, *recorder.captures, *recorder.steps]
     number = {value: index for index, value in enumerate(values)}
-    steps = [Step(node.operation, tuple(number[x] for x in node.operands), node.dtype)
-             for node in recorder.steps if node.operation]
+    steps = [
+        Step(node.operation, tuple(number[x] for x in node.operands), node.dtype)
+        for node in recorder.steps
+        if node.operation
+    ]
     inputs = (*dtypes, *dtypes, *(tile.dtype for tile in captures))
     return Combiner(inputs, tuple(steps), tuple(number[x] for x in results)), captures
 

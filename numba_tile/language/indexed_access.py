@@ -29,8 +29,10 @@ def access(
     """Applies an indexed operation, with the bounds check joined to the user's mask."""
     items = indices if isinstance(indices, tuple) else (indices,)
     if len(items) != array.ndim:
-        raise TileTypeError(f"For an array of rank {array.ndim}, `indices` must be a tuple of"
-                            f" length {array.ndim}, but its length is {len(items)}")
+        raise TileTypeError(
+            f"For an array of rank {array.ndim}, `indices` must be a tuple of"
+            f" length {array.ndim}, but its length is {len(items)}"
+        )
     indices = [as_index(item, "indices") for item in items]
     shape = common_shape(*(index.shape for index in indices))
     masks = []
@@ -39,7 +41,9 @@ def access(
             raise checks.unexpected("mask", "a boolean tile", mask)
         masks.append(broadcast(as_tile(mask), shape))
     if checks.boolean(check_bounds, "check_bounds"):
-        masks += [(index >= 0) & (index < extent(array, axis)) for axis, index in enumerate(indices)]
+        masks += [
+            (index >= 0) & (index < extent(array, axis)) for axis, index in enumerate(indices)
+        ]
     while len(masks) > 1:
         masks.append(masks.pop() & masks.pop())
     operands = [broadcast(tile, shape) for tile in (*indices, *values, *masks)]

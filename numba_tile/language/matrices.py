@@ -44,11 +44,15 @@ _LARGEST_OPERAND_BYTES = 96 * 1024
 
 def _working_dtype(x: Tile, y: Tile) -> DType:
     if x.dtype is not y.dtype and {x.dtype, y.dtype} != {int8, uint8}:
-        raise TileTypeError("x and y must have the same dtype unless they are int8 and uint8,"
-                            f" got {x.dtype} and {y.dtype}")
+        raise TileTypeError(
+            "x and y must have the same dtype unless they are int8 and uint8,"
+            f" got {x.dtype} and {y.dtype}"
+        )
     if x.dtype not in _ACCUMULATORS:
-        raise TileTypeError(f"Unsupported input dtype {x.dtype}: a matrix product takes"
-                            f" {', '.join(map(str, _ACCUMULATORS))}")
+        raise TileTypeError(
+            f"Unsupported input dtype {x.dtype}: a matrix product takes"
+            f" {', '.join(map(str, _ACCUMULATORS))}"
+        )
     return _ACCUMULATORS[x.dtype][0]
 
 
@@ -57,8 +61,11 @@ def _product_shape(name: str, x: Tile, y: Tile) -> tuple[int, ...]:
     if not {x.ndim, y.ndim} <= {2, 3}:
         raise TileTypeError(f"{name}() needs matrices, or batches of them", note=note)
     if x.shape[-1] != y.shape[-2]:
-        raise TileTypeError(f"{name}() needs the inner dimensions to agree, but they are"
-                            f" {x.shape[-1]} and {y.shape[-2]}", note=note)
+        raise TileTypeError(
+            f"{name}() needs the inner dimensions to agree, but they are"
+            f" {x.shape[-1]} and {y.shape[-2]}",
+            note=note,
+        )
     return (*common_shape(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1])
 
 
@@ -94,11 +101,14 @@ def mma(x: Any, y: Any, /, acc: Any, *, use_fast_acc: bool = False) -> Tile:
     x, y, acc = as_tile(x), as_tile(y, "y"), as_tile(acc, "acc")
     working, shape = _working_dtype(x, y), _product_shape("mma", x, y)
     if acc.dtype not in _ACCUMULATORS[x.dtype]:
-        raise TileTypeError(f"Unsupported acc dtype {acc.dtype}: {x.dtype} operands take"
-                            f" {' or '.join(map(str, _ACCUMULATORS[x.dtype]))}")
+        raise TileTypeError(
+            f"Unsupported acc dtype {acc.dtype}: {x.dtype} operands take"
+            f" {' or '.join(map(str, _ACCUMULATORS[x.dtype]))}"
+        )
     if acc.shape != shape:
-        raise TileTypeError(f"mma() needs `acc` to have the product's shape {shape},"
-                            f" but it has {acc.shape}")
+        raise TileTypeError(
+            f"mma() needs `acc` to have the product's shape {shape}, but it has {acc.shape}"
+        )
     if checks.boolean(use_fast_acc, "use_fast_acc") and x.dtype not in FLOAT8:
         raise TileTypeError(f"use_fast_acc is only supported for fp8 operands, not {x.dtype}")
     return cast(_multiply(x, y, cast(acc, working), use_fast_acc), acc.dtype)

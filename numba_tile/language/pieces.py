@@ -37,8 +37,10 @@ def _choose_piece(tile: Tile, index: Any, piece: Shape) -> tuple[Tile, Any]:
         if not checks.is_integer(checks.scalar(position, "index")):
             raise checks.unexpected("index", "an integer", position)
         if is_number(loosen(position)) and not 0 <= loosen(position) < count:
-            raise TileTypeError(f"Index {loosen(position)} is out of bounds for the {count}"
-                                f" piece(s) along axis {axis}")
+            raise TileTypeError(
+                f"Index {loosen(position)} is out of bounds for the {count}"
+                f" piece(s) along axis {axis}"
+            )
         matches = arange(count, dtype=int32) == cast(position, int32)
         chosen = chosen & reshape(matches, (count,) + (1,) * (2 * (tile.ndim - axis) - 1))
     return reshape(tile, _interleave(counts, piece)), chosen
@@ -85,8 +87,9 @@ def cat(tiles: Any, /, axis: int) -> Tile:
         raise TileTypeError(f"Expected tiles to have the same rank: {first} and {second}")
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     if (before, after) != (second.shape[:axis], second.shape[axis + 1 :]):
-        raise TileTypeError("Expected tiles to have the same shape for non axis dimensions:"
-                            f" {first} and {second}")
+        raise TileTypeError(
+            f"Expected tiles to have the same shape for non axis dimensions: {first} and {second}"
+        )
     if first.shape != second.shape:
         raise TileTypeError(f"Result tile shape must be power of 2: {first} and {second}")
     size = first.shape[axis]

@@ -107,21 +107,36 @@ def _reduce_by(function: str, x: Any, axis: Any, keepdims: Any, **options: Any) 
             raise TileTypeError(f"Repeated reduction axis {number}")
     combine, result = _row(function, x, **options), _widened(x)
     for number in sorted(axes, reverse=True):
-        (result,) = _combine(Reduce, result, number, combine, _identity(function, x.dtype),
-                             commutes=True)
+        (result,) = _combine(
+            Reduce, result, number, combine, _identity(function, x.dtype), commutes=True
+        )
     return _drop_axes(cast(result, x.dtype), axes, keepdims)
 
 
 @builtin
-def sum(x: Any, /, axis: Any = None, *, keepdims: bool = False, rounding_mode: Rounding = None,
-        flush_to_zero: bool = False) -> Tile:
+def sum(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    rounding_mode: Rounding = None,
+    flush_to_zero: bool = False,
+) -> Tile:
     """The sum along an axis, a tuple of axes, or all of them. Bools are counted in int32."""
     return _reduce_by("add", x, axis, keepdims, rounding=rounding_mode, flush=flush_to_zero)
 
 
 @builtin
-def prod(x: Any, /, axis: Any = None, *, keepdims: bool = False, rounding_mode: Rounding = None,
-         flush_to_zero: bool = False) -> Tile:
+def prod(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    rounding_mode: Rounding = None,
+    flush_to_zero: bool = False,
+) -> Tile:
     """The product along an axis, a tuple of axes, or all of them."""
     return _reduce_by("mul", x, axis, keepdims, rounding=rounding_mode, flush=flush_to_zero)
 
@@ -132,15 +147,29 @@ def _extreme(function: str, x: Any, axis: Any, keepdims: Any, flush: Any, nan: A
 
 
 @builtin
-def max(x: Any, /, axis: Any = None, *, keepdims: bool = False, flush_to_zero: bool = False,
-        propagate_nan: bool = False) -> Tile:
+def max(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    flush_to_zero: bool = False,
+    propagate_nan: bool = False,
+) -> Tile:
     """The greatest element along the axes. NaNs are ignored, unless `propagate_nan` is set."""
     return _extreme("maximum", x, axis, keepdims, flush_to_zero, propagate_nan)
 
 
 @builtin
-def min(x: Any, /, axis: Any = None, *, keepdims: bool = False, flush_to_zero: bool = False,
-        propagate_nan: bool = False) -> Tile:
+def min(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    flush_to_zero: bool = False,
+    propagate_nan: bool = False,
+) -> Tile:
     """The least element along the axes. NaNs are ignored, unless `propagate_nan` is set."""
     return _extreme("minimum", x, axis, keepdims, flush_to_zero, propagate_nan)
 
@@ -164,44 +193,73 @@ def _position(greatest: bool, x: Any, axis: Any, keepdims: Any, propagate_nan: A
         return reshape(found, (1,) * x.ndim * checks.boolean(keepdims, "keepdims"))
     axis = checks.axis(axis, x.ndim)
     index = reshape(arange(x.shape[axis], dtype=int32), (-1,) + (1,) * (x.ndim - 1 - axis))
-    better = functools.partial(_better_pair, greatest,
-                               checks.boolean(propagate_nan, "propagate_nan"))
+    better = functools.partial(
+        _better_pair, greatest, checks.boolean(propagate_nan, "propagate_nan")
+    )
     worst = _identity("maximum" if greatest else "minimum", x.dtype)
-    _, found = _combine(Reduce, (x, index), axis, lambda *pairs: better(*pairs),
-                        (worst, builtins.max(int32.limits)), commutes=True)
+    _, found = _combine(
+        Reduce,
+        (x, index),
+        axis,
+        lambda *pairs: better(*pairs),
+        (worst, builtins.max(int32.limits)),
+        commutes=True,
+    )
     return _drop_axes(found, [axis], keepdims)
 
 
 @builtin
-def argmax(x: Any, /, axis: Any = None, *, keepdims: bool = False,
-           propagate_nan: bool = False) -> Tile:
+def argmax(
+    x: Any, /, axis: Any = None, *, keepdims: bool = False, propagate_nan: bool = False
+) -> Tile:
     """The int32 index of the first greatest element. With `propagate_nan`, a NaN is greatest."""
     return _position(True, x, axis, keepdims, propagate_nan)
 
 
 @builtin
-def argmin(x: Any, /, axis: Any = None, *, keepdims: bool = False,
-           propagate_nan: bool = False) -> Tile:
+def argmin(
+    x: Any, /, axis: Any = None, *, keepdims: bool = False, propagate_nan: bool = False
+) -> Tile:
     """The int32 index of the first least element. With `propagate_nan`, a NaN is least."""
     return _position(False, x, axis, keepdims, propagate_nan)
 
 
 def _scan_by(function: str, x: Any, axis: Any, reverse: Any, **options: Any) -> Tile:
     x = _arithmetic_tile(x, "scan")
-    (result,) = _combine(Scan, _widened(x), axis, _row(function, x, **options),
-                         _identity(function, x.dtype), reverse=checks.boolean(reverse, "reverse"))
+    (result,) = _combine(
+        Scan,
+        _widened(x),
+        axis,
+        _row(function, x, **options),
+        _identity(function, x.dtype),
+        reverse=checks.boolean(reverse, "reverse"),
+    )
     return cast(result, x.dtype)
 
 
 @builtin
-def cumsum(x: Any, /, axis: int = 0, *, reverse: bool = False, rounding_mode: Rounding = None,
-           flush_to_zero: bool = False) -> Tile:
+def cumsum(
+    x: Any,
+    /,
+    axis: int = 0,
+    *,
+    reverse: bool = False,
+    rounding_mode: Rounding = None,
+    flush_to_zero: bool = False,
+) -> Tile:
     """The running sum along `axis`."""
     return _scan_by("add", x, axis, reverse, rounding=rounding_mode, flush=flush_to_zero)
 
 
 @builtin
-def cumprod(x: Any, /, axis: int = 0, *, reverse: bool = False, rounding_mode: Rounding = None,
-            flush_to_zero: bool = False) -> Tile:
+def cumprod(
+    x: Any,
+    /,
+    axis: int = 0,
+    *,
+    reverse: bool = False,
+    rounding_mode: Rounding = None,
+    flush_to_zero: bool = False,
+) -> Tile:
     """The running product along `axis`."""
     return _scan_by("mul", x, axis, reverse, rounding=rounding_mode, flush=flush_to_zero)

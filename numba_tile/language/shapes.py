@@ -97,8 +97,10 @@ def add_axes(tile: Tile, index: Any) -> Tile:
     """`tile[index]`, where `index` is made of `None`, `:` and `...`."""
     items = index if isinstance(index, tuple) else (index,)
     if not all(item is None or item is ... or _is_whole(item) for item in items):
-        raise TileTypeError("Directly indexing a tile is not supported, except by `None`, `:`"
-                            " and `...`. Use extract() or item().")
+        raise TileTypeError(
+            "Directly indexing a tile is not supported, except by `None`, `:`"
+            " and `...`. Use extract() or item()."
+        )
     try:
         shape = np.broadcast_to(0, tile.shape)[items].shape
     except IndexError as error:

@@ -58,8 +58,10 @@ def ordering(order: Any, scope: Any, allowed: tuple[MemoryOrder, ...], name: str
     order = checks.member(order, MemoryOrder, "memory_order")
     scope = checks.member(scope, MemoryScope, "memory_scope")
     if order not in allowed:
-        raise TileTypeError(f"Invalid memory order for {name}: got {order}, expected one of"
-                            f" {', '.join(map(str, allowed))}")
+        raise TileTypeError(
+            f"Invalid memory order for {name}: got {order}, expected one of"
+            f" {', '.join(map(str, allowed))}"
+        )
     if order is not MemoryOrder.WEAK and scope is MemoryScope.NONE:
         raise TileTypeError(f"{name} with {order} memory ordering requires a memory scope")
     return {"order": order, "scope": scope}
@@ -134,9 +136,13 @@ def load(
     order = _axis_order(order, rank)
     box = tuple(sizes[axis] for axis in _inverse(order))
     allowed = (MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.ACQUIRE)
-    operation = Load(shape=box, steps=box, padding=padding_literal(padding_mode, array.dtype),
-                     **access_options(check_bounds, latency, allow_tma),
-                     **ordering(memory_order, memory_scope, allowed, "tile_load"))
+    operation = Load(
+        shape=box,
+        steps=box,
+        padding=padding_literal(padding_mode, array.dtype),
+        **access_options(check_bounds, latency, allow_tma),
+        **ordering(memory_order, memory_scope, allowed, "tile_load"),
+    )
     tile = apply(operation, array, *(index[axis] for axis in _inverse(order)))
     return reshape(permute(tile, order), shape)
 
@@ -164,6 +170,9 @@ def store(
     inverse = _inverse(_axis_order(order, rank))
     tile = permute(reshape(tile, full_rank(tile.shape, rank, "tile")), inverse)
     allowed = (MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.RELEASE)
-    operation = Store(steps=tile.shape, **access_options(check_bounds, latency, allow_tma),
-                      **ordering(memory_order, memory_scope, allowed, "tile_store"))
+    operation = Store(
+        steps=tile.shape,
+        **access_options(check_bounds, latency, allow_tma),
+        **ordering(memory_order, memory_scope, allowed, "tile_store"),
+    )
     apply(operation, array, *(index[axis] for axis in inverse), tile)

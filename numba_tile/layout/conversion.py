@@ -57,11 +57,16 @@ def plan_conversion(source: Layout, result: Layout, itemsize: int, stmatrix: boo
 
 def through_shared(source: Layout, result: Layout, itemsize: int, stmatrix: bool) -> ThroughShared:
     # A round is best told by registers on both sides, since then no thread sits it out.
-    candidates = sorted((bit for bit in source.bits if bit not in source.lanes + result.lanes),
-                        key=lambda bit: (bit not in source.warps + result.warps, bit), reverse=True)
+    candidates = sorted(
+        (bit for bit in source.bits if bit not in source.lanes + result.lanes),
+        key=lambda bit: (bit not in source.warps + result.warps, bit),
+        reverse=True,
+    )
     rounds = tuple(candidates[: max(len(source.bits) - log2(ROUND_BYTES // itemsize), 0)])
-    matrices = (stmatrix and not source.has_copies and not set(rounds) & set(source.warps),
-                not set(rounds) & set(result.warps))
+    matrices = (
+        stmatrix and not source.has_copies and not set(rounds) & set(source.warps),
+        not set(rounds) & set(result.warps),
+    )
     shared = best_between(source.without(rounds), result.without(rounds), itemsize, matrices)
     return ThroughShared(shared, rounds, matrices)
 

@@ -56,7 +56,7 @@ def fma_accumulator(shape: Shape, warp_bits: int) -> Layout:
 
 
 def operand_maps(left: Shape, right: Shape) -> tuple[Columns, Columns]:
-    """From an index of the product to the row of `left`, and the column of `right`, that make it."""
+    """From an index of the product to its row of `left`, and to its column of `right`."""
     left_batch, row, _ = matrix_bits(left)
     right_batch, _, column = matrix_bits(right)
     return ((*[0] * len(column), *row, *left_batch), (*column, *[0] * len(row), *right_batch))

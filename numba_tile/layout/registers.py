@@ -61,8 +61,10 @@ class Layout:
 
     def mapped(self, columns: Sequence[int]) -> Layout:
         """The layout in which each thread holds the images of the elements that it holds here."""
-        registers, lanes, warps = (tuple(apply(columns, bit) for bit in part)
-                                   for part in (self.registers, self.lanes, self.warps))
+        registers, lanes, warps = (
+            tuple(apply(columns, bit) for bit in part)
+            for part in (self.registers, self.lanes, self.warps)
+        )
         return Layout(tuple(filter(None, registers)), lanes, warps)
 
     def without(self, bits: Collection[int]) -> Layout:
@@ -94,8 +96,9 @@ def blocked(bits: Sequence[int], vector_bits: int, warp_bits: int) -> Layout:
     vector, lanes = bits[:vector_bits], bits[vector_bits : vector_bits + LANE_BITS]
     rest = bits[vector_bits + LANE_BITS :]
     split = max(len(rest) - warp_bits, 0)
-    return Layout((*vector, *rest[:split]), _padded(lanes, LANE_BITS),
-                  _padded(rest[split:], warp_bits))
+    return Layout(
+        (*vector, *rest[:split]), _padded(lanes, LANE_BITS), _padded(rest[split:], warp_bits)
+    )
 
 
 def leading_run(wanted: Sequence[int], available: Collection[int]) -> Columns:

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from .linear import Columns, apply, log2, rank, union
+from .linear import Columns, Shape, apply, index_bits, log2, rank, union
 from .registers import LANE_BITS, VECTOR_BYTES, Layout, leading_run
 
 BANK_BYTES = 4
@@ -46,21 +46,27 @@ class SharedLayout:
         """The same memory as another tile, whose indices `columns` maps to this one's."""
         return SharedLayout(tuple(map(self.offset, columns)), self.itemsize, self.swizzle)
 
-    def bit_at(self, offset: int) -> int | None:
-        """The bit of the index that alone sets this bit of the offset, if there is one."""
+    def bit_at(self, offset: int) -> int:
+        """The bit of the index that alone sets this bit of the offset, or 0 if none does."""
         setters = [bit for bit, column in enumerate(self.offsets) if column & offset]
-        return 1 << setters[0] if len(setters) == 1 and self.offsets[setters[0]] == offset else None
+        return 1 << setters[0] if len(setters) == 1 and self.offsets[setters[0]] == offset else 0
 
     def vector(self) -> Columns:
         """The bits of the index that step through an aligned vector."""
-        steps = [self.bit_at(self.itemsize << i) for i in range(log2(VECTOR_BYTES // self.itemsize))]
-        return leading_run([step or 0 for step in steps], set(steps))
+        steps = [
+            self.bit_at(self.itemsize << i) for i in range(log2(VECTOR_BYTES // self.itemsize))
+        ]
+        return leading_run(steps, list(filter(None, steps)))
 
 
 def _hardware_swizzle(offset: int, row_bytes: int) -> int:
     """Reorders the 16-byte chunks of each line by the line's number. It is its own inverse."""
     chunks = max(row_bytes // VECTOR_BYTES, 1)
     return offset ^ (offset // LINE_BYTES % chunks * VECTOR_BYTES)
+
+
+def row_major(shape: Shape, itemsize: int) -> SharedLayout:
+    return SharedLayout(tuple(bit * itemsize for bit in index_bits(shape)), itemsize)
 
 
 def box_bits(axes: Sequence[Columns], itemsize: int) -> list[Columns]:
@@ -74,8 +80,10 @@ def boxed(axes: Sequence[Columns], itemsize: int) -> SharedLayout:
     inside = [bit for bits in box for bit in bits]
     outside = [bit for bits in (*axes[1:], axes[0]) for bit in bits if bit not in inside]
     row_bytes = itemsize << len(box[0])
-    offsets = {bit: _hardware_swizzle(itemsize << position, row_bytes)
-               for position, bit in enumerate(inside + outside)}
+    offsets = {
+        bit: _hardware_swizzle(itemsize << position, row_bytes)
+        for position, bit in enumerate(inside + outside)
+    }
     return SharedLayout.of(offsets, itemsize, row_bytes if row_bytes > VECTOR_BYTES else 0)
 
 
@@ -116,8 +124,9 @@ def _transfers(layout: Layout, shared: SharedLayout, matrices: bool) -> Iterator
     if chunk[-2:] == lanes[:2] and set(chunk[:-2]) <= set(layout.registers):
         yield _matrices(Instruction.MATRIX, chunk[:-2], lanes[2:], spare)
     if shared.itemsize == 2 and chunk == lanes[2:] and spare:
-        yield _matrices(Instruction.TRANSPOSED_MATRIX, (spare[0],), (spare[0], *lanes[:2]),
-                        spare[1:])
+        yield _matrices(
+            Instruction.TRANSPOSED_MATRIX, (spare[0],), (spare[0], *lanes[:2]), spare[1:]
+        )
 
 
 def _matrices(kind: Instruction, word: Columns, rows: Columns, spare: list[int]) -> Transfer:
@@ -143,32 +152,42 @@ def _granules(layout: Layout, other: Layout, itemsize: int) -> Iterator[Columns]
         yield layout.lanes[2:]
 
 
-def _swizzled(granule: Columns, writer: Layout, reader: Layout, itemsize: int,
-              matrices: tuple[bool, bool]) -> SharedLayout:
+def _swizzled(
+    granule: Columns, writer: Layout, reader: Layout, itemsize: int, matrices: tuple[bool, bool]
+) -> SharedLayout:
     """Keeps `granule` together, and spreads both sides' simultaneous addresses over the banks."""
     rest = [bit for bit in sorted(writer.bits) if bit not in granule]
     plain = SharedLayout.of({b: itemsize << i for i, b in enumerate((*granule, *rest))}, itemsize)
-    written, read = ([bit for bit in plan_transfer(layout, plain, allowed).phase if bit in rest]
-                     for layout, allowed in zip((writer, reader), matrices))
+    written, read = (
+        [bit for bit in plan_transfer(layout, plain, allowed).phase if bit in rest]
+        for layout, allowed in zip((writer, reader), matrices)
+    )
     order = [*granule, *dict.fromkeys(written + read + rest)]
     offsets = {bit: itemsize << position for position, bit in enumerate(order)}
     # The writer has the banks to itself. Each of the reader's other bits also flips one of them.
-    banks = [offsets[bit] for bit in order[len(granule) :]
-             if offsets[bit] < LINE_BYTES and bit not in read]
+    banks = [
+        offsets[bit]
+        for bit in order[len(granule) :]
+        if offsets[bit] < LINE_BYTES and bit not in read
+    ]
     for bit, bank in zip([bit for bit in read if offsets[bit] >= LINE_BYTES], reversed(banks)):
         offsets[bit] ^= bank
     return SharedLayout.of(offsets, itemsize)
 
 
-def best_between(writer: Layout, reader: Layout, itemsize: int,
-                 matrices: tuple[bool, bool]) -> SharedLayout:
+def best_between(
+    writer: Layout, reader: Layout, itemsize: int, matrices: tuple[bool, bool]
+) -> SharedLayout:
     """The arrangement in which one layout is written, and the other read, in the fewest cycles."""
     assert union(writer.bits) == union(reader.bits)
-    granules = dict.fromkeys([*_granules(writer, reader, itemsize),
-                              *_granules(reader, writer, itemsize)])
+    granules = dict.fromkeys(
+        [*_granules(writer, reader, itemsize), *_granules(reader, writer, itemsize)]
+    )
 
     def cycles(shared: SharedLayout) -> int:
-        return sum(plan_transfer(layout, shared, allowed).cycles(layout, shared)
-                   for layout, allowed in zip((writer, reader), matrices))
+        return sum(
+            plan_transfer(layout, shared, allowed).cycles(layout, shared)
+            for layout, allowed in zip((writer, reader), matrices)
+        )
 
     return min((_swizzled(g, writer, reader, itemsize, matrices) for g in granules), key=cycles)

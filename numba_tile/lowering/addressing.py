@@ -30,8 +30,10 @@ class Addressing:
         self.dtype = array.spec.dtype
         self.fields = ArrayFields.of(array)
         itemsize = I64(self.dtype.itemsize)
-        self.byte_strides = [itemsize if unit else builder.mul(builder.sext(stride, I64), itemsize)
-                             for stride, unit in zip(self.fields.strides, plan.unit_strides)]
+        self.byte_strides = [
+            itemsize if unit else builder.mul(builder.sext(stride, I64), itemsize)
+            for stride, unit in zip(self.fields.strides, plan.unit_strides)
+        ]
 
     def address(self, index: int) -> ir.Value:
         raise NotImplementedError
@@ -47,8 +49,9 @@ class Addressing:
         """Each vector's first element, and its registers."""
         layout = self.plan.layout
         firsts = span([bit for bit in layout.registers if bit not in vector])
-        return [(first, [layout.register_of(first | step) for step in span(vector)])
-                for first in firsts]
+        return [
+            (first, [layout.register_of(first | step) for step in span(vector)]) for first in firsts
+        ]
 
     def moved(self, address: ir.Value, coordinates: Sequence[Any]) -> ir.Value:
         for coordinate, stride in zip(coordinates, self.byte_strides):
@@ -59,17 +62,34 @@ class Addressing:
 
 
 class TiledAddressing(Addressing):
-    def __init__(self, builder: TileBuilder, access: TiledAccess, plan: AccessPlan, shape: Shape,
-                 array: Operand, index: Sequence[Operand]) -> None:
+    def __init__(
+        self,
+        builder: TileBuilder,
+        access: TiledAccess,
+        plan: AccessPlan,
+        shape: Shape,
+        array: Operand,
+        index: Sequence[Operand],
+    ) -> None:
         super().__init__(builder, plan, array)
         self.axes = axis_bits(shape)
-        corner = [builder.mul(builder.sext(position.scalar, I64), I64(step))
-                  for position, step in zip(index, access.steps)]
-        own = [builder.thread_part([position_in(bits, bit) for bit in plan.layout.threads])
-               for bits in self.axes]
+        corner = [
+            builder.mul(builder.sext(position.scalar, I64), I64(step))
+            for position, step in zip(index, access.steps)
+        ]
+        own = [
+            builder.thread_part([position_in(bits, bit) for bit in plan.layout.threads])
+            for bits in self.axes
+        ]
         self.first = self.moved(self.moved(self.fields.address, corner), own)
-        self.room = [builder.sub(self._in_bounds(*sizes), start) for *sizes, start
-                     in zip(corner, self.fields.extents, shape, own)] if access.check_bounds else []
+        self.room = (
+            [
+                builder.sub(self._in_bounds(*sizes), start)
+                for *sizes, start in zip(corner, self.fields.extents, shape, own)
+            ]
+            if access.check_bounds
+            else []
+        )
 
     def _in_bounds(self, corner: ir.Value, extent: ir.Value, size: int) -> ir.Value:
         """How many of the tile's `size` positions along an axis are inside the array."""
@@ -85,16 +105,25 @@ class TiledAddressing(Addressing):
         return self.moved(self.first, [I64(value) if value else None for value in coordinates])
 
     def allowed(self, index: int) -> ir.Value | None:
-        return self.builder.all_of(*(self.builder.icmp_signed("<", I32(position_in(bits, index)), room)
-                                     for bits, room in zip(self.axes, self.room)))
+        return self.builder.all_of(
+            *(
+                self.builder.icmp_signed("<", I32(position_in(bits, index)), room)
+                for bits, room in zip(self.axes, self.room)
+            )
+        )
 
     def all_allowed(self) -> ir.Value | None:
         return self.allowed(union(self.plan.layout.registers))
 
 
 class IndexedAddressing(Addressing):
-    def __init__(self, builder: TileBuilder, access: IndexedAccess, plan: AccessPlan,
-                 operands: Sequence[Operand]) -> None:
+    def __init__(
+        self,
+        builder: TileBuilder,
+        access: IndexedAccess,
+        plan: AccessPlan,
+        operands: Sequence[Operand],
+    ) -> None:
         array, self.indices, values, self.mask = access.split(operands)
         super().__init__(builder, plan, array)
         self.values = [operand.values for operand in values]
@@ -111,8 +140,9 @@ class IndexedAddressing(Addressing):
         return self.builder.all_of(*distinct.values())
 
 
-def addressing_of(builder: TileBuilder, access: Any, plan: AccessPlan,
-                  operands: Sequence[Operand]) -> Addressing:
+def addressing_of(
+    builder: TileBuilder, access: Any, plan: AccessPlan, operands: Sequence[Operand]
+) -> Addressing:
     if isinstance(access, IndexedAccess):
         return IndexedAddressing(builder, access, plan, operands)
     array, *index = operands

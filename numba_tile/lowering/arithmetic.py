@@ -12,8 +12,16 @@ from ..primitives.arithmetic import float_instruction, libdevice
 from ..primitives.assembly import F32, Builder
 
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
-_INTEGER_INSTRUCTIONS = {"add": "add", "sub": "sub", "mul": "mul", "and": "and_", "or": "or_",
-                         "xor": "xor", "invert": "not_", "negative": "neg"}
+_INTEGER_INSTRUCTIONS = {
+    "add": "add",
+    "sub": "sub",
+    "mul": "mul",
+    "and": "and_",
+    "or": "or_",
+    "xor": "xor",
+    "invert": "not_",
+    "negative": "neg",
+}
 _FLOAT_OPCODES = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
 
 
@@ -59,11 +67,15 @@ def _divide(builder: Builder, signed: bool, x: ir.Value, y: ir.Value) -> tuple[i
     safe = builder.select(trivial, one, y)
     quotient = builder.sdiv(x, safe)
     remainder = builder.sub(x, builder.mul(quotient, safe))
-    too_high = builder.and_(builder.icmp_signed("!=", remainder, zero),
-                            builder.icmp_signed("<", builder.xor(remainder, safe), zero))
+    too_high = builder.and_(
+        builder.icmp_signed("!=", remainder, zero),
+        builder.icmp_signed("<", builder.xor(remainder, safe), zero),
+    )
     quotient = builder.sub(quotient, builder.zext(too_high, kind))
-    return (builder.select(trivial, builder.mul(x, y), quotient),
-            builder.add(remainder, builder.select(too_high, safe, zero)))
+    return (
+        builder.select(trivial, builder.mul(x, y), quotient),
+        builder.add(remainder, builder.select(too_high, safe, zero)),
+    )
 
 
 def on_floats(builder: Builder, operation: Elementwise, *operands: ir.Value) -> ir.Value:
@@ -95,7 +107,9 @@ def on_floats(builder: Builder, operation: Elementwise, *operands: ir.Value) -> 
     return libdevice(builder, "fabs" if function == "abs" else function, operands)
 
 
-def _extremum(builder: Builder, function: str, flush: list[str], x: ir.Value, y: ir.Value) -> ir.Value:
+def _extremum(
+    builder: Builder, function: str, flush: list[str], x: ir.Value, y: ir.Value
+) -> ir.Value:
     propagates = function.endswith("_or_nan")
     in_hardware = propagates and x.type == F32
     result = float_instruction(builder, function[:3], flush + ["NaN"] * in_hardware, [x, y])
@@ -109,5 +123,8 @@ def _float_mod(builder: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     remainder, zero = libdevice(builder, "fmod", [x, y]), x.type(0.0)
     signs_differ = builder.xor(*(builder.fcmp_ordered("<", v, zero) for v in (remainder, y)))
     moved = builder.select(signs_differ, builder.fadd(remainder, y), remainder)
-    return builder.select(builder.fcmp_ordered("==", remainder, zero),
-                          libdevice(builder, "copysign", [zero, y]), moved)
+    return builder.select(
+        builder.fcmp_ordered("==", remainder, zero),
+        libdevice(builder, "copysign", [zero, y]),
+        moved,
+    )

@@ -60,6 +60,7 @@ class TileBuilder(Builder):
 
     def holds(self, layout: Layout, bits: int, value: int) -> ir.Value | None:
         """Whether this thread's part of the index is `value` in `bits`. None if that is certain."""
+
         def numbers(index: int) -> int:
             return sum(1 << bit for bit, column in enumerate(layout.threads) if column & index)
 

@@ -23,8 +23,15 @@ from ..primitives.assembly import F32, F64, I16, I32, Builder
 from .elements import pack, register_type, resize, unpack
 from .registry import Values
 
-PTX_NAMES = {float16: "f16", bfloat16: "bf16", float32: "f32", float64: "f64", tfloat32: "tf32",
-             float8_e4m3fn: "e4m3", float8_e5m2: "e5m2"}
+PTX_NAMES = {
+    float16: "f16",
+    bfloat16: "bf16",
+    float32: "f32",
+    float64: "f64",
+    tfloat32: "tf32",
+    float8_e4m3fn: "e4m3",
+    float8_e5m2: "e5m2",
+}
 
 
 def ptx_name(dtype: DType) -> str:
@@ -36,15 +43,22 @@ def working_dtype(dtype: DType) -> DType:
     return float32 if dtype.is_float and dtype is not float64 else dtype
 
 
-def cast(builder: Builder, values: Values, source: DType, result: DType,
-         rounding: RoundingMode | None = None) -> Values:
+def cast(
+    builder: Builder,
+    values: Values,
+    source: DType,
+    result: DType,
+    rounding: RoundingMode | None = None,
+) -> Values:
     if source is result:
         return values
     mode = (rounding or RoundingMode.RN).name.lower()
     values = _widen(builder, values, source)
     if working_dtype(source) is not working_dtype(result):
-        values = [_convert(builder, value, working_dtype(source), working_dtype(result), mode)
-                  for value in values]
+        values = [
+            _convert(builder, value, working_dtype(source), working_dtype(result), mode)
+            for value in values
+        ]
     return _narrow(builder, values, result, mode)
 
 
@@ -55,9 +69,13 @@ def _pairs(values: Values) -> list[Values]:
 
 def _widen(builder: Builder, values: Values, dtype: DType) -> Values:
     if dtype in FLOAT8:
-        words = [convert(builder, f"{PTX_NAMES[dtype]}x2", "f16x2", "", pack(builder, pair, dtype))
-                 for pair in _pairs(values)]
-        return _widen(builder, unpack(builder, words, float16, 2 * len(words))[: len(values)], float16)
+        words = [
+            convert(builder, f"{PTX_NAMES[dtype]}x2", "f16x2", "", pack(builder, pair, dtype))
+            for pair in _pairs(values)
+        ]
+        return _widen(
+            builder, unpack(builder, words, float16, 2 * len(words))[: len(values)], float16
+        )
     if dtype is float16:
         return [convert(builder, "f16", "f32", "", [value]) for value in values]
     if dtype is bfloat16:
@@ -72,8 +90,10 @@ def _narrow(builder: Builder, values: Values, dtype: DType, mode: str) -> Values
         return values
     if mode in ("rm", "rp"):
         return [_round_outward(builder, value, dtype, mode) for value in values]
-    words = [convert(builder, "f32", f"{PTX_NAMES[dtype]}x2", mode, pair[::-1])
-             for pair in _pairs(values)]
+    words = [
+        convert(builder, "f32", f"{PTX_NAMES[dtype]}x2", mode, pair[::-1])
+        for pair in _pairs(values)
+    ]
     return unpack(builder, words, dtype, 2 * len(words))[: len(values)]
 
 
@@ -93,7 +113,9 @@ def _round_to_tfloat32(builder: Builder, value: ir.Value) -> ir.Value:
     return builder.select(is_nan, F32(float("nan")), builder.bitcast(rounded, F32))
 
 
-def _convert(builder: Builder, value: ir.Value, source: DType, result: DType, mode: str) -> ir.Value:
+def _convert(
+    builder: Builder, value: ir.Value, source: DType, result: DType, mode: str
+) -> ir.Value:
     kind = register_type(result)
     if result is bool_:
         compare = builder.fcmp_unordered if source.is_float else builder.icmp_unsigned
@@ -110,8 +132,13 @@ def _convert(builder: Builder, value: ir.Value, source: DType, result: DType, mo
 
 
 def _saturate(builder: Builder, value: ir.Value, source: DType, result: DType) -> ir.Value:
-    integer = convert(builder, PTX_NAMES[source], ptx_name(result) if result.bitwidth >= 32 else "s32",
-                      "rzi", [value])
+    integer = convert(
+        builder,
+        PTX_NAMES[source],
+        ptx_name(result) if result.bitwidth >= 32 else "s32",
+        "rzi",
+        [value],
+    )
     if result.bitwidth < 32:
         for comparison, limit in zip("<>", result.limits):
             beyond = builder.icmp_signed(comparison, integer, I32(limit))

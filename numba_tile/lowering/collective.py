@@ -45,8 +45,10 @@ class Combination:
         return [once(left, right) for left, right in zip(earlier, later)]
 
     def select(self, condition: Any, if_true: Items, if_false: Items) -> Items:
-        return [tuple(self.builder.select(condition, *pair) for pair in zip(*items))
-                for items in zip(if_true, if_false)]
+        return [
+            tuple(self.builder.select(condition, *pair) for pair in zip(*items))
+            for items in zip(if_true, if_false)
+        ]
 
     def is_later(self, layout: Layout, bit: int) -> Any:
         return self.builder.holds(layout, bit, 0 if self.backwards else bit)
@@ -57,8 +59,13 @@ class Combination:
             low, high = (part_of(items, layout, layout.without([bit]), half) for half in (0, bit))
             return (high, low) if self.backwards else (low, high)
         builder, lanes = self.builder, 1 << layout.lanes.index(bit)
-        others = [tuple(through_words(builder, element, lambda w: shuffle_xor(builder, w, lanes))
-                        for element in item) for item in items]
+        others = [
+            tuple(
+                through_words(builder, element, lambda w: shuffle_xor(builder, w, lanes))
+                for element in item
+            )
+            for item in items
+        ]
         if getattr(self.operation, "commutes", False):
             return items, others
         is_later = self.is_later(layout, bit)
@@ -68,7 +75,9 @@ class Combination:
         """Gives each thread the partial results of the other warps along the axis."""
         wide = layout.with_registers([bit for bit in bits if bit in layout.warps])
         tiles, scratch = [], self.site.scratch
-        for values, dtype, plan in zip(zip(*items), self.operation.dtypes, self.site.plan.exchanges):
+        for values, dtype, plan in zip(
+            zip(*items), self.operation.dtypes, self.site.plan.exchanges
+        ):
             tiles.append(convert(self.builder, plan, list(values), dtype, layout, wide, scratch))
             scratch += max(plan.scratch_bytes, 16)
         return list(zip(*tiles)), wide
@@ -89,15 +98,25 @@ class Combination:
         if bit in layout.warps:
             everyones, wide = self.across_warps(items, layout, bits)
             own = WithinWarps(False, tuple(bit for bit in bits if bit in layout.warps))
-            return list(zip(*(within_warps(self.builder, own, list(values), wide, layout)
-                              for values in zip(*self.prefixes(everyones, wide, bits)))))
+            return list(
+                zip(
+                    *(
+                        within_warps(self.builder, own, list(values), wide, layout)
+                        for values in zip(*self.prefixes(everyones, wide, bits))
+                    )
+                )
+            )
         (earlier, later), rest = self.pairs(items, layout, bit), layout.without([bit])
         before_pair = self.prefixes(self.combine(earlier, later), rest, bits[1:])
         before_later = self.combine(before_pair, earlier) if bits[1:] else earlier
         if bit in layout.lanes:
             return self.select(self.is_later(layout, bit), before_later, before_pair)
-        return [(before_later if bool(index & bit) != self.backwards else before_pair)
-                [rest.register_of(index)] for index in layout.indices()]
+        return [
+            (before_later if bool(index & bit) != self.backwards else before_pair)[
+                rest.register_of(index)
+            ]
+            for index in layout.indices()
+        ]
 
 
 @lowers(Reduce)

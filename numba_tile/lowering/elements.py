@@ -46,11 +46,15 @@ def blank_words(dtype: DType, count: int) -> Values:
 def pack(builder: Builder, values: Sequence[ir.Value], dtype: DType) -> Values:
     kind = word_type(dtype, len(values))
     per_word = min(kind.width // dtype.bitwidth, len(values))
-    return [_pack_word(builder, values[first : first + per_word], dtype, kind)
-            for first in range(0, len(values), per_word)]
+    return [
+        _pack_word(builder, values[first : first + per_word], dtype, kind)
+        for first in range(0, len(values), per_word)
+    ]
 
 
-def _pack_word(builder: Builder, values: Sequence[ir.Value], dtype: DType, kind: ir.Type) -> ir.Value:
+def _pack_word(
+    builder: Builder, values: Sequence[ir.Value], dtype: DType, kind: ir.Type
+) -> ir.Value:
     if not isinstance(values[0].type, ir.IntType):
         return builder.bitcast(values[0], kind)
     # Elements that were only unpacked from a word go back as that word.
@@ -83,10 +87,16 @@ def unpack(builder: Builder, words: Sequence[ir.Value], dtype: DType, count: int
     return values
 
 
-def through_words(builder: Builder, value: ir.Value, move: Callable[[ir.Value], ir.Value]) -> ir.Value:
+def through_words(
+    builder: Builder, value: ir.Value, move: Callable[[ir.Value], ir.Value]
+) -> ir.Value:
     """Passes an element of any type through an instruction that takes only an i32."""
     kind = value.type
-    bits = value if isinstance(kind, ir.IntType) else builder.bitcast(value, I32 if kind == F32 else I64)
+    bits = (
+        value
+        if isinstance(kind, ir.IntType)
+        else builder.bitcast(value, I32 if kind == F32 else I64)
+    )
     moved = resize(builder, move(resize(builder, bits, I32)), bits.type)
     if bits.type == I64:
         high = move(builder.trunc(builder.lshr(bits, I64(32)), I32))

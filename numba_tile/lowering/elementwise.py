@@ -23,8 +23,9 @@ from .elements import literal, register_type
 from .registry import Operand, Values, lowers
 
 
-def compute(builder: TileBuilder, operation: Any, dtypes: Sequence[DType],
-            operands: Sequence[Values]) -> Values:
+def compute(
+    builder: TileBuilder, operation: Any, dtypes: Sequence[DType], operands: Sequence[Values]
+) -> Values:
     """Applies an element-wise operation to lists of elements."""
     if isinstance(operation, Literal):
         return [literal(operation)]
@@ -36,8 +37,10 @@ def compute(builder: TileBuilder, operation: Any, dtypes: Sequence[DType],
         return [builder.select(*row) for row in zip(*operands)]
     dtype, working = dtypes[0], working_dtype(dtypes[0])
     if not dtype.is_float:
-        return [on_integers(builder, operation.function, dtype.is_signed_integer, *row)
-                for row in zip(*operands)]
+        return [
+            on_integers(builder, operation.function, dtype.is_signed_integer, *row)
+            for row in zip(*operands)
+        ]
     widened = [cast(builder, values, dtype, working) for values in operands]
     results = [on_floats(builder, operation, *row) for row in zip(*widened)]
     if TABLE[operation.function].gives_bool:
@@ -51,8 +54,12 @@ def lower_elementwise(builder: TileBuilder, site: Site, *operands: Operand) -> V
     rows = list(zip(*(operand.values for operand in operands))) or [()]
     keys = [tuple(map(id, row)) for row in rows]
     distinct = dict(zip(keys, rows))
-    results = compute(builder, site.operation, [operand.spec.dtype for operand in operands],
-                      [list(column) for column in zip(*distinct.values())])
+    results = compute(
+        builder,
+        site.operation,
+        [operand.spec.dtype for operand in operands],
+        [list(column) for column in zip(*distinct.values())],
+    )
     by_key = dict(zip(distinct, results))
     return [by_key[key] for key in keys]
 

@@ -20,8 +20,12 @@ from .elements import pack, unpack
 from .moves import convert
 from .registry import Operand, Values, lowers
 
-_SCOPES = {MemoryScope.BLOCK: "cta", MemoryScope.CLUSTER: "cluster", MemoryScope.DEVICE: "gpu",
-           MemoryScope.SYS: "sys"}
+_SCOPES = {
+    MemoryScope.BLOCK: "cta",
+    MemoryScope.CLUSTER: "cluster",
+    MemoryScope.DEVICE: "gpu",
+    MemoryScope.SYS: "sys",
+}
 
 
 def _ordering(builder: TileBuilder, access: Access) -> str:
@@ -31,8 +35,9 @@ def _ordering(builder: TileBuilder, access: Access) -> str:
     return f".{access.order.value}.{'gpu' if no_clusters else _SCOPES[access.scope]}"
 
 
-def _by_vectors(builder: TileBuilder, where: Addressing,
-                emit: Callable[[Columns, bool], Values]) -> Values:
+def _by_vectors(
+    builder: TileBuilder, where: Addressing, emit: Callable[[Columns, bool], Values]
+) -> Values:
     """Calls `emit(vector, masked)`. A thread at a ragged edge takes a path of single elements."""
     plan = where.plan
     if plan.whole_vectors:
@@ -70,20 +75,33 @@ def lower_load(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
 
     def load(first: int, registers: list[int], masked: bool) -> Values:
         otherwise = pack(builder, [padding[register] for register in registers], dtype)
-        return memory.load(builder, "global", where.address(first), len(registers) * dtype.itemsize,
-                           otherwise, builder.all_of(where.allowed(first) if masked else None, owner),
-                           ordering)
+        return memory.load(
+            builder,
+            "global",
+            where.address(first),
+            len(registers) * dtype.itemsize,
+            otherwise,
+            builder.all_of(where.allowed(first) if masked else None, owner),
+            ordering,
+        )
 
     def load_all(vector: Columns, masked: bool) -> Values:
         if vector == where.plan.vector:
             return [word for group in whole for word in load(*group, masked)]
-        singles = [unpack(builder, load(*group, masked), dtype, 1)[0] for group in where.vectors(())]
-        return [word for _, registers in whole
-                for word in pack(builder, [singles[register] for register in registers], dtype)]
+        singles = [
+            unpack(builder, load(*group, masked), dtype, 1)[0] for group in where.vectors(())
+        ]
+        return [
+            word
+            for _, registers in whole
+            for word in pack(builder, [singles[register] for register in registers], dtype)
+        ]
 
     # The paths meet on packed words, so that nothing waits for a load until its first use.
     elements = unpack(builder, _by_vectors(builder, where, load_all), dtype, layout.register_count)
-    by_register = dict(zip((register for _, registers in whole for register in registers), elements))
+    by_register = dict(
+        zip((register for _, registers in whole for register in registers), elements)
+    )
     return _owned(builder, site, dtype, [by_register[r] for r in range(layout.register_count)])
 
 
@@ -95,9 +113,15 @@ def lower_store(builder: TileBuilder, site: Site, *operands: Operand) -> None:
     def store_all(vector: Columns, masked: bool) -> Values:
         for first, registers in where.vectors(vector):
             words = pack(builder, [values[register] for register in registers], dtype)
-            memory.store(builder, "global", where.address(first), len(registers) * dtype.itemsize,
-                         words, builder.all_of(where.allowed(first) if masked else None, owner),
-                         ordering)
+            memory.store(
+                builder,
+                "global",
+                where.address(first),
+                len(registers) * dtype.itemsize,
+                words,
+                builder.all_of(where.allowed(first) if masked else None, owner),
+                ordering,
+            )
         return []
 
     _by_vectors(builder, where, store_all)
@@ -117,8 +141,14 @@ def lower_atomic(builder: TileBuilder, site: Site, *operands: Operand) -> Values
     for index, (register,) in where.vectors(()):
         values = [values[register] for values in where.values]
         words = pack(builder, values, dtype) if kind[1:].isdigit() and kind[0] == "b" else values
-        found = memory.atomic(builder, function, kind, where.address(index), words,
-                              builder.all_of(where.allowed(index), owner) or I1(True),
-                              _ordering(builder, site.operation))
+        found = memory.atomic(
+            builder,
+            function,
+            kind,
+            where.address(index),
+            words,
+            builder.all_of(where.allowed(index), owner) or I1(True),
+            _ordering(builder, site.operation),
+        )
         old.append(builder.bitcast(found, values[0].type))
     return _owned(builder, site, dtype, old)

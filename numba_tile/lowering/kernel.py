@@ -104,8 +104,9 @@ class KernelLower(_numba.CUDALower):
         for variable, calls in self.program.definitions().items():
             if len(calls) > 1:
                 model = self.context.data_model_manager[self.typeof(variable.name)]
-                self.slots[variable.name] = [cgutils.alloca_once(self.builder, kind)
-                                             for kind in model.scalar_types()]
+                self.slots[variable.name] = [
+                    cgutils.alloca_once(self.builder, kind) for kind in model.scalar_types()
+                ]
 
     def pre_block(self, block: Any) -> None:
         self.builder.in_producer = block.in_producer
@@ -137,28 +138,39 @@ def _assign(value: Any, name: str) -> ir.Assign:
 
 def _function_ir(program: Program) -> Any:
     """Spells each call as Numba does: a global for the operation, and a constant for its site."""
-    prologue = [ir.Assign(ir.Arg(parameter.name, index, NOWHERE), parameter, NOWHERE)
-                for index, parameter in enumerate(program.parameters)]
+    prologue = [
+        ir.Assign(ir.Arg(parameter.name, index, NOWHERE), parameter, NOWHERE)
+        for index, parameter in enumerate(program.parameters)
+    ]
     prologue.append(_assign(ir.Const(None, NOWHERE), "$none"))
-    callees = {kind: _assign(ir.Global(kind.__name__, kind, NOWHERE), f"${kind.__name__}")
-               for kind in {type(call.operation) for call in program.calls()}}
+    callees = {
+        kind: _assign(ir.Global(kind.__name__, kind, NOWHERE), f"${kind.__name__}")
+        for kind in {type(call.operation) for call in program.calls()}
+    }
     prologue += sorted(callees.values(), key=lambda statement: statement.target.name)
 
     def spelled(call: Call, number: str) -> list[Any]:
         site = Site(call.operation, call.target.layout, call.plan, call.scratch)
         constant = _assign(ir.Global("site", site, NOWHERE), f"$site.{number}")
         callee = callees[type(call.operation)].target
-        statement = ir.Assign(ir.Expr.call(callee, [constant.target, *call.args], (), NOWHERE),
-                              call.target, NOWHERE)
+        statement = ir.Assign(
+            ir.Expr.call(callee, [constant.target, *call.args], (), NOWHERE), call.target, NOWHERE
+        )
         statement.location = call.location
         return [constant, statement]
 
     blocks = {}
     for label, block in program.blocks.items():
         blocks[label] = type(block)(block.in_producer)
-        blocks[label].body = [*prologue * (label == 0),
-                              *(part for position, call in enumerate(block.calls)
-                                for part in spelled(call, f"{label}.{position}")), block.terminator]
+        blocks[label].body = [
+            *prologue * (label == 0),
+            *(
+                part
+                for position, call in enumerate(block.calls)
+                for part in spelled(call, f"{label}.{position}")
+            ),
+            block.terminator,
+        ]
     names = tuple(parameter.name for parameter in program.parameters)
     identity = _numba.bytecode.FunctionIdentity.from_function(_function_ir)
     return ir.FunctionIR(blocks, False, identity, NOWHERE, defaultdict(list), len(names), names)
@@ -187,9 +199,17 @@ def lower(program: Program, plan: Plan) -> llvm.Module:
         typed = _numba.type_inference_stage(typing, target, function, arguments, None)
         convention = KernelConvention(target)
         descriptor = _numba.funcdesc.PythonFunctionDescriptor.from_specialized_function(
-            function, typed.typemap, types.none, typed.calltypes, mangler=lambda *_, **__: "",
-            inline=False, noalias=False, abi_tags=(), call_conv=convention,
-            abi_info={"abi_name": symbol_of(program.name)})
+            function,
+            typed.typemap,
+            types.none,
+            typed.calltypes,
+            mangler=lambda *_, **__: "",
+            inline=False,
+            noalias=False,
+            abi_tags=(),
+            call_conv=convention,
+            abi_info={"abi_name": symbol_of(program.name)},
+        )
         library = target.codegen().create_library(program.name)
         lowering = KernelLower(target, library, descriptor, function)
         lowering.plan, lowering.program = plan, program

@@ -18,15 +18,23 @@ from .registry import Operand, Values, lowers
 from .shared_access import SharedTile, part_of
 
 
-def convert(builder: TileBuilder, plan: Conversion, values: Values, dtype: DType, source: Layout,
-            result: Layout, scratch: int) -> Values:
+def convert(
+    builder: TileBuilder,
+    plan: Conversion,
+    values: Values,
+    dtype: DType,
+    source: Layout,
+    result: Layout,
+    scratch: int,
+) -> Values:
     if isinstance(plan, WithinWarps):
         return within_warps(builder, plan, values, source, result)
     return _through_shared(builder, plan, values, dtype, source, result, scratch)
 
 
-def within_warps(builder: TileBuilder, plan: WithinWarps, values: Values, source: Layout,
-                 result: Layout) -> Values:
+def within_warps(
+    builder: TileBuilder, plan: WithinWarps, values: Values, source: Layout, result: Layout
+) -> Values:
     own_lane = builder.thread_part([position_in(source.lanes, bit) for bit in result.threads])
     tests = [builder.holds(result, bit, bit) for bit in plan.choices]
 
@@ -40,15 +48,24 @@ def within_warps(builder: TileBuilder, plan: WithinWarps, values: Values, source
     def choose(index: int) -> ir.Value:
         candidates = [fetch(index | choice) for choice in span(plan.choices)]
         for is_set in tests:
-            candidates = [builder.select(is_set, high, low)
-                          for low, high in zip(candidates[::2], candidates[1::2])]
+            candidates = [
+                builder.select(is_set, high, low)
+                for low, high in zip(candidates[::2], candidates[1::2])
+            ]
         return candidates[0]
 
     return [choose(index) for index in result.indices()]
 
 
-def _through_shared(builder: TileBuilder, plan: ThroughShared, values: Values, dtype: DType,
-                    source: Layout, result: Layout, scratch: int) -> Values:
+def _through_shared(
+    builder: TileBuilder,
+    plan: ThroughShared,
+    values: Values,
+    dtype: DType,
+    source: Layout,
+    result: Layout,
+    scratch: int,
+) -> Values:
     memory, rounds = SharedTile(builder.shared(scratch), plan.shared, dtype), union(plan.rounds)
     written, read = source.without(plan.rounds), result.without(plan.rounds)
     results: dict[int, ir.Value] = {}
@@ -68,8 +85,9 @@ def _through_shared(builder: TileBuilder, plan: ThroughShared, values: Values, d
 
 @lowers(Convert)
 def lower_convert(builder: TileBuilder, site: Site, tile: Operand) -> Values:
-    return convert(builder, site.plan, tile.values, tile.spec.dtype, tile.layout, site.layout,
-                   site.scratch)
+    return convert(
+        builder, site.plan, tile.values, tile.spec.dtype, tile.layout, site.layout, site.scratch
+    )
 
 
 @lowers(Stage)

@@ -58,20 +58,25 @@ class Factor:
         """The words that each instruction takes, for the pieces of the product at `corners`."""
         values, count = self.read(step), 4 * words // self.dtype.itemsize
         firsts = [self.register_for(corner) for corner in corners]
-        packed = {first: pack(self.builder, values[first : first + count], self.dtype)
-                  for first in dict.fromkeys(firsts)}
+        packed = {
+            first: pack(self.builder, values[first : first + count], self.dtype)
+            for first in dict.fromkeys(firsts)
+        }
         return [packed[first] for first in firsts]
 
     def descriptors(self, corners: list[int]) -> Iterator[list[Values]]:
         """For each step, the descriptor that each instruction takes."""
         builder, shared, reading = self.builder, self.tile.layout, self.reading
         within_group = LANE_BITS + log2(WARPGROUP)
-        groups = [shared.plain_offset(apply(self.from_product, bit))
-                  for bit in self.accumulator.threads[within_group:]]
+        groups = [
+            shared.plain_offset(apply(self.from_product, bit))
+            for bit in self.accumulator.threads[within_group:]
+        ]
         address = builder.add(self.tile.scalar, builder.thread_part([0] * within_group + groups))
         start = builder.lshr(builder.and_(address, I32(_SHARED_ADDRESS_MASK)), I32(4))
-        fields = tensor_cores.matrix_descriptor(reading.swizzle, reading.leading_bytes,
-                                                reading.stride_bytes)
+        fields = tensor_cores.matrix_descriptor(
+            reading.swizzle, reading.leading_bytes, reading.stride_bytes
+        )
         first = builder.or_(builder.zext(start, I64), I64(fields - (fields >> 63 << 64)))
         for step in self.steps():
             offsets = [shared.plain_offset(apply(self.from_product, c) | step) for c in corners]
@@ -105,14 +110,19 @@ def _wgmma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total:
     kinds = (ptx_name(left.dtype), ptx_name(right.dtype))
     flags = tuple(isinstance(f.reading, Descriptor) and f.reading.transposed for f in (left, right))
     for step, operands in enumerate(zip(lefts, rights)):
-        pieces = [tensor_cores.wgmma(builder, kinds, piece, a, b, (flags[0], flags[1]),
-                                     accumulates or step > 0)
-                  for piece, a, (b,) in zip(pieces, *operands)]
+        pieces = [
+            tensor_cores.wgmma(
+                builder, kinds, piece, a, b, (flags[0], flags[1]), accumulates or step > 0
+            )
+            for piece, a, (b,) in zip(pieces, *operands)
+        ]
     tensor_cores.wgmma_commit(builder)
     return _joined(pieces)
 
 
-def _mma_sync(builder: TileBuilder, site: Site, left: Factor, right: Factor, total: Values) -> Values:
+def _mma_sync(
+    builder: TileBuilder, site: Site, left: Factor, right: Factor, total: Values
+) -> Values:
     corners, pieces = span(site.layout.registers[2:]), _pieces(total, 4)
     kinds = (ptx_name(left.dtype), ptx_name(right.dtype))
     for left_step, right_step in zip(left.steps(), right.steps()):
@@ -129,12 +139,20 @@ def _fma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total: V
     multiply, add = (builder.fmul, builder.fadd) if dtype.is_float else (builder.mul, builder.add)
     slots = [cgutils.alloca_once_value(builder, value) for value in total]
     with cgutils.for_range(builder, I32(1 << len(left.depth) - unrolled)) as loop:
-        x, y = (cast(builder, _read_at(factor, loop.index), factor.dtype, dtype)
-                for factor in (left, right))
-        depths = [span([factor.register_for(0, bit) for bit in factor.depth[:unrolled]])
-                  for factor in (left, right)]
+        x, y = (
+            cast(builder, _read_at(factor, loop.index), factor.dtype, dtype)
+            for factor in (left, right)
+        )
+        depths = [
+            span([factor.register_for(0, bit) for bit in factor.depth[:unrolled]])
+            for factor in (left, right)
+        ]
         for slot, index in zip(slots, indices):
-            value, row, column = builder.load(slot), left.register_for(index), right.register_for(index)
+            value, row, column = (
+                builder.load(slot),
+                left.register_for(index),
+                right.register_for(index),
+            )
             for i, j in zip(*depths):
                 value = add(value, multiply(x[row | i], y[column | j]))
             builder.store(value, slot)
@@ -156,5 +174,6 @@ def lower_product(builder: TileBuilder, site: Site, *operands: Operand) -> Value
 
 @lowers(Await)
 def lower_await(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
-    return tensor_cores.wgmma_wait(builder, site.operation.pending,
-                                   operands[0].values if operands else [])
+    return tensor_cores.wgmma_wait(
+        builder, site.operation.pending, operands[0].values if operands else []
+    )

@@ -36,8 +36,9 @@ def lowers(*kinds: type[Operation]) -> Callable[[Callable[..., Values | None]], 
     def register(function: Callable[..., Values | None]) -> Callable:
         def template(context: Any, builder: Any, signature: Any, args: list[Any]) -> Values:
             site, *kinds_of = signature.args
-            operands = (Operand(values, kind.spec, kind.layout)
-                        for values, kind in zip(args[1:], kinds_of))
+            operands = (
+                Operand(values, kind.spec, kind.layout) for values, kind in zip(args[1:], kinds_of)
+            )
             return function(builder, site.value, *operands) or []
 
         for kind in kinds:

@@ -124,7 +124,9 @@ def _corner(builder: TileBuilder, boxes: Boxes, index: Sequence[Operand]) -> Val
     corner = []
     for axis in boxes.axes:
         position, step = index[axis].scalar, boxes.steps[axis]
-        near = builder.icmp_unsigned("<", position, position.type((2**31 - boxes.shape[axis]) // step))
+        near = builder.icmp_unsigned(
+            "<", position, position.type((2**31 - boxes.shape[axis]) // step)
+        )
         start = builder.mul(resize(builder, position, I32), I32(step))
         corner.append(builder.select(near, start, I32(2**31 - 2 * boxes.shape[axis] & -256)))
     return corner
@@ -132,12 +134,16 @@ def _corner(builder: TileBuilder, boxes: Boxes, index: Sequence[Operand]) -> Val
 
 def _box_corner(builder: TileBuilder, boxes: Boxes, corner: Values, index: int) -> Values:
     bits = axis_bits(boxes.shape)
-    return [builder.add(start, I32(position_in(bits[axis], index)))
-            for start, axis in zip(corner, boxes.axes)]
+    return [
+        builder.add(start, I32(position_in(bits[axis], index)))
+        for start, axis in zip(corner, boxes.axes)
+    ]
 
 
 @lowers(FillByTma)
-def lower_fill_by_tma(builder: TileBuilder, site: Site, tensor_map: Operand, *index: Operand) -> None:
+def lower_fill_by_tma(
+    builder: TileBuilder, site: Site, tensor_map: Operand, *index: Operand
+) -> None:
     ring, boxes = site.operation.ring, site.operation.boxes
     # Only the thread that fills a slot may wait for it: another could fall a whole lap behind.
     with builder.if_then(builder.icmp_unsigned("==", builder.thread, I32(0))):
@@ -146,8 +152,14 @@ def lower_fill_by_tma(builder: TileBuilder, site: Site, tensor_map: Operand, *in
         copies.mbarrier_expect(builder, place.full(), ring.layout.size, ALWAYS)
         for box in span(boxes.outside):
             address = builder.add(place.tile().address, I32(ring.layout.plain_offset(box)))
-            copies.tensor_load(builder, address, place.full(), builder.ptrtoint(tensor_map.scalar, I64),
-                               _box_corner(builder, boxes, corner, box), ALWAYS)
+            copies.tensor_load(
+                builder,
+                address,
+                place.full(),
+                builder.ptrtoint(tensor_map.scalar, I64),
+                _box_corner(builder, boxes, corner, box),
+                ALWAYS,
+            )
         place.advance()
 
 
@@ -198,32 +210,48 @@ def lower_release(builder: TileBuilder, site: Site) -> None:
     oldest = builder.sub(place.slot, held)
     lap = builder.select(builder.icmp_signed("<", oldest, I32(0)), I32(place.ring.depth), I32(0))
     threads.warp_barrier(builder)
-    copies.mbarrier_arrive(builder, place.free(builder.add(oldest, lap)),
-                           builder.and_(releases, builder.is_first_lane()))
+    copies.mbarrier_arrive(
+        builder,
+        place.free(builder.add(oldest, lap)),
+        builder.and_(releases, builder.is_first_lane()),
+    )
     builder.store(builder.sub(held, builder.zext(releases, I32)), place.counter("held"))
 
 
 @lowers(StoreByTma)
-def lower_store_by_tma(builder: TileBuilder, site: Site, tensor_map: Operand, *rest: Operand) -> None:
+def lower_store_by_tma(
+    builder: TileBuilder, site: Site, tensor_map: Operand, *rest: Operand
+) -> None:
     """Each warp writes a box to one of its buffers while TMA reads the other."""
     (*index, tile), boxes, buffers = rest, site.operation.boxes, StoreByTma.buffers
     size, bits = warp_buffer_bytes(site.operation), axis_bits(boxes.shape)
-    own = builder.add(builder.shared(site.scratch),
-                      builder.mul(builder.lshr(builder.thread, I32(LANE_BITS)), I32(buffers * size)))
+    own = builder.add(
+        builder.shared(site.scratch),
+        builder.mul(builder.lshr(builder.thread, I32(LANE_BITS)), I32(buffers * size)),
+    )
     warp_columns = (0,) * LANE_BITS + tile.layout.warps
-    corner = [builder.add(start, builder.thread_part([position_in(bits[a], c) for c in warp_columns]))
-              for start, a in zip(_corner(builder, boxes, index), boxes.axes)]
+    corner = [
+        builder.add(start, builder.thread_part([position_in(bits[a], c) for c in warp_columns]))
+        for start, a in zip(_corner(builder, boxes, index), boxes.axes)
+    ]
     in_box = tile.layout.without(boxes.outside)
     # Stores by TMA have no order among themselves, and this one may cover the last.
     copies.tensor_store_wait(builder, 0, written=True)
     for number, box in enumerate(span([b for b in boxes.outside if b in tile.layout.registers])):
         if number >= buffers:
             copies.tensor_store_wait(builder, buffers - 1, written=False)
-        buffer = SharedTile(builder.add(own, I32(number % buffers * size)), boxes.shared, tile.spec.dtype)
+        buffer = SharedTile(
+            builder.add(own, I32(number % buffers * size)), boxes.shared, tile.spec.dtype
+        )
         threads.warp_barrier(builder)
         buffer.write(builder, in_box, part_of(tile.values, tile.layout, in_box, box), None)
         copies.async_proxy_fence(builder)
         threads.warp_barrier(builder)
-        copies.tensor_store(builder, buffer.address, builder.ptrtoint(tensor_map.scalar, I64),
-                            _box_corner(builder, boxes, corner, box), builder.is_first_lane())
+        copies.tensor_store(
+            builder,
+            buffer.address,
+            builder.ptrtoint(tensor_map.scalar, I64),
+            _box_corner(builder, boxes, corner, box),
+            builder.is_first_lane(),
+        )
         copies.tensor_store_commit(builder)

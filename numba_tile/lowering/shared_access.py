@@ -29,8 +29,9 @@ class SharedTile:
     # An offset known only at run time that also selects the part, and the bits that it may have.
     shift: tuple[ir.Value, int] = (I32(0), 0)
 
-    def groups(self, builder: TileBuilder, layout: Layout,
-               transfer: Transfer) -> Iterator[tuple[ir.Value, list[int]]]:
+    def groups(
+        self, builder: TileBuilder, layout: Layout, transfer: Transfer
+    ) -> Iterator[tuple[ir.Value, list[int]]]:
         """The address that this thread gives for each instruction, and the registers moved."""
         columns = [self.layout.offset(bit) for bit in (*transfer.addresses, *layout.warps)]
         own = builder.xor(builder.thread_part(columns), self.shift[0])
@@ -40,11 +41,14 @@ class SharedTile:
             offset = self.layout.offset(first | self.corner)
             if (mixed := offset & tangled) not in bases:
                 bases[mixed] = builder.add(self.address, builder.xor(own, I32(mixed)))
-            yield (builder.add(bases[mixed], I32(offset - mixed)),
-                   [layout.register_of(first | step) for step in span(transfer.registers)])
+            yield (
+                builder.add(bases[mixed], I32(offset - mixed)),
+                [layout.register_of(first | step) for step in span(transfer.registers)],
+            )
 
     def read(self, builder: TileBuilder, layout: Layout, matrices: bool = True) -> Values:
-        transfer, values = plan_transfer(layout, self.layout, matrices), {}
+        transfer = plan_transfer(layout, self.layout, matrices)
+        values: dict[int, ir.Value] = {}
         for address, registers in self.groups(builder, layout, transfer):
             words, size = blank_words(self.dtype, len(registers)), transfer.run_bytes
             if transfer.instruction is Instruction.VECTOR:
@@ -55,8 +59,9 @@ class SharedTile:
             values.update(zip(registers, unpack(builder, words, self.dtype, len(registers))))
         return [values[register] for register in range(layout.register_count)]
 
-    def write(self, builder: TileBuilder, layout: Layout, values: Values,
-              predicate: ir.Value | None) -> None:
+    def write(
+        self, builder: TileBuilder, layout: Layout, values: Values, predicate: ir.Value | None
+    ) -> None:
         matrices = predicate is None and builder.target.has_stmatrix
         transfer = plan_transfer(layout, self.layout, matrices)
         for address, registers in self.groups(builder, layout, transfer):

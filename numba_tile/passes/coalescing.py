@@ -72,7 +72,7 @@ def shape_of(call: Call) -> Shape:
 
 
 def axes_by_nearness(traits: ArrayTraits, shape: Shape) -> list[int]:
-    """The axes with the one of unit stride first, assuming C's order or, if that is 0, Fortran's."""
+    """The axis of unit stride, and then the rest in C's order or, if that was 0, in Fortran's."""
     axes = list(reversed(range(len(shape))))
     unit = max(axes, key=lambda axis: (traits.axes[axis].unit_stride, shape[axis] > 1), default=0)
     if unit == 0 or not axes:
@@ -91,8 +91,9 @@ def footprint(call: Call, facts: Facts) -> Footprint:
     aligned = min(contiguous, log2(min(max(alignment, itemsize), VECTOR_BYTES) // itemsize))
     if isinstance(access, Atomic) or access.order is not MemoryOrder.WEAK:
         aligned = 0
-    return Footprint(bits, itemsize, contiguous, aligned, alike,
-                     tuple(axis.unit_stride for axis in traits.axes))
+    return Footprint(
+        bits, itemsize, contiguous, aligned, alike, tuple(axis.unit_stride for axis in traits.axes)
+    )
 
 
 def _tiled(
@@ -123,6 +124,10 @@ def _indexed(
             first = index.keeping([log2(bit) for bit in run]).divisor
             alignment = min(array.traits.row_alignment(axis, itemsize), first * itemsize)
             alike = leading_run(run, [bit for bit in run if mask is None or mask.step(bit) == 0])
-            best = ((*run, *(bit for bit in every if bit not in run)), len(run), alignment,
-                    len(alike))
+            best = (
+                (*run, *(bit for bit in every if bit not in run)),
+                len(run),
+                alignment,
+                len(alike),
+            )
     return best

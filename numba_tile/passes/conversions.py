@@ -18,6 +18,7 @@ from ..layout.conversion import (
 )
 from ..layout.linear import Columns, axis_bits
 from ..layout.registers import Layout
+from ..layout.shared import row_major
 from . import products
 from .coalescing import AccessPlan, access_of, footprint
 from .facts import Facts, view_map
@@ -84,9 +85,17 @@ class Converter:
         elif isinstance(operation, Combining):
             self.plan_combining(call)
         elif isinstance(operation, Reshape | Permute | Broadcast) and call.target.in_registers:
-            call.args = [self.in_layout(call.args[0], wanted.mapped(view_map(call.operation, call.args[0].shape)))]
-        elif call.target.in_registers:
+            call.args = [
+                self.in_layout(
+                    call.args[0], wanted.mapped(view_map(call.operation, call.args[0].shape))
+                )
+            ]
+        elif operation.takes_whole_tiles:
+            call.args = [self.in_row_major(arg) if arg.shape else arg for arg in call.args]
+        elif is_tile(call.target) and call.target.in_registers:
             call.args = [self.in_layout(arg, wanted) for arg in call.args]
+        elif not call.target.in_shared_memory:
+            call.args = [self.in_registers(arg) for arg in call.args]
         self.calls.append(call)
         if is_tile(call.target) and layout != wanted:
             result, call.target = call.target, self.program.variable(call.target.spec, layout)
@@ -94,8 +103,11 @@ class Converter:
 
     def plan_access(self, call: Call) -> Layout:
         memory, access = footprint(call, self.facts), access_of(call)
-        tiles = [tile for tile in (call.target, *reversed(call.args))
-                 if is_tile(tile) and tile.in_registers and tile not in self.recomputable]
+        tiles = [
+            tile
+            for tile in (call.target, *reversed(call.args))
+            if is_tile(tile) and tile.in_registers and tile not in self.recomputable
+        ]
         if isinstance(call.operation, FillByCopy):
             layout = memory.widest_layout(self.warps)
         elif tiles:
@@ -121,11 +133,13 @@ class Converter:
         operand, direct = call.args[side], products.register_operand(call, side)
         if products.reads_in_place(call, side):
             return operand
-        if direct and (operand in self.recomputable or operand.in_shared_memory
-                       or isinstance(self.conversion(operand, direct), WithinWarps)):
+        if direct and (
+            operand in self.recomputable
+            or operand.in_shared_memory
+            or isinstance(self.conversion(operand, direct), WithinWarps)
+        ):
             return self.in_layout(operand, direct)
-        if operand.in_shared_memory:
-            operand = self.in_layout(operand, products.unstaged_layout(operand, self.warps))
+        operand = self.in_registers(operand)
         stage = Stage(for_wgmma=call.operation.unit is Unit.WGMMA)
         return self.moved(stage, operand, products.staged_layout(call, side, operand.layout))
 
@@ -140,15 +154,34 @@ class Converter:
         if isinstance(operation, Reduce) and operation.commutes:
             bits = tuple(bit for bit in layout.bits if bit in bits)
         exchange = exchange_between_warps(layout, bits)
-        call.plan = CombiningPlan(bits, tuple(
-            through_shared(*exchange, dtype.itemsize, stmatrix=False)
-            for dtype in operation.dtypes) if exchange else ())
+        call.plan = CombiningPlan(
+            bits,
+            tuple(
+                through_shared(*exchange, dtype.itemsize, stmatrix=False)
+                for dtype in operation.dtypes
+            )
+            if exchange
+            else (),
+        )
         if isinstance(operation, Reduce) and is_tile(call.target):
             call.target.layout = reduced_layout(call, layout)
 
+    def in_registers(self, tile: Variable) -> Variable:
+        if not tile.in_shared_memory:
+            return tile
+        return self.in_layout(tile, products.unstaged_layout(tile, self.warps))
+
+    def in_row_major(self, tile: Variable) -> Variable:
+        """A copy of its own for each use, since the user's code may write to it."""
+        staged = self.program.variable(tile.spec, row_major(tile.shape, tile.spec.dtype.itemsize))
+        source = self.in_registers(tile)
+        self.calls.append(self.move(Stage(), source, staged))
+        return staged
+
     def conversion(self, tile: Variable, layout: Layout) -> Conversion:
-        return plan_conversion(tile.layout, layout, tile.spec.dtype.itemsize,
-                               self.plan.target.has_stmatrix)
+        return plan_conversion(
+            tile.layout, layout, tile.spec.dtype.itemsize, self.plan.target.has_stmatrix
+        )
 
     def in_layout(self, tile: Variable, layout: Layout) -> Variable:
         if not is_tile(tile) or tile.layout == layout:

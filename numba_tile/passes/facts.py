@@ -30,7 +30,8 @@ Facts = dict[Variable, Any]
 def find_facts(program: Program, traits: dict[str, ArrayTraits]) -> Facts:
     facts: Facts = {
         parameter: ArrayFacts(traits[parameter.name], frozenset([parameter]), parameter)
-        if isinstance(parameter.spec, ArraySpec) else Pattern(())
+        if isinstance(parameter.spec, ArraySpec)
+        else Pattern(())
         for parameter in program.parameters
     }
     # A merge starts from its first assignment, and knows less with each that disagrees.
@@ -59,11 +60,14 @@ def _either(first: Any, second: Any) -> Any:
     if isinstance(first, Pattern):
         return integer_facts.either(first, second)
     a, b = first.traits, second.traits
-    axes = tuple(AxisTraits(*map(min, vars(x).values(), vars(y).values()))
-                 for x, y in zip(a.axes, b.axes))
-    return ArrayFacts(ArrayTraits(min(a.alignment, b.alignment), axes, a.regular and b.regular),
-                      first.origins | second.origins,
-                      first.whole if first.whole is second.whole else None)
+    axes = tuple(
+        AxisTraits(*map(min, vars(x).values(), vars(y).values())) for x, y in zip(a.axes, b.axes)
+    )
+    return ArrayFacts(
+        ArrayTraits(min(a.alignment, b.alignment), axes, a.regular and b.regular),
+        first.origins | second.origins,
+        first.whole if first.whole is second.whole else None,
+    )
 
 
 def _facts_of(call: Call, facts: Facts) -> Any:
@@ -91,7 +95,9 @@ def _facts_of(call: Call, facts: Facts) -> Any:
             return Pattern((), known[0].traits.axes[operation.axis].extent_divisor)
         case Stride():
             axis = known[0].traits.axes[operation.axis]
-            return integer_facts.constant(1) if axis.unit_stride else Pattern((), axis.stride_divisor)
+            return (
+                integer_facts.constant(1) if axis.unit_stride else Pattern((), axis.stride_divisor)
+            )
         case SliceArray():
             return _sliced(operation.axis, call.target.spec.dtype.itemsize, *known)
     return Pattern((None,) * len(linear.index_bits(call.target.shape)))

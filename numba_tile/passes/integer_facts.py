@@ -48,7 +48,9 @@ class Pattern:
         """The bits that never move an element across a multiple of some divisor of `limit`."""
         size = min(self.divisor, power_of_two_in(limit))
         while size > 1:
-            small = [i for i, step in enumerate(self.steps) if step is not None and 0 <= step < size]
+            small = [
+                i for i, step in enumerate(self.steps) if step is not None and 0 <= step < size
+            ]
             others = self.forgetting(set(range(len(self.steps))) - set(small))
             if others.divisor >= size and sum(self.steps[i] or 0 for i in small) < size:
                 return small
@@ -120,7 +122,7 @@ def arithmetic(function: str, operands: Sequence[Pattern]) -> Pattern:
         return _add(first, _scaled(second, 1 if function == "add" else -1))
     if function == "mul":
         return _mul(first, second)
-    if function == "lshift" and second.constant in range(8):
+    if function == "lshift" and second.constant is not None and 0 <= second.constant < 8:
         return _scaled(first, 1 << second.constant)
     if function == "less" or (function == "floordiv" and (second.constant or 0) > 0):
         return _constant_in_groups(first, second)

@@ -52,7 +52,7 @@ def assign_layouts(program: Program, plan: Plan, facts: Facts) -> None:
             variable.layout = SCALAR
     recomputable = recomputable_tiles(program)
     links: dict[Variable, list[Link]] = defaultdict(list)
-    anchors = []
+    anchors: list[tuple[tuple[int, int], Variable, Layout]] = []
     for block in program.blocks.values():
         warps = plan.warps_in(block.in_producer)
         for call in block.calls:
@@ -70,7 +70,9 @@ def assign_layouts(program: Program, plan: Plan, facts: Facts) -> None:
     for call in calls:
         for side, operand in enumerate(call.args[:2]):
             layout = products.register_operand(call, side)
-            anchors.append(((2, 0), operand, layout or products.unstaged_layout(operand, plan.warps)))
+            anchors.append(
+                ((2, 0), operand, layout or products.unstaged_layout(operand, plan.warps))
+            )
     for _, tile, layout in sorted(anchors, key=lambda anchor: (-anchor[1].spec.size, anchor[0])):
         if tile.layout is None:
             tile.layout = layout
@@ -80,7 +82,9 @@ def assign_layouts(program: Program, plan: Plan, facts: Facts) -> None:
 def _follow_shared_views(program: Program) -> None:
     for call in program.calls_of(Reshape | Permute):
         if call.args[0].in_shared_memory:
-            call.target.layout = call.args[0].layout.viewed(view_map(call.operation, call.args[0].shape))
+            call.target.layout = call.args[0].layout.viewed(
+                view_map(call.operation, call.args[0].shape)
+            )
 
 
 def _spread(start: Variable, links: dict[Variable, list[Link]]) -> None:

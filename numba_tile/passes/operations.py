@@ -163,7 +163,7 @@ class FillFromRegisters(RingOperation):
 class Take(RingOperation):
     """Waits for the next slot to be full, and gives its tile."""
 
-    def result(self) -> TileSpec:  # type: ignore[override]
+    def result(self) -> TileSpec:
         return self.ring.spec
 
 
@@ -186,7 +186,7 @@ class StoreByTma(Effect):
 class IsConsumer(Effect):
     """Sets up the rings, parts the warps by role, and is true in those that compute."""
 
-    def result(self) -> TileSpec:  # type: ignore[override]
+    def result(self) -> TileSpec:
         return TileSpec(bool_)
 
 

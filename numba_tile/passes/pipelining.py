@@ -47,15 +47,20 @@ class Slice:
         definitions, labels = program.definitions(), program.labels()
         self.rejoins = _rejoins(program)
         self.branches: set[int] = set()
-        regions = {label: program.reachable(program.successors(label), avoiding=rejoin)
-                   for label, rejoin in self.rejoins.items()}
+        regions = {
+            label: program.reachable(program.successors(label), avoiding=rejoin)
+            for label, rejoin in self.rejoins.items()
+        }
         while True:
             conditions = [program.blocks[label].terminator.cond for label in self.branches]
             indices = [arg for load in loads for arg in load.args]
             self.calls = backward_slice(definitions, conditions + indices)
             busy = {labels[call] for call in (*self.calls, *loads)}
-            needed = {label for label, region in regions.items()
-                      if region & busy or self.rejoins[label] is None}
+            needed = {
+                label
+                for label, region in regions.items()
+                if region & busy or self.rejoins[label] is None
+            }
             if needed == self.branches:
                 break
             self.branches = needed
@@ -66,7 +71,8 @@ def _rejoins(program: Program) -> dict[int, int | None]:
     after = program.cfg().post_dominators()
     return {
         label: max(after[label] - {label}, key=lambda other: len(after[other]), default=None)
-        for label, block in program.blocks.items() if isinstance(block.terminator, ir.Branch)
+        for label, block in program.blocks.items()
+        if isinstance(block.terminator, ir.Branch)
     }
 
 
@@ -80,16 +86,24 @@ def choose_loads(program: Program, facts: Facts) -> list[Call]:
             if call not in feeding and isinstance(call.operation, _ON_THE_WAY):
                 waiting += call.args
             feeding[call] = None
-    loads = [call for call in program.calls_of(Load | Gather)
-             if call in feeding and _can_run_ahead(program, facts, call)
-             and call.target.spec.size * call.target.spec.dtype.itemsize >= _SMALLEST_TILE_BYTES]
+    loads = [
+        call
+        for call in program.calls_of(Load | Gather)
+        if call in feeding
+        and _can_run_ahead(program, facts, call)
+        and call.target.spec.size * call.target.spec.dtype.itemsize >= _SMALLEST_TILE_BYTES
+    ]
     return loads if any(cfg.in_loops(labels[load]) for load in loads) else []
 
 
 def _can_run_ahead(program: Program, facts: Facts, load: Call) -> bool:
     labels = program.labels()
-    written = {origin for call in program.calls_of(Access) if call.operation.writes
-               for origin in facts[call.args[0]].origins}
+    written = {
+        origin
+        for call in program.calls_of(Access)
+        if call.operation.writes
+        for origin in facts[call.args[0]].origins
+    }
     waits = [labels[call] for call in program.calls() if getattr(call.operation, "acquires", False)]
 
     def is_safe(call: Call) -> bool:
@@ -110,8 +124,9 @@ def _fill(program: Program, plan: Plan, facts: Facts, load: Call, in_loop: bool)
     else:
         zero_padded = is_zero(access.split(load.args).values[0], program.definitions())
     axes = tma_axes(load, facts, plan.target) if zero_padded else None
-    nearest_first = sorted(filter(None, axis_bits(spec.shape)),
-                           key=lambda bits: memory.bits.index(bits[0]))
+    nearest_first = sorted(
+        filter(None, axis_bits(spec.shape)), key=lambda bits: memory.bits.index(bits[0])
+    )
     layout = boxed(bits_along(load, axes) if axes else nearest_first, itemsize)
     ring = Ring(len(plan.rings), spec, layout, bool(axes), in_loop)
     plan.rings.append(ring)
@@ -127,16 +142,21 @@ def _fill(program: Program, plan: Plan, facts: Facts, load: Call, in_loop: bool)
     return [again, program.call(FillFromRegisters(ring), [again.target], load.location)]
 
 
-def add_producer(program: Program, plan: Plan, facts: Facts, loads: Sequence[Call],
-                 in_loops: Sequence[bool]) -> None:
+def add_producer(
+    program: Program, plan: Plan, facts: Facts, loads: Sequence[Call], in_loops: Sequence[bool]
+) -> None:
     needed, consumer = Slice(program, loads), dict(program.blocks)
-    fills = {load: _fill(program, plan, facts, load, in_loop)
-             for load, in_loop in zip(loads, in_loops)}
+    fills = {
+        load: _fill(program, plan, facts, load, in_loop) for load, in_loop in zip(loads, in_loops)
+    }
     labels = {label: program.new_block(in_producer=True) for label in consumer}
     variables: dict[Variable, Variable] = {}
     for label, block in consumer.items():
-        kept = [part for call in block.calls
-                for part in [call] * (call in needed.calls) + fills.get(call, [])]
+        kept = [
+            part
+            for call in block.calls
+            for part in [call] * (call in needed.calls) + fills.get(call, [])
+        ]
         calls = [program.copy_call(call, variables) for call in kept]
         skipped = label in needed.rejoins and label not in needed.branches
         end = jump(needed.rejoins[label] or 0) if skipped else block.terminator

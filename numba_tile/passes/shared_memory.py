@@ -41,8 +41,12 @@ def _rivals(program: Program, sizes: dict[Call, int]) -> dict[Call, set[Call]]:
     """For each buffer, those that are in use at the same time."""
     liveness, rivals = SharedLiveness(program), defaultdict(set)
     # TMA reads on after its call, and the producer runs at its own pace.
-    unshared = {call for block in program.blocks.values() for call in block.calls if call in sizes
-                and (block.in_producer or isinstance(call.operation, StoreByTma))}
+    unshared = {
+        call
+        for block in program.blocks.values()
+        for call in block.calls
+        if call in sizes and (block.in_producer or isinstance(call.operation, StoreByTma))
+    }
     room = _UNSHARED_BYTES
     for call, size in sizes.items():
         if size <= room:
@@ -50,7 +54,9 @@ def _rivals(program: Program, sizes: dict[Call, int]) -> dict[Call, set[Call]]:
             room -= size
     for label in program.blocks:
         for call, before, after in liveness.backwards(label):
-            for other in (sizes.keys() if call in unshared else before | after) if call in sizes else ():
+            for other in (
+                (sizes.keys() if call in unshared else before | after) if call in sizes else ()
+            ):
                 rivals[call].add(other)
                 rivals[other].add(call)
     return rivals
@@ -58,7 +64,8 @@ def _rivals(program: Program, sizes: dict[Call, int]) -> dict[Call, set[Call]]:
 
 def _place_buffers(program: Program, plan: Plan) -> int:
     sizes = {call: size for call in program.calls() if (size := buffer_bytes(call, plan))}
-    rivals, placed = _rivals(program, sizes), {}
+    rivals = _rivals(program, sizes)
+    placed: dict[Call, tuple[int, int]] = {}
     for call in sorted(sizes, key=lambda call: -sizes[call]):
         alignment = min(max(1 << (sizes[call] - 1).bit_length(), 16), SWIZZLE_ALIGNMENT)
         for start, end in sorted(placed[other] for other in rivals[call] if other in placed):
@@ -81,7 +88,7 @@ def _lay_out_rings(plan: Plan, start: int, depth: int) -> int:
 
 
 def plan_shared_memory(program: Program, plan: Plan) -> None:
-    """Tries the hinted occupancy first. Two blocks at once hide each other's pauses, if they fit."""
+    """Tries the hinted occupancy, or else two blocks at once, which hide each other's pauses."""
     fixed, hint = _place_buffers(program, plan), plan.hints.occupancy
     hinted = [(blocks, 2) for blocks in range(hint or 0, 1, -1)]
     for blocks, least_depth in [*hinted, *[(2, 3)] * (bool(plan.rings) and not hint), (1, 2)]:

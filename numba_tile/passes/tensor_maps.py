@@ -29,10 +29,12 @@ def tma_axes(call: Call, facts: Facts, target: Target) -> list[int] | None:
         return None
     axes, itemsize = axes_by_nearness(array.traits, shape), call.args[0].spec.dtype.itemsize
     inner = axes[0]
-    aligned = (array.traits.axes[inner].unit_stride
-               and array.traits.row_alignment(inner, itemsize) >= VECTOR_BYTES
-               and shape[inner] * itemsize >= VECTOR_BYTES
-               and access.steps[inner] * itemsize % VECTOR_BYTES == 0)
+    aligned = (
+        array.traits.axes[inner].unit_stride
+        and array.traits.row_alignment(inner, itemsize) >= VECTOR_BYTES
+        and shape[inner] * itemsize >= VECTOR_BYTES
+        and access.steps[inner] * itemsize % VECTOR_BYTES == 0
+    )
     narrow = call.args[0].spec.index_dtype is int32
     return axes if aligned and narrow and access.order is MemoryOrder.WEAK else None
 
@@ -42,12 +44,22 @@ def bits_along(call: Call, axes: Sequence[int]) -> list[Columns]:
     return [bits[axis] for axis in axes]
 
 
-def describe_boxes(program: Program, call: Call, facts: Facts, axes: Sequence[int],
-                   box: Sequence[Columns], shared: SharedLayout) -> tuple[Variable, Boxes]:
+def describe_boxes(
+    program: Program,
+    call: Call,
+    facts: Facts,
+    axes: Sequence[int],
+    box: Sequence[Columns],
+    shared: SharedLayout,
+) -> tuple[Variable, Boxes]:
     """A new tensor map parameter for boxes that span the bits `box`, and how they make the tile."""
     array, shape = facts[call.args[0]].whole, shape_of(call)
-    spec = TensorMapSpec(program.parameters.index(array), tuple(axes),
-                         tuple(1 << len(bits) for bits in box), shared.swizzle)
+    spec = TensorMapSpec(
+        program.parameters.index(array),
+        tuple(axes),
+        tuple(1 << len(bits) for bits in box),
+        shared.swizzle,
+    )
     tensor_map = next((p for p in program.parameters if p.spec == spec), None)
     tensor_map = tensor_map or program.parameter(f"{array.name}.map{len(program.parameters)}", spec)
     outside = tuple(bit for bit in index_bits(shape) if not any(bit in bits for bits in box))

@@ -7,7 +7,7 @@ from collections import Counter
 from ..frontend.program import Call, Program
 from ..language.core.memory import Access, Store
 from ..layout.linear import log2
-from ..layout.registers import leading_run
+from ..layout.registers import VECTOR_BYTES, leading_run
 from ..layout.shared import box_bits, boxed
 from .facts import Facts
 from .layouts import recomputable_tiles
@@ -20,13 +20,17 @@ _BOX_BYTES = 2048
 
 def use_tma_stores(program: Program, plan: Plan, facts: Facts) -> None:
     accesses = program.calls_of(Access)
-    if not plan.rings or any(getattr(call.operation, "releases", False) for call in program.calls()):
+    if not plan.rings or any(
+        getattr(call.operation, "releases", False) for call in program.calls()
+    ):
         return
     touches = Counter(origin for call in accesses for origin in facts[call.args[0]].origins)
     recomputable = recomputable_tiles(program)
     for call in program.calls_of(Store):
         # Barriers don't order TMA's writes, so this store must be all that touches the array.
-        alone = touches[facts[call.args[0]].whole] == 1 and call.operation.steps == call.args[-1].shape
+        alone = (
+            touches[facts[call.args[0]].whole] == 1 and call.operation.steps == call.args[-1].shape
+        )
         if alone and call.args[-1].in_registers and call.args[-1] not in recomputable:
             _try_store(program, plan, facts, call)
 
@@ -36,6 +40,9 @@ def _try_store(program: Program, plan: Plan, facts: Facts, call: Call) -> None:
     tile, axes = call.args[-1], tma_axes(call, facts, plan.target)
     layout, itemsize = tile.layout, tile.spec.dtype.itemsize
     if not axes or layout.has_copies:
+        return
+    # TMA writes whole 16-byte chunks, even past the end of a row.
+    if facts[call.args[0]].traits.axes[axes[0]].extent_divisor * itemsize < VECTOR_BYTES:
         return
     box, room = [], log2(_BOX_BYTES // itemsize)
     for bits in box_bits(bits_along(call, axes), itemsize):

@@ -22,6 +22,9 @@ class ArrayTraits:
 
     def row_alignment(self, axis: int, itemsize: int) -> int:
         """The alignment of every element whose index along `axis` is 0."""
-        others = [traits.stride_divisor * itemsize for other, traits in enumerate(self.axes)
-                  if other != axis and not traits.single]
+        others = [
+            traits.stride_divisor * itemsize
+            for other, traits in enumerate(self.axes)
+            if other != axis and not traits.single
+        ]
         return min([self.alignment, *others])

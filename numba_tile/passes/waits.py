@@ -28,8 +28,12 @@ def place_waits(program: Program) -> None:
 def _overlappable_products(program: Program, loop: Any) -> list[Call]:
     """The loop's products, if each only adds tiles from rings to a sum that the loop carries."""
     labels, users, definitions = program.labels(), program.users(), program.definitions()
-    products = [call for label in sorted(loop.body) for call in program.blocks[label].calls
-                if _is_wgmma(call)]
+    products = [
+        call
+        for label in sorted(loop.body)
+        for call in program.blocks[label].calls
+        if _is_wgmma(call)
+    ]
     homes = {labels[call] for call in products}
     if len(homes) != 1 or len(loop.exits) != 1 or loop.exits - {*program.successors(loop.header)}:
         return []
@@ -48,8 +52,12 @@ def _overlappable_products(program: Program, loop: Any) -> list[Call]:
     def from_ring(operand: Variable) -> bool:
         # A tile from before the loop stays put, so the last iteration's product may go on reading.
         owner = liveness.owners.get(operand)
-        return (owner is not None and isinstance(owner.operation, Take) and labels[owner] in homes
-                and all(owner not in liveness.live_out(label) for label in homes))
+        return (
+            owner is not None
+            and isinstance(owner.operation, Take)
+            and labels[owner] in homes
+            and all(owner not in liveness.live_out(label) for label in homes)
+        )
 
     simple = all(only_carried(call) and all(map(from_ring, call.args[:2])) for call in products)
     return products if simple else []
@@ -83,11 +91,19 @@ def _wait_at_first_use(program: Program, block: BasicBlock, in_flight: set[Call]
     def wait_for(count: int) -> None:
         for _ in range(count):
             product, result = running.pop(0)
-            calls.append(Call(result, Await(len(running)), [product.target, *product.args[:2]],
-                              product.location))
+            calls.append(
+                Call(
+                    result,
+                    Await(len(running)),
+                    [product.target, *product.args[:2]],
+                    product.location,
+                )
+            )
 
     for call in block.calls:
-        wait_for(max((i + 1 for i, (_, done) in enumerate(running) if done in call.args), default=0))
+        wait_for(
+            max((i + 1 for i, (_, done) in enumerate(running) if done in call.args), default=0)
+        )
         calls.append(call)
         if _is_wgmma(call) and call not in in_flight:
             running.append((call, call.target))
@@ -101,13 +117,20 @@ def _release_when_dead(program: Program, held: set[Call]) -> None:
 
     def releases(dead: frozenset[Call]) -> list[Call]:
         takes = [call for call in dead - held if isinstance(call.operation, Take)]
-        return [program.call(Release(take.operation.ring), [], take.location)
-                for take in sorted(takes, key=lambda take: take.operation.ring.number)]
+        return [
+            program.call(Release(take.operation.ring), [], take.location)
+            for take in sorted(takes, key=lambda take: take.operation.ring.number)
+        ]
 
     for label, block in program.blocks.items():
         steps = list(liveness.backwards(label))[::-1]
-        block.calls = [part for call, before, after in steps
-                       for part in (call, *releases((before | {call}) - after))]
+        block.calls = [
+            part
+            for call, before, after in steps
+            for part in (call, *releases((before | {call}) - after))
+        ]
     for label in program.blocks:
         for other in program.successors(label):
-            program.blocks[other].body[:0] = releases(liveness.live_out(label) - liveness.live_in[other])
+            program.blocks[other].body[:0] = releases(
+                liveness.live_out(label) - liveness.live_in[other]
+            )

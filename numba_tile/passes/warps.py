@@ -19,8 +19,11 @@ def _accumulator_words(program: Program) -> list[tuple[Unit, int]]:
     """Products in a chain of accumulators share one set of registers."""
     products = program.calls_of(Product)
     continued = {call.args[2] for call in products if call.operation.accumulates}
-    return [(call.operation.unit, call.target.spec.size * call.target.spec.dtype.itemsize // 4)
-            for call in products if call.target not in continued]
+    return [
+        (call.operation.unit, call.target.spec.size * call.target.spec.dtype.itemsize // 4)
+        for call in products
+        if call.target not in continued
+    ]
 
 
 def choose_warps(program: Program, plan: Plan) -> None:

@@ -10,9 +10,18 @@ from llvmlite import ir
 from .assembly import F32, F64, I16, I32, I64, Builder, emit
 
 _REGISTER_TYPES = {
-    "f16": I16, "bf16": I16, "f32": F32, "f64": F64,
-    "s32": I32, "u32": I32, "s64": I64, "u64": I64,
-    "f16x2": I32, "bf16x2": I32, "e4m3x2": I16, "e5m2x2": I16,
+    "f16": I16,
+    "bf16": I16,
+    "f32": F32,
+    "f64": F64,
+    "s32": I32,
+    "u32": I32,
+    "s64": I64,
+    "u64": I64,
+    "f16x2": I32,
+    "bf16x2": I32,
+    "e4m3x2": I16,
+    "e5m2x2": I16,
 }
 
 
@@ -29,8 +38,16 @@ def float_instruction(
     kind = "f32" if operands[0].type == F32 else "f64"
     slots = ", ".join(f"${index}" for index in range(len(operands) + 1))
     text = f"{'.'.join([opcode, *modifiers, kind])} {slots};"
-    return emit(builder, "float_instruction", text, operands, [operands[0].type], pure=True,
-                opcode=opcode, modifiers=tuple(modifiers))[0]
+    return emit(
+        builder,
+        "float_instruction",
+        text,
+        operands,
+        [operands[0].type],
+        pure=True,
+        opcode=opcode,
+        modifiers=tuple(modifiers),
+    )[0]
 
 
 def convert(
@@ -49,8 +66,17 @@ def convert(
     mode = "rn" if source in ("e4m3x2", "e5m2x2") else rounding
     opcode = ".".join(filter(None, ["cvt", mode, saturation, result, source]))
     slots = ", ".join(f"${index}" for index in range(len(operands) + 1))
-    return emit(builder, "convert", f"{opcode} {slots};", operands, [_REGISTER_TYPES[result]],
-                pure=True, source=source, result=result, rounding=rounding)[0]
+    return emit(
+        builder,
+        "convert",
+        f"{opcode} {slots};",
+        operands,
+        [_REGISTER_TYPES[result]],
+        pure=True,
+        source=source,
+        result=result,
+        rounding=rounding,
+    )[0]
 
 
 def libdevice(builder: Builder, function: str, operands: Sequence[ir.Value]) -> ir.Value:

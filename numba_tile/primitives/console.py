@@ -37,6 +37,11 @@ def fail(builder: Builder, message: str) -> None:
     where = builder.location
     assert where is not None
     signature = ir.FunctionType(ir.VoidType(), [_BYTES, _BYTES, I32, _BYTES, I64])
-    arguments = [_c_string(builder, message), _c_string(builder, where.filename), I32(where.line),
-                 _c_string(builder, where.function), I64(1)]
+    arguments = [
+        _c_string(builder, message),
+        _c_string(builder, where.filename),
+        I32(where.line),
+        _c_string(builder, where.function),
+        I64(1),
+    ]
     builder.call(_declare(builder, "__assertfail", signature), arguments)

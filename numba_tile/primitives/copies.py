@@ -21,16 +21,19 @@ def mbarrier_init_fence(builder: Builder) -> None:
 
 
 def mbarrier_arrive(builder: Builder, mbarrier: ir.Value, predicate: ir.Value) -> None:
-    emit_if(builder, predicate, "mbarrier_arrive", "mbarrier.arrive.shared.b64 _, [$0];",
-            [mbarrier])
+    emit_if(
+        builder, predicate, "mbarrier_arrive", "mbarrier.arrive.shared.b64 _, [$0];", [mbarrier]
+    )
 
 
 def mbarrier_arrive_in_cluster(
     builder: Builder, mbarrier: ir.Value, rank: ir.Value, predicate: ir.Value
 ) -> None:
     """Arrives at the same address in the block of the cluster that has this `rank`."""
-    text = ("{ .reg .b32 remote; @$2 mapa.shared::cluster.u32 remote, $0, $1;"
-            " @$2 mbarrier.arrive.shared::cluster.b64 _, [remote]; }")
+    text = (
+        "{ .reg .b32 remote; @$2 mapa.shared::cluster.u32 remote, $0, $1;"
+        " @$2 mbarrier.arrive.shared::cluster.b64 _, [remote]; }"
+    )
     emit(builder, "mbarrier_arrive_in_cluster", text, [mbarrier, rank, predicate], predicated=True)
 
 
@@ -43,8 +46,10 @@ def mbarrier_expect(builder: Builder, mbarrier: ir.Value, size: int, predicate: 
 def mbarrier_wait(builder: Builder, mbarrier: ir.Value, parity: ir.Value) -> None:
     """Waits for the phase with this parity to end. A new mbarrier has just ended an odd one."""
     poll = "try_wait" if builder.target.has_tma else "test_wait"
-    text = (f"{{ .reg .pred done; AGAIN: mbarrier.{poll}.parity.shared.b64 done, [$0], $1;"
-            " @!done bra AGAIN; }")
+    text = (
+        f"{{ .reg .pred done; AGAIN: mbarrier.{poll}.parity.shared.b64 done, [$0], $1;"
+        " @!done bra AGAIN; }"
+    )
     emit(builder, "mbarrier_wait", text, [mbarrier, parity])
 
 
@@ -58,8 +63,12 @@ def copy_async(
 
 def arrive_after_copies(builder: Builder, mbarrier: ir.Value) -> None:
     """Arrives once all of this thread's earlier `copy_async`s have landed."""
-    emit(builder, "arrive_after_copies", "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];",
-         [mbarrier])
+    emit(
+        builder,
+        "arrive_after_copies",
+        "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];",
+        [mbarrier],
+    )
 
 
 def tensor_load(
@@ -76,10 +85,12 @@ def tensor_load(
     `multicast` is a mask of the cluster's blocks: each gets the box, and the signal.
     """
     rank = len(corner)
-    text = (f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            + ".multicast::cluster" * bool(multicast)
-            + f" [$0], [$2, {vector(3, rank)}], [$1]"
-            + (f", ${3 + rank};" if multicast else ";"))
+    text = (
+        f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        + ".multicast::cluster" * bool(multicast)
+        + f" [$0], [$2, {vector(3, rank)}], [$1]"
+        + (f", ${3 + rank};" if multicast else ";")
+    )
     operands = [shared, mbarrier, tensor_map, *corner] + [I16(multicast)] * bool(multicast)
     emit_if(builder, predicate, "tensor_load", text, operands, rank=rank, multicast=multicast)
 
@@ -92,8 +103,9 @@ def tensor_store(
     predicate: ir.Value,
 ) -> None:
     rank = len(corner)
-    text = (f"cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group"
-            f" [$1, {vector(2, rank)}], [$0];")
+    text = (
+        f"cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [$1, {vector(2, rank)}], [$0];"
+    )
     emit_if(builder, predicate, "tensor_store", text, [shared, tensor_map, *corner], rank=rank)
 
 

@@ -40,10 +40,22 @@ def load(
     """
     count = len(otherwise)
     operands = [address] if predicate is None else [*otherwise, address]
-    text = (f"ld{ordering}.{space}{_word_suffix(count, size)} {vector(0, count)},"
-            f" [${count + len(operands) - 1}];")
-    return emit_if(builder, predicate, "load", text, operands, [word.type for word in otherwise],
-                   tied=predicate is not None, space=space, size=size, ordering=ordering)
+    text = (
+        f"ld{ordering}.{space}{_word_suffix(count, size)} {vector(0, count)},"
+        f" [${count + len(operands) - 1}];"
+    )
+    return emit_if(
+        builder,
+        predicate,
+        "load",
+        text,
+        operands,
+        [word.type for word in otherwise],
+        tied=predicate is not None,
+        space=space,
+        size=size,
+        ordering=ordering,
+    )
 
 
 def store(
@@ -56,8 +68,16 @@ def store(
     ordering: str = "",
 ) -> None:
     text = f"st{ordering}.{space}{_word_suffix(len(words), size)} [$0], {vector(1, len(words))};"
-    emit_if(builder, predicate, "store", text, [address, *words],
-            space=space, size=size, ordering=ordering)
+    emit_if(
+        builder,
+        predicate,
+        "store",
+        text,
+        [address, *words],
+        space=space,
+        size=size,
+        ordering=ordering,
+    )
 
 
 def atomic(
@@ -77,9 +97,18 @@ def atomic(
     keep_subnormals = ".noftz" if kind in ("f16", "bf16") else ""
     slots = ", ".join(f"${3 + index}" for index in range(len(operands)))
     text = f"atom{ordering}.global.{operation}{keep_subnormals}.{kind} $0, [$2], {slots};"
-    return emit_if(builder, predicate, "atomic", text, [operands[0], address, *operands],
-                   [operands[0].type], tied=True,
-                   operation=operation, kind=kind, ordering=ordering)[0]
+    return emit_if(
+        builder,
+        predicate,
+        "atomic",
+        text,
+        [operands[0], address, *operands],
+        [operands[0].type],
+        tied=True,
+        operation=operation,
+        kind=kind,
+        ordering=ordering,
+    )[0]
 
 
 def _matrix_suffix(count: int, transposed: bool) -> str:

@@ -27,10 +27,18 @@ def mma_sync(
 ) -> list[ir.Value]:
     """A warp adds a 16 x 8 product: four accumulators, four left words and two right ones."""
     total = _accumulator_kind(accumulator)
-    text = (f"mma.sync.aligned.m16n8k{_DEPTH[kinds[0]]}.row.col.{total}.{'.'.join(kinds)}.{total}"
-            f" {vector(0, 4)}, {vector(8, 4)}, {vector(12, 2)}, {vector(4, 4)};")
-    return emit(builder, "mma_sync", text, [*accumulator, *left, *right],
-                [value.type for value in accumulator], kinds=kinds)
+    text = (
+        f"mma.sync.aligned.m16n8k{_DEPTH[kinds[0]]}.row.col.{total}.{'.'.join(kinds)}.{total}"
+        f" {vector(0, 4)}, {vector(8, 4)}, {vector(12, 2)}, {vector(4, 4)};"
+    )
+    return emit(
+        builder,
+        "mma_sync",
+        text,
+        [*accumulator, *left, *right],
+        [value.type for value in accumulator],
+        kinds=kinds,
+    )
 
 
 def matrix_descriptor(swizzle: int, leading_bytes: int, stride_bytes: int) -> int:
@@ -56,24 +64,45 @@ def wgmma(
     count, total = len(accumulator), _accumulator_kind(accumulator)
     in_registers = len(left) == 4
     first = count * (1 + accumulate)
-    fields = [vector(0, count), vector(first, 4) if in_registers else f"${first}",
-              f"${first + len(left)}", str(int(accumulate))]
+    fields = [
+        vector(0, count),
+        vector(first, 4) if in_registers else f"${first}",
+        f"${first + len(left)}",
+        str(int(accumulate)),
+    ]
     if total == "f32":
         fields += ["1", "1"]  # the operands' signs
     if kinds[0] in ("f16", "bf16"):
         fields += [str(int(flag)) for flag in transposed[in_registers:]]
-    text = (f"wgmma.mma_async.sync.aligned.m64n{2 * count}k{_DEPTH[kinds[0]]}"
-            f".{total}.{'.'.join(kinds)} {', '.join(fields)};")
+    text = (
+        f"wgmma.mma_async.sync.aligned.m64n{2 * count}k{_DEPTH[kinds[0]]}"
+        f".{total}.{'.'.join(kinds)} {', '.join(fields)};"
+    )
     operands = [*(accumulator if accumulate else ()), *left, right]
-    return emit(builder, "wgmma", text, operands, [value.type for value in accumulator],
-                tied=accumulate, kinds=kinds, in_registers=in_registers, transposed=transposed,
-                accumulate=accumulate)
+    return emit(
+        builder,
+        "wgmma",
+        text,
+        operands,
+        [value.type for value in accumulator],
+        tied=accumulate,
+        kinds=kinds,
+        in_registers=in_registers,
+        transposed=transposed,
+        accumulate=accumulate,
+    )
 
 
 def wgmma_fence(builder: Builder, registers: Sequence[ir.Value]) -> list[ir.Value]:
     """Comes before a run of `wgmma`s. Their registers pass through, so they are ready by now."""
-    return emit(builder, "wgmma_fence", "wgmma.fence.sync.aligned;", registers,
-                [value.type for value in registers], tied=True)
+    return emit(
+        builder,
+        "wgmma_fence",
+        "wgmma.fence.sync.aligned;",
+        registers,
+        [value.type for value in registers],
+        tied=True,
+    )
 
 
 def wgmma_commit(builder: Builder) -> None:
@@ -82,5 +111,12 @@ def wgmma_commit(builder: Builder) -> None:
 
 def wgmma_wait(builder: Builder, pending: int, accumulator: Sequence[ir.Value]) -> list[ir.Value]:
     """Waits for all but `pending` groups. The accumulator passes through: no read moves above."""
-    return emit(builder, "wgmma_wait", f"wgmma.wait_group.sync.aligned {pending};", accumulator,
-                [value.type for value in accumulator], tied=True, pending=pending)
+    return emit(
+        builder,
+        "wgmma_wait",
+        f"wgmma.wait_group.sync.aligned {pending};",
+        accumulator,
+        [value.type for value in accumulator],
+        tied=True,
+        pending=pending,
+    )

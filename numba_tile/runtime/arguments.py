@@ -72,12 +72,17 @@ class Parameters:
         signature = inspect.signature(function, follow_wrapped=True)
         for parameter in signature.parameters.values():
             if parameter.kind not in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
-                raise TileTypeError(f"A kernel's parameters must be positional, unlike `{parameter}`")
+                raise TileTypeError(
+                    f"A kernel's parameters must be positional, unlike `{parameter}`"
+                )
         self.names = list(signature.parameters)
-        self.defaults = tuple(p.default for p in signature.parameters.values()
-                              if p.default is not p.empty)
-        self.expectations = [Expectation().refined(self._resolved(parameter))
-                             for parameter in signature.parameters.values()]
+        self.defaults = tuple(
+            p.default for p in signature.parameters.values() if p.default is not p.empty
+        )
+        self.expectations = [
+            Expectation().refined(self._resolved(parameter))
+            for parameter in signature.parameters.values()
+        ]
 
     def _resolved(self, parameter: inspect.Parameter) -> Any:
         if not isinstance(parameter.annotation, str):
@@ -85,9 +90,11 @@ class Parameters:
         function = inspect.unwrap(self.function)
         cells = zip(function.__code__.co_freevars, function.__closure__ or ())
         try:
-            return eval(parameter.annotation, function.__globals__,
-                        {name: cell.cell_contents for name, cell in cells
-                         if name in parameter.annotation})
+            return eval(
+                parameter.annotation,
+                function.__globals__,
+                {name: cell.cell_contents for name, cell in cells if name in parameter.annotation},
+            )
         except Exception as error:
             raise TileTypeError(f"Cannot read the annotation of `{parameter}`: {error}") from None
 
@@ -117,8 +124,10 @@ class Arguments:
                 signature.append(self._take(*pair))
             except TileError as error:
                 place = f"{error.note}kernel argument #{position}"
-                raise type(error)(f"Invalid {place}: {error.message}",
-                                  note=f"(The parameter is `{parameters.names[position]}`.)") from None
+                raise type(error)(
+                    f"Invalid {place}: {error.message}",
+                    note=f"(The parameter is `{parameters.names[position]}`.)",
+                ) from None
         self.signature: Signature = tuple(signature)
 
     def _take(self, value: Any, expected: Expectation) -> Any:
@@ -135,11 +144,14 @@ class Arguments:
         array = view_of(value, self.stream)
         if array is None:
             hint = " Annotate the parameter with ct.Constant." if _can_be_constant(value) else ""
-            raise TileTypeError(f"Objects of type '{type(value).__name__}' are not supported.{hint}")
+            raise TileTypeError(
+                f"Objects of type '{type(value).__name__}' are not supported.{hint}"
+            )
         self.arrays.append(array)
         self.values += (array.address, *array.shape, *array.strides)
-        return array_argument(array.dtype, array.shape, array.strides, array.address % 16,
-                              expected.array)
+        return array_argument(
+            array.dtype, array.shape, array.strides, array.address % 16, expected.array
+        )
 
     def _take_scalar(self, value: int | float, expected: Expectation) -> ScalarArgument:
         dtype = bool_ if isinstance(value, bool) else expected.integer
@@ -147,8 +159,10 @@ class Arguments:
             dtype = float32
             value = value * float("inf") if abs(value) >= _FLOAT32_OVERFLOW else value
         elif not dtype.limits[0] <= value <= dtype.limits[1]:
-            raise TileValueError(f"{value} does not fit in {dtype}. A parameter that is annotated"
-                                 " with ct.ScalarInt64 takes 64 bits.")
+            raise TileValueError(
+                f"{value} does not fit in {dtype}. A parameter that is annotated"
+                " with ct.ScalarInt64 takes 64 bits."
+            )
         self.values.append(value)
         return _scalar_argument(dtype)
 
@@ -159,8 +173,10 @@ class Arguments:
             parts = {f"field '{f.name}'": getattr(value, f.name) for f in dataclasses.fields(value)}
         expectations = expected.items or [expected] * len(parts)
         if len(expectations) != len(parts):
-            raise TileTypeError(f"Received a tuple of length {len(parts)} for a parameter"
-                                f" annotated as a tuple of length {len(expectations)}")
+            raise TileTypeError(
+                f"Received a tuple of length {len(parts)} for a parameter"
+                f" annotated as a tuple of length {len(expectations)}"
+            )
         items = []
         for (name, part), expectation in zip(parts.items(), expectations):
             try:

@@ -54,8 +54,9 @@ def _stand_in(name: str, argument: Any, traits: dict[str, ArrayTraits]) -> Any:
         return Parameter(name, TileSpec(argument.dtype))
     if isinstance(argument, ArrayArgument):
         traits[name] = argument.traits
-        return Parameter(name, argument.spec, dict(argument.static_shape),
-                         dict(argument.static_strides))
+        return Parameter(
+            name, argument.spec, dict(argument.static_shape), dict(argument.static_strides)
+        )
     if not isinstance(argument, CompoundArgument):
         return argument.value
     items = [_stand_in(f"{name}.{i}", item, traits) for i, item in enumerate(argument.items)]
@@ -68,8 +69,15 @@ def _stand_in(name: str, argument: Any, traits: dict[str, ArrayTraits]) -> Any:
 class CompiledKernel:
     """A kernel, compiled for one signature and one GPU. Later stages run when first asked for."""
 
-    def __init__(self, function: FunctionType, names: list[str], signature: Signature,
-                 hints: KernelHints, target: Target, device: Target | None = None) -> None:
+    def __init__(
+        self,
+        function: FunctionType,
+        names: list[str],
+        signature: Signature,
+        hints: KernelHints,
+        target: Target,
+        device: Target | None = None,
+    ) -> None:
         # Code that keeps to an older GPU's instructions can still be assembled for a newer one.
         self._device = device or target
         self._opt_level = hints.value("opt_level", target)
@@ -78,7 +86,9 @@ class CompiledKernel:
             args = [_stand_in(name, argument, traits) for name, argument in zip(names, signature)]
             self._source = specialise(function, args)
             remove_dead_code(self._source)
-            wishes = Hints(hints.value("occupancy", target), hints.value("num_worker_warps", target))
+            wishes = Hints(
+                hints.value("occupancy", target), hints.value("num_worker_warps", target)
+            )
             self._program, self._plan = schedule(self._source, traits, target, wishes)
         self._traits = traits
 
@@ -139,7 +149,11 @@ class CompiledKernel:
     def _written_arrays(self) -> dict[int, str]:
         """The names of the arrays that it may write, by their position among the arrays."""
         facts = find_facts(self._source, self._traits)
-        written = {origin for call in self._source.calls_of(Access) if call.operation.writes
-                   for origin in facts[call.args[0]].origins}
+        written = {
+            origin
+            for call in self._source.calls_of(Access)
+            if call.operation.writes
+            for origin in facts[call.args[0]].origins
+        }
         arrays = [p for p in self._source.parameters if isinstance(p.spec, ArraySpec)]
         return {position: array.name for position, array in enumerate(arrays) if array in written}

@@ -94,26 +94,39 @@ device = functools.cache(Device)
 @functools.lru_cache(maxsize=1024)
 def encode(tensor_map: TensorMap) -> bytes:
     kinds, swizzles = driver.CUtensorMapDataType, driver.CUtensorMapSwizzle
-    kind = {1: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT8, 2: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT16,
-            4: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT32, 8: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT64}
+    kind = {
+        1: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT8,
+        2: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        4: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        8: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT64,
+    }
     width = f"{tensor_map.swizzle}B" if tensor_map.swizzle else "NONE"
     u32, u64, rank = driver.cuuint32_t, driver.cuuint64_t, len(tensor_map.shape)
-    encoded = _checked(driver.cuTensorMapEncodeTiled(
-        kind[tensor_map.itemsize], rank, tensor_map.address, list(map(u64, tensor_map.shape)),
-        # The driver wants a list of strides even where there are none to read.
-        list(map(u64, tensor_map.byte_strides or (0,))), list(map(u32, tensor_map.box)),
-        [u32(1)] * rank, driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        getattr(swizzles, f"CU_TENSOR_MAP_SWIZZLE_{width}"),
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE))
+    encoded = _checked(
+        driver.cuTensorMapEncodeTiled(
+            kind[tensor_map.itemsize],
+            rank,
+            tensor_map.address,
+            list(map(u64, tensor_map.shape)),
+            # The driver wants a list of strides even where there are none to read.
+            list(map(u64, tensor_map.byte_strides or (0,))),
+            list(map(u32, tensor_map.box)),
+            [u32(1)] * rank,
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(swizzles, f"CU_TENSOR_MAP_SWIZZLE_{width}"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    )
     return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
 
 
 class LoadedKernel:
     """`formats` has a `struct` code of 8 bytes for each parameter, or "map" for a tensor map."""
 
-    def __init__(self, cubin: bytes, symbol: str, formats: Sequence[str], threads: int,
-                 shared_bytes: int) -> None:
+    def __init__(
+        self, cubin: bytes, symbol: str, formats: Sequence[str], threads: int, shared_bytes: int
+    ) -> None:
         self.threads, self.shared_bytes = threads, shared_bytes
         self.module = _checked(driver.cuModuleLoadData(cubin))
         self.function = _checked(driver.cuModuleGetFunction(self.module, symbol.encode()))
@@ -131,5 +144,16 @@ class LoadedKernel:
         packed = [encode(value) if isinstance(value, TensorMap) else value for value in values]
         with self.lock:
             self.packer.pack_into(self.buffer, 0, *packed)
-            _checked(driver.cuLaunchKernel(self.function, *grid, self.threads, 1, 1, self.shared_bytes,
-                                           stream, ctypes.addressof(self.pointers), 0))
+            _checked(
+                driver.cuLaunchKernel(
+                    self.function,
+                    *grid,
+                    self.threads,
+                    1,
+                    1,
+                    self.shared_bytes,
+                    stream,
+                    ctypes.addressof(self.pointers),
+                    0,
+                )
+            )

@@ -27,8 +27,11 @@ class Executable:
         self.plan, self.parameters = compiled._plan, compiled._program.parameters
         self.written = compiled._written_arrays()
         arrays = [i for i, p in enumerate(self.parameters) if isinstance(p.spec, ArraySpec)]
-        self.tensor_maps = [(arrays.index(p.spec.array), p.spec) for p in self.parameters
-                            if isinstance(p.spec, TensorMapSpec)]
+        self.tensor_maps = [
+            (arrays.index(p.spec.array), p.spec)
+            for p in self.parameters
+            if isinstance(p.spec, TensorMapSpec)
+        ]
 
     def launch(self, grid: Grid, arguments: Arguments, **options: Any) -> None:
         for position, name in self.written.items():
@@ -39,7 +42,9 @@ class Executable:
             if math.prod(grid) > _MOST_PERSISTENT_BLOCKS:
                 raise TileValueError(f"The grid {grid} has too many blocks for a pipelined kernel")
             values, grid = [*values, *grid], (min(math.prod(grid), self.residents), 1, 1)
-        maps = [_tensor_map(arguments.arrays[position], spec) for position, spec in self.tensor_maps]
+        maps = [
+            _tensor_map(arguments.arrays[position], spec) for position, spec in self.tensor_maps
+        ]
         self.run(grid, values + maps, arguments, **options)
 
     def run(self, grid: Grid, values: list[Any], arguments: Arguments, **options: Any) -> None:
@@ -49,10 +54,18 @@ class Executable:
 def _tensor_map(array: ArrayView, spec: TensorMapSpec) -> TensorMap:
     itemsize = array.dtype.itemsize
     # An axis of one element may have any stride, but TMA checks it all the same.
-    strides = (array.strides[axis] * itemsize if array.shape[axis] > 1 else VECTOR_BYTES
-               for axis in spec.axes[1:])
-    return TensorMap(array.address, itemsize, tuple(array.shape[axis] for axis in spec.axes),
-                     tuple(strides), spec.box, spec.swizzle)
+    strides = (
+        array.strides[axis] * itemsize if array.shape[axis] > 1 else VECTOR_BYTES
+        for axis in spec.axes[1:]
+    )
+    return TensorMap(
+        array.address,
+        itemsize,
+        tuple(array.shape[axis] for axis in spec.axes),
+        tuple(strides),
+        spec.box,
+        spec.swizzle,
+    )
 
 
 class EmulatedExecutable(Executable):
@@ -62,19 +75,30 @@ class EmulatedExecutable(Executable):
         from ..emulator import EmulatedKernel
 
         super().__init__(compiled)
-        self.kernel = EmulatedKernel(compiled._lower(), compiled.symbol, threads=compiled.threads,
-                                     shared_bytes=compiled.shared_bytes, cluster=self.plan.cluster)
+        self.kernel = EmulatedKernel(
+            compiled._lower(),
+            compiled.symbol,
+            threads=compiled.threads,
+            shared_bytes=compiled.shared_bytes,
+            cluster=self.plan.cluster,
+        )
 
     def run(self, grid: Grid, values: list[Any], arguments: Arguments, **options: Any) -> None:
-        self.kernel.launch(grid, values, [array.byte_range for array in arguments.arrays
-                                          if 0 not in array.shape])
+        self.kernel.launch(
+            grid, values, [array.byte_range for array in arguments.arrays if 0 not in array.shape]
+        )
 
 
 class GpuExecutable(Executable):
     def __init__(self, compiled: CompiledKernel, device: Any) -> None:
         super().__init__(compiled)
-        self.kernel = device.load(compiled.cubin, compiled.symbol, self._formats(),
-                                  compiled.threads, compiled.shared_bytes)
+        self.kernel = device.load(
+            compiled.cubin,
+            compiled.symbol,
+            self._formats(),
+            compiled.threads,
+            compiled.shared_bytes,
+        )
         self.residents = device.multiprocessors * self.plan.blocks_per_sm
 
     def _formats(self) -> list[str]:

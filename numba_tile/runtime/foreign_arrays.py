@@ -40,8 +40,9 @@ def view_of(value: Any, stream: int) -> ArrayView | None:
         return _from_torch(value)
     if isinstance(value, np.ndarray):
         strides = _in_elements(value.strides, value.itemsize)
-        return ArrayView(value.ctypes.data, _dtype(value.dtype), value.shape, strides, CPU,
-                         value.flags.writeable)
+        return ArrayView(
+            value.ctypes.data, _dtype(value.dtype), value.shape, strides, CPU, value.flags.writeable
+        )
     if isinstance(value, type):
         return None
     if hasattr(value, "__dlpack__"):
@@ -59,7 +60,9 @@ def _dtype(foreign: Any) -> DType:
 
 def _in_elements(byte_strides: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     if any(stride % itemsize for stride in byte_strides):
-        raise TileValueError(f"The strides {byte_strides} are not whole elements of {itemsize} bytes")
+        raise TileValueError(
+            f"The strides {byte_strides} are not whole elements of {itemsize} bytes"
+        )
     return tuple(stride // itemsize for stride in byte_strides)
 
 
@@ -71,10 +74,17 @@ def _from_torch(tensor: Any) -> ArrayView:
     if not (tensor.is_cuda or tensor.is_cpu):
         raise TileValueError(f"Tensors on the device {tensor.device} are not supported")
     if tensor.is_neg() or tensor.is_nested or str(tensor.layout) != "torch.strided":
-        raise TileTypeError("Only plain strided tensors are supported: not sparse or nested ones,"
-                            " nor views that are lazily negated")
-    return ArrayView(tensor.data_ptr(), _dtype(tensor.dtype), tuple(tensor.shape), tensor.stride(),
-                     tensor.get_device())
+        raise TileTypeError(
+            "Only plain strided tensors are supported: not sparse or nested ones,"
+            " nor views that are lazily negated"
+        )
+    return ArrayView(
+        tensor.data_ptr(),
+        _dtype(tensor.dtype),
+        tuple(tensor.shape),
+        tensor.stride(),
+        tensor.get_device(),
+    )
 
 
 def _from_interface(interface: dict[str, Any]) -> ArrayView:
@@ -83,25 +93,40 @@ def _from_interface(interface: dict[str, Any]) -> ArrayView:
     dtype, shape = _dtype(np.dtype(interface["typestr"])), tuple(interface["shape"])
     (address, read_only), byte_strides = interface["data"], interface.get("strides")
     strides = _in_elements(byte_strides, dtype.itemsize) if byte_strides else _row_major(shape)
-    return ArrayView(address or 0, dtype, shape, strides, None, not read_only,
-                     interface.get("stream"))
+    return ArrayView(
+        address or 0, dtype, shape, strides, None, not read_only, interface.get("stream")
+    )
 
 
 class _DLTensor(ctypes.Structure):
     _fields_ = [
-        ("data", ctypes.c_void_p), ("device_type", ctypes.c_int32), ("device", ctypes.c_int32),
-        ("ndim", ctypes.c_int32), ("code", ctypes.c_uint8), ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16), ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)), ("byte_offset", ctypes.c_uint64),
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
     ]
 
 
-_DLPACK_NAMES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool_",
-                 10: "float8_e4m3fn", 12: "float8_e5m2"}
+_DLPACK_NAMES = {
+    0: "int{}",
+    1: "uint{}",
+    2: "float{}",
+    4: "bfloat{}",
+    6: "bool_",
+    10: "float8_e4m3fn",
+    12: "float8_e5m2",
+}
 _DLPACK_CPUS, _DLPACK_GPUS = (1, 3), (2, 13)  # each also has a pinned or managed kind
 _DLPACK_DEFAULT_STREAM = 1
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi))
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def _from_dlpack(value: Any, stream: int) -> ArrayView:
@@ -120,5 +145,11 @@ def _from_dlpack(value: Any, stream: int) -> ArrayView:
         raise TileTypeError(f"Arrays of DLPack's type code {tensor.code} are not supported")
     shape = tuple(tensor.shape[axis] for axis in range(tensor.ndim))
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else _row_major(shape)
-    return ArrayView((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides,
-                     tensor.device if kind in _DLPACK_GPUS else CPU, owner=capsule)
+    return ArrayView(
+        (tensor.data or 0) + tensor.byte_offset,
+        dtype,
+        shape,
+        strides,
+        tensor.device if kind in _DLPACK_GPUS else CPU,
+        owner=capsule,
+    )

@@ -19,7 +19,9 @@ class ByTarget(Generic[T]):
     def __init__(self, *, default: T | None = None, **value_by_target: T) -> None:
         for name in value_by_target:
             if not re.fullmatch(r"sm_\d+", name):
-                raise TileValueError(f"Invalid GPU architecture name: {name}, expected sm_90 or the like")
+                raise TileValueError(
+                    f"Invalid GPU architecture name: {name}, expected sm_90 or the like"
+                )
         self._values: dict[str, T | None] = {**value_by_target, "default": default}
 
     def __repr__(self) -> str:

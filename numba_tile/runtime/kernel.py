@@ -68,9 +68,11 @@ class kernel:
         signature = Arguments(self._parameters, args).signature
         return self._compile(signature, chosen or Target.parse(DEFAULT_TARGET))
 
-    def _compile(self, signature: Signature, target: Target,
-                 device: Target | None = None) -> CompiledKernel:
+    def _compile(
+        self, signature: Signature, target: Target, device: Target | None = None
+    ) -> CompiledKernel:
         from .compiler import CompiledKernel  # Numba takes a second to import.
 
-        return CompiledKernel(self._function, self._parameters.names, signature, self._hints,
-                              target, device)
+        return CompiledKernel(
+            self._function, self._parameters.names, signature, self._hints, target, device
+        )

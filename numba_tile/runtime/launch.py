@@ -73,11 +73,15 @@ def _emulate(kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments) -
     from .executable import EmulatedExecutable
 
     if any(array.device != CPU for array in arguments.arrays):
-        raise TileValueError("The emulator (NUMBA_TILE_EMULATE) needs arrays on the CPU,"
-                             " but one is on a GPU")
+        raise TileValueError(
+            "The emulator (NUMBA_TILE_EMULATE) needs arrays on the CPU, but one is on a GPU"
+        )
     signature, target = arguments.signature, requested_target() or Target.parse(DEFAULT_TARGET)
-    executable = _variant(kernel, (signature, CPU, target),
-                          lambda: EmulatedExecutable(kernel._compile(signature, target)))
+    executable = _variant(
+        kernel,
+        (signature, CPU, target),
+        lambda: EmulatedExecutable(kernel._compile(signature, target)),
+    )
     if all(grid):
         executable.launch(grid, arguments)
 
@@ -87,21 +91,32 @@ def _run_on_gpu(kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments
     from .executable import GpuExecutable
 
     driver.require_gpu()
-    numbers = {driver.device_of(array.address) if array.device is None else array.device
-               for array in arguments.arrays if array.device is not None or array.address}
+    numbers = {
+        driver.device_of(array.address) if array.device is None else array.device
+        for array in arguments.arrays
+        if array.device is not None or array.address
+    }
     if CPU in numbers:
-        raise TileValueError("An array is on the CPU, and a kernel needs them all on its GPU."
-                             " Move it, or set NUMBA_TILE_EMULATE=1 to run on the CPU.")
+        raise TileValueError(
+            "An array is on the CPU, and a kernel needs them all on its GPU."
+            " Move it, or set NUMBA_TILE_EMULATE=1 to run on the CPU."
+        )
     if len(numbers) > 1:
         raise TileValueError(f"The arrays are on different devices: GPUs {sorted(numbers)}")
     device = driver.device(numbers.pop() if numbers else driver.current_device())
     signature, target = arguments.signature, requested_target() or device.target
-    if target.capability > device.target.capability or (target.has_wgmma and target != device.target):
-        raise TileUnsupportedFeatureError(f"Code for {target} can't run on this {device.target} GPU")
+    if target.capability > device.target.capability or (
+        target.has_wgmma and target != device.target
+    ):
+        raise TileUnsupportedFeatureError(
+            f"Code for {target} can't run on this {device.target} GPU"
+        )
     with device.current():
         executable = _variant(
-            kernel, (signature, device, target),
-            lambda: GpuExecutable(kernel._compile(signature, target, device.target), device))
+            kernel,
+            (signature, device, target),
+            lambda: GpuExecutable(kernel._compile(signature, target, device.target), device),
+        )
         for stream in {array.stream for array in arguments.arrays} - {None, arguments.stream}:
             driver.order_streams(stream or 0, arguments.stream)
         if all(grid):

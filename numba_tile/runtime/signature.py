@@ -53,7 +53,7 @@ class ArrayArgument:
 class CompoundArgument:
     """A tuple or a dataclass."""
 
-    kind: type
+    kind: Any
     items: tuple[Any, ...]
 
 
@@ -61,26 +61,42 @@ Signature = tuple[Any, ...]
 
 
 @functools.lru_cache(maxsize=4096)
-def array_argument(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...],
-                   misalignment: int, annotation: ArrayAnnotation) -> ArrayArgument:
+def array_argument(
+    dtype: DType,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    misalignment: int,
+    annotation: ArrayAnnotation,
+) -> ArrayArgument:
     """Only a few facts go into this, so that a kernel has few variants."""
     vector = VECTOR_BYTES // dtype.itemsize
     if misalignment % dtype.itemsize:
         raise TileValueError(f"The array is not aligned to its {dtype.itemsize}-byte elements")
     if max(map(abs, shape + strides), default=0) > annotation.index_dtype.limits[1]:
-        raise TileValueError(f"The shape {shape} or the strides {strides} overflow int32."
-                             " Annotate the parameter with ct.IndexedWithInt64.")
+        raise TileValueError(
+            f"The shape {shape} or the strides {strides} overflow int32."
+            " Annotate the parameter with ct.IndexedWithInt64."
+        )
     axes = tuple(
-        AxisTraits(unit_stride=stride == 1, stride_divisor=1 if stride % vector else vector,
-                   extent_divisor=vector if stride == 1 and size % vector == 0 else 1,
-                   single=size <= 1 and stride % vector != 0)
-        for size, stride in zip(shape, strides))
-    regular = all(size == 1 or (size > 1 and 0 < stride * dtype.itemsize < _LARGEST_TMA_STRIDE)
-                  for size, stride in zip(shape, strides))
+        AxisTraits(
+            unit_stride=stride == 1,
+            stride_divisor=1 if stride % vector else vector,
+            extent_divisor=vector if stride == 1 and size % vector == 0 else 1,
+            single=size <= 1 and stride % vector != 0,
+        )
+        for size, stride in zip(shape, strides)
+    )
+    regular = all(
+        size == 1 or (size > 1 and 0 < stride * dtype.itemsize < _LARGEST_TMA_STRIDE)
+        for size, stride in zip(shape, strides)
+    )
     traits = ArrayTraits(dtype.itemsize if misalignment else VECTOR_BYTES, axes, regular)
-    return ArrayArgument(ArraySpec(dtype, len(shape), annotation.index_dtype), traits,
-                         _static(shape, annotation.static_shape_dims, "static_shape_dims"),
-                         _static(strides, annotation.static_stride_dims, "static_stride_dims"))
+    return ArrayArgument(
+        ArraySpec(dtype, len(shape), annotation.index_dtype),
+        traits,
+        _static(shape, annotation.static_shape_dims, "static_shape_dims"),
+        _static(strides, annotation.static_stride_dims, "static_stride_dims"),
+    )
 
 
 def _static(values: tuple[int, ...], axes: tuple[int, ...], name: str) -> tuple[Any, ...]:

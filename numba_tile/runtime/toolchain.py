@@ -27,8 +27,13 @@ def to_binary(nvvm_ir: str, target: Target, opt_level: int = 3) -> Binary:
     # Given PTX, nvJitLink makes relocatable code, in which ptxas ignores `setmaxnreg` and runs
     # `wgmma`s one at a time. Given LTO-IR, it compiles the kernel as a whole program.
     lto_ir = _run_nvvm(nvvm_ir, target, "-gen-lto")
-    options = [f"-arch=sm_{target.architecture}", "-lto", "-Xptxas=-v", f"-Xptxas=-O{opt_level}",
-               "-no-cache"]
+    options = [
+        f"-arch=sm_{target.architecture}",
+        "-lto",
+        "-Xptxas=-v",
+        f"-Xptxas=-O{opt_level}",
+        "-no-cache",
+    ]
     linker = nvjitlink.create(len(options), options)
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, lto_ir, len(lto_ir), "kernel")

@@ -66,6 +66,8 @@ class Operation:
     has_effect: ClassVar[bool] = False
     # Whether it always gives the same result for the same operands.
     is_pure: ClassVar[bool] = True
+    # Whether one thread must see whole tiles, which then come in shared memory, in row-major order.
+    takes_whole_tiles: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

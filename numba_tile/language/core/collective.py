@@ -37,8 +37,9 @@ class Combiner:
     def run(self, inputs: Sequence[T], do: Callable[[Step, list[DType], list[T]], T]) -> list[T]:
         values, dtypes = list(inputs), list(self.inputs)
         for step in self.steps:
-            values.append(do(step, [dtypes[i] for i in step.operands],
-                             [values[i] for i in step.operands]))
+            values.append(
+                do(step, [dtypes[i] for i in step.operands], [values[i] for i in step.operands])
+            )
             dtypes.append(step.dtype)
         return [values[index] for index in self.results]
 

@@ -1,0 +1,42 @@
+"""Races numba-tile against Triton and PyTorch, and prints a Markdown table.
+
+python benchmarks/run.py [CASE ...]
+"""
+
+import argparse
+
+import torch
+import triton
+from cases import CASES
+from race import OURS, Result, race
+
+COLUMNS = (OURS, "Triton", "PyTorch")
+
+
+def row(result: Result) -> str:
+    rates = [f"{result.rates[who]:,.0f}" if who in result.rates else "" for who in COLUMNS]
+    cells = [result.name, result.unit, *rates, f"{result.share:.2f}", result.settings[OURS]]
+    return f"| {' | '.join(cells)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
+    names = parser.parse_args().cases or list(CASES)
+    if unknown := set(names) - set(CASES):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    torch.manual_seed(0)
+    print(
+        torch.cuda.get_device_name(),
+        f"PyTorch {torch.__version__}",
+        f"Triton {triton.__version__}\n",
+        sep=", ",
+    )
+    print(f"| Kernel | Unit | {' | '.join(COLUMNS)} | Share of best peer | Our tile |")
+    print("| --- | --- | ---: | ---: | ---: | ---: | --- |")
+    for name in names:
+        print(row(race(CASES[name]())), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Runs the benchmark's kernels at small, ragged sizes and checks them, for compute-sanitizer.
+
+PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck python benchmarks/sanitize.py
+"""
+
+import kernels
+import torch
+
+import numba_tile as ct
+
+
+def random(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
+    return torch.randn(shape).to(dtype)
+
+
+def check(
+    kernel: ct.kernel,
+    grid: tuple[int, ...],
+    inputs: list[torch.Tensor],
+    expected: torch.Tensor,
+    *rest: object,
+) -> None:
+    out = torch.empty(expected.shape, dtype=inputs[0].dtype, device="cuda")
+    ct.launch(None, grid, kernel, (*(tensor.cuda() for tensor in inputs), out, *rest))
+    torch.testing.assert_close(out.cpu().float(), expected.float(), rtol=1e-2, atol=1e-2)
+    print(f"{kernel.__name__} {tuple(expected.shape)} is right")
+
+
+# Rows of 1,000 allow vectors and TMA, and rows of 999 don't.
+for width in (1000, 999):
+    x, weight, floats = random(5, width), random(width), random(5, width, dtype=torch.float32)
+    check(kernels.add, (2,), [floats[0], floats[1]], floats[0] + floats[1], 512)
+    check(kernels.softmax, (5,), [x], x.float().softmax(1), 1024)
+    check(
+        kernels.rms_norm,
+        (5,),
+        [x, weight],
+        torch.rms_norm(x.float(), (width,), weight.float(), 1e-5),
+        1e-5,
+        1024,
+    )
+    check(kernels.cumsum, (5,), [floats], floats.cumsum(1), 1024)
+    a, b = random(200, width), random(width, width - 696)
+    check(kernels.transpose, (4, 16), [a], a.T, 64, 64)
+    check(kernels.matmul, (4,), [a, b], a.float() @ b.float(), 128, 256, 64)

@@ -1,0 +1,58 @@
+"""The same kernels in Triton."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def add(a, b, out, size, TILE: tl.constexpr):
+    index = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    inside = index < size
+    tl.store(out + index, tl.load(a + index, inside) + tl.load(b + index, inside), inside)
+
+
+@triton.jit
+def softmax(x, out, width, TILE: tl.constexpr):
+    column = tl.arange(0, TILE)
+    index, inside = tl.program_id(0) * width + column, column < width
+    row = tl.load(x + index, inside, other=-float("inf")).to(tl.float32)
+    weights = tl.exp(row - tl.max(row))
+    tl.store(out + index, weights / tl.sum(weights), inside)
+
+
+@triton.jit
+def rms_norm(x, weight, out, eps, width, TILE: tl.constexpr):
+    column = tl.arange(0, TILE)
+    index, inside = tl.program_id(0) * width + column, column < width
+    row = tl.load(x + index, inside, other=0.0).to(tl.float32)
+    scale = tl.rsqrt(tl.sum(row * row) / width + eps)
+    tl.store(out + index, row * scale * tl.load(weight + column, inside), inside)
+
+
+@triton.jit
+def transpose(x, out, rows, columns, TM: tl.constexpr, TN: tl.constexpr):
+    i = (tl.program_id(0) * TM + tl.arange(0, TM))[:, None]
+    j = (tl.program_id(1) * TN + tl.arange(0, TN))[None, :]
+    inside = (i < rows) & (j < columns)
+    tl.store(out + j * rows + i, tl.load(x + i * columns + j, inside), inside)
+
+
+@triton.jit
+def cumsum(x, out, width, TILE: tl.constexpr):
+    column = tl.arange(0, TILE)
+    index, inside = tl.program_id(0) * width + column, column < width
+    tl.store(out + index, tl.cumsum(tl.load(x + index, inside, other=0.0)), inside)
+
+
+@triton.jit
+def matmul(a, b, out, m, n, k, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr):
+    """Persistent, with tensor descriptors for all three matrices."""
+    rows, columns = tl.cdiv(m, TM), tl.cdiv(n, TN)
+    for block in tl.range(tl.program_id(0), rows * columns, tl.num_programs(0), flatten=True):
+        band, within = block // (8 * columns), block % (8 * columns)
+        height = min(rows - band * 8, 8)
+        i, j = (band * 8 + within % height) * TM, within // height * TN
+        acc = tl.zeros((TM, TN), tl.float32)
+        for step in range(tl.cdiv(k, TK)):
+            acc = tl.dot(a.load([i, step * TK]), b.load([step * TK, j]), acc)
+        out.store([i, j], acc.to(tl.bfloat16))
