@@ -38,7 +38,8 @@ def has_gpu() -> bool:
 def require_gpu() -> None:
     if not has_gpu():
         raise TileUnsupportedFeatureError(
-            "No CUDA GPU was found. To run kernels on the CPU, set NUMBA_TILE_EMULATE=1."
+            "No CUDA GPU was found. To run kernels on the CPU, set NUMBA_TILE_EMULATE=1 for the"
+            " emulator, or NUMBA_ENABLE_CUDASIM=1 for the simulator."
         )
 
 

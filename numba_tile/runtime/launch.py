@@ -28,7 +28,18 @@ def launch(stream: Any, grid: Sequence[int], kernel: Kernel, kernel_args: Sequen
         raise TileTypeError(f"Expected a function under @ct.kernel, got {type(kernel).__name__}")
     sizes = _grid_sizes(grid)
     arguments = Arguments(kernel._parameters, kernel_args, _stream_handle(stream))
-    (_emulate if is_emulating() else _run_on_gpu)(kernel, sizes, arguments)
+    if is_simulating():
+        from ..simulator import run
+
+        run(kernel._function, sizes, kernel._parameters.complete(kernel_args), arguments)
+    elif is_emulating():
+        _emulate(kernel, sizes, arguments)
+    else:
+        _run_on_gpu(kernel, sizes, arguments)
+
+
+def is_simulating() -> bool:
+    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
 
 
 def is_emulating() -> bool:
