@@ -15,12 +15,12 @@ from ..errors import TileTypeError, TileValueError
 from . import checks
 from .casts import as_tile, cast, cast_exactly, constant
 from .core.elementwise import TABLE, AssumeDivisible, Elementwise, Select
-from .dtypes import DType, Kind, bool_, float32, float64, int32
+from .dtypes import MICROSCALING, DType, Kind, bool_, float32, float64, int32
 from .machine import BadArgument, apply, arithmetic_builtin, builtin
 from .modes import RoundingMode
 from .promotion import common_dtype
 from .shapes import broadcast, broadcast_together
-from .values import Scalar, Tile, is_number, loosen
+from .values import Scalar, Tile, describe, is_number, loosen
 
 Rounding = RoundingMode | None
 
@@ -54,6 +54,8 @@ def elementwise(function: str, *tiles: Tile, rounding: Any = None, flush: Any = 
             f"`{function}` needs an arithmetic dtype, but {dtype} is not one."
             " Cast it with astype()."
         )
+    if dtype in MICROSCALING:
+        return elementwise(function, *(cast(tile, float32) for tile in tiles))
     if checks.boolean(flush, "flush_to_zero") and dtype is not float32:
         raise TileTypeError(f"Flush to zero can only be used for float32 type, but got {dtype}")
     operation = Elementwise(function, _check_rounding(function, rounding, dtype), loosen(flush))
@@ -121,6 +123,38 @@ def sub(x: Any, y: Any, /, *, rounding_mode: Rounding = None, flush_to_zero: boo
 def mul(x: Any, y: Any, /, *, rounding_mode: Rounding = None, flush_to_zero: bool = False) -> Any:
     """`x * y`. Integers wrap."""
     return _arithmetic("mul", x, y, rounding=rounding_mode, flush=flush_to_zero)
+
+
+def _wrapping(function: str, x: Any, y: Any) -> Tile:
+    if not (checks.is_integer(x) and checks.is_integer(y)):
+        raise TileTypeError(f"wrapping_{function}() needs integers")
+    dtypes = {value.dtype for value in (x, y) if isinstance(value, Tile)}
+    if len(dtypes) != 1:
+        raise TileTypeError(
+            f"wrapping_{function}() needs operands of one dtype, of which at most one is a"
+            f" plain number, got {describe(x)} and {describe(y)}"
+        )
+    (dtype,) = dtypes
+    operands = (v if isinstance(v, Tile) else v % (1 << dtype.bitwidth) for v in (x, y))
+    return elementwise(function, *(cast(value, dtype) for value in operands))
+
+
+@arithmetic_builtin
+def wrapping_add(x: Any, y: Any, /) -> Tile:
+    """`x + y`, for integers of one dtype. The sum wraps, and so does a constant that can't fit."""
+    return _wrapping("add", x, y)
+
+
+@arithmetic_builtin
+def wrapping_sub(x: Any, y: Any, /) -> Tile:
+    """`x - y`, by the rules of `wrapping_add`."""
+    return _wrapping("sub", x, y)
+
+
+@arithmetic_builtin
+def wrapping_mul(x: Any, y: Any, /) -> Tile:
+    """`x * y`, by the rules of `wrapping_add`."""
+    return _wrapping("mul", x, y)
 
 
 @arithmetic_builtin

@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import TileTypeError
 from . import checks
 from .casts import cast_exactly
+from .core.effects import LetLaterGridStart, WaitForEarlierGrid
 from .core.memory import BlockId, Extent, NumBlocks, SliceArray, Stride
 from .machine import BadArgument, apply, builtin
 from .values import Array, Tile, is_number, loosen
@@ -28,6 +29,18 @@ def bid(axis: int) -> Tile:
 def num_blocks(axis: int) -> Tile:
     """The size of the grid along axis 0, 1 or 2, as an int32."""
     return apply(NumBlocks(_grid_axis(axis)))
+
+
+@builtin
+def grid_dependency_control_wait() -> None:
+    """In a dependent launch, waits until the kernel before has finished and its writes show."""
+    apply(WaitForEarlierGrid())
+
+
+@builtin
+def grid_dependency_control_launch_dependents() -> None:
+    """Lets a dependent launch start, once every block has called this or has finished."""
+    apply(LetLaterGridStart())
 
 
 def extent(array: Array, axis: int) -> Any:

@@ -6,26 +6,44 @@ from typing import Any
 
 import numpy as np
 
+from .. import language as api  # Used only once the package is whole.
 from ..errors import TileTypeError, TileValueError
 from . import checks
 from .core.base import TileSpec
 from .core.numbers import Bitcast, Cast, convert
-from .dtypes import DType, bfloat16, bool_, float16, float32, float64
+from .dtypes import (
+    FLOAT8,
+    MICROSCALING,
+    UNSIGNED,
+    DType,
+    bfloat16,
+    bool_,
+    float4_e2m1fn,
+    float8_e8m0fnu,
+    float16,
+    float32,
+    float64,
+    tfloat32,
+)
 from .machine import apply, builtin, current_machine
 from .modes import RoundingMode
 from .promotion import casts_implicitly, default_dtype, fits
 from .values import Number, Scalar, Tile, describe
 
 _DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
-_DIRECTED_CASTS = {
-    (float64, float32): _DIRECTED,
-    (float32, float16): (RoundingMode.RZ,),
-    (float32, bfloat16): (RoundingMode.RZ,),
+# Besides to nearest. A conversion that is always exact takes any mode.
+_ROUNDINGS_TO = {
+    **dict.fromkeys((float32, float16, bfloat16), _DIRECTED),
+    tfloat32: (*_DIRECTED, RoundingMode.RA),
+    float8_e8m0fnu: (RoundingMode.RZ, RoundingMode.RP),
 }
 
 
 def constant(number: Number, dtype: DType) -> Tile:
     """A loose constant as a scalar of `dtype`. An integer wraps if it does not fit."""
+    if dtype in MICROSCALING:
+        api.microscaling.check_constant(number, dtype)
+        return cast(constant(number, float32), dtype)
     exact = float64 if isinstance(number, float) else default_dtype(number)
     return Tile(TileSpec(dtype), constant=convert(np.array(number, exact.numpy), dtype))
 
@@ -35,10 +53,17 @@ def as_tile(value: Any, parameter: str = "x") -> Tile:
     return value if isinstance(value, Tile) else constant(value, default_dtype(value))
 
 
-def cast(value: Scalar, dtype: DType) -> Tile:
+def cast(value: Scalar, dtype: DType, rounding: RoundingMode | None = None) -> Tile:
     if not isinstance(value, Tile):
         return constant(value, dtype)
-    return value if value.dtype is dtype else apply(Cast(dtype), value)
+    if value.dtype is dtype:
+        return value
+    if value.dtype in MICROSCALING:
+        return cast(api.microscaling.decode(value), dtype, rounding)
+    if dtype in MICROSCALING:
+        single = cast(value, float32, rounding if value.dtype is float64 else None)
+        return api.microscaling.encode(single, dtype, rounding or RoundingMode.RN)
+    return apply(Cast(dtype, rounding), value)
 
 
 def cast_exactly(value: Scalar, dtype: DType) -> Tile:
@@ -83,21 +108,44 @@ def astype(x: Any, dtype: Any, /, *, rounding_mode: RoundingMode | None = None) 
     mode, x = checks.member(rounding_mode, RoundingMode, "rounding_mode"), as_tile(x)
     if not (x.dtype.is_float and dtype.is_float):
         raise TileTypeError("rounding_mode is only valid for float to float conversions")
-    if mode is RoundingMode.RN or x.dtype is dtype:
-        return cast(x, dtype)
-    if mode not in _DIRECTED_CASTS.get((x.dtype, dtype), ()):
+    if mode not in _roundings(x.dtype, dtype):
         raise TileTypeError(
             f"rounding_mode={mode} is not supported for conversion from {x.dtype} to {dtype}"
         )
-    return apply(Cast(dtype, mode), x)
+    rounds = mode is not RoundingMode.RN and not _is_exact(x.dtype, dtype)
+    return cast(x, dtype, mode if rounds else None)
+
+
+def _is_exact(source: DType, result: DType) -> bool:
+    if source is result or result is float64:
+        return True
+    if result is float16:
+        return source in (*FLOAT8, float4_e2m1fn)
+    return result is float32 and source is not float64
+
+
+def _roundings(source: DType, result: DType) -> tuple[RoundingMode, ...]:
+    if source is float8_e8m0fnu and result is not float64:
+        return (RoundingMode.RN, RoundingMode.RZ)
+    if _is_exact(source, result):
+        return (RoundingMode.RN, RoundingMode.RA, *_DIRECTED)
+    return (RoundingMode.RN, *_ROUNDINGS_TO.get(result, ()))
+
+
+def to_bits(tile: Tile) -> Tile:
+    """Each element's bits, as the unsigned integer that it takes the room of."""
+    dtype = UNSIGNED[8 * tile.dtype.itemsize]
+    return cast(tile, dtype) if tile.dtype in (bool_, dtype) else apply(Bitcast(dtype), tile)
+
+
+def from_bits(bits: Tile, dtype: DType) -> Tile:
+    return cast(bits, dtype) if dtype in (bool_, bits.dtype) else apply(Bitcast(dtype), bits)
 
 
 @builtin
 def bitcast(x: Any, /, dtype: Any) -> Tile:
     """Reads the bits of each element as a `dtype`, which must be as wide."""
     x, dtype = as_tile(x), checks.dtype(dtype)
-    if x.dtype is dtype:
-        return x
     if bool_ in (x.dtype, dtype):
         raise TileTypeError(f"Cannot bitcast from {x.dtype} to {dtype}: use astype() for bool")
     if x.dtype.bitwidth != dtype.bitwidth:
@@ -105,4 +153,4 @@ def bitcast(x: Any, /, dtype: Any) -> Tile:
             f"Cannot bitcast from {x.dtype} to {dtype}: bit width is different"
             f" ({x.dtype.bitwidth} vs. {dtype.bitwidth})"
         )
-    return apply(Bitcast(dtype), x)
+    return x if x.dtype is dtype else apply(Bitcast(dtype), x)

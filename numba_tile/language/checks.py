@@ -68,6 +68,12 @@ def boolean(value: Any, parameter: str) -> bool:
     return loosen(value)
 
 
+def string(value: Any, parameter: str) -> str:
+    if not isinstance(value, str):
+        raise unexpected(parameter, "a string constant", value)
+    return value
+
+
 def member(value: Any, kind: type[E], parameter: str) -> E:
     if not isinstance(value, kind):
         raise unexpected(parameter, f"a {kind.__name__} constant", value)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..errors import TileTypeError
 from . import checks
+from .arithmetic import where
 from .casts import cast, cast_exactly
+from .core.base import Shape
 from .core.views import Iota
-from .dtypes import Kind, float32, float64
+from .dtypes import Kind, float32, float64, int32
 from .machine import BadArgument, apply, builtin
 from .shapes import broadcast, reshape
-from .values import Tile, is_number
+from .values import Scalar, Tile, describe, is_number
 
 
 @builtin
@@ -49,3 +52,37 @@ def arange(size: int, /, *, dtype: Any, start: Any = 0, step: Any = 1) -> Tile:
     if not (is_number(start) and start == 0):
         values = values + cast_exactly(start, working)
     return cast(values, dtype)
+
+
+def positions(shape: Shape, axis: int) -> Tile:
+    """Each element's index along `axis`, in a tile that broadcasts to `shape`."""
+    return reshape(arange(shape[axis], dtype=int32), (-1,) + (1,) * (len(shape) - 1 - axis))
+
+
+def _flatten(value: Any, path: str) -> tuple[Shape, list[Scalar]]:
+    if is_number(value) or (isinstance(value, Tile) and not value.shape):
+        return (), [value]
+    if not isinstance(value, tuple):
+        raise TileTypeError(
+            f"Expected scalar elements at {path}, got {describe(value)}."
+            " Expected a scalar or (possibly nested) tuple of scalars."
+        )
+    if not value or len(value) & (len(value) - 1):
+        raise TileTypeError(f"Tuple length {len(value)} at {path} is not a power of 2")
+    shapes, rows = zip(*(_flatten(item, f"{path}[{i}]") for i, item in enumerate(value)))
+    if len(set(shapes)) > 1:
+        raise TileTypeError(f"Tuple has non-uniform inner shapes at {path}: {shapes}")
+    return (len(value), *shapes[0]), [leaf for row in rows for leaf in row]
+
+
+@builtin
+def astile(value: Any, /, *, dtype: Any) -> Tile:
+    """A tile from a scalar or from nested tuples of scalars, each converted to `dtype`."""
+    (shape, leaves), dtype = _flatten(value, "value"), checks.dtype(dtype)
+    tiles = [cast(leaf, dtype) for leaf in leaves]
+    index = arange(len(tiles), dtype=int32)
+    # Each bit of an element's index halves the candidates.
+    while len(tiles) > 1:
+        is_even, index = index % 2 == 0, index // 2
+        tiles = [where(is_even, *pair) for pair in zip(tiles[::2], tiles[1::2])]
+    return reshape(tiles[0], shape)

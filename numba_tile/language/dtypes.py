@@ -94,7 +94,12 @@ float64 = _define("float64", 64, Kind.FLOAT, np.float64)
 tfloat32 = _define("tfloat32", 32, Kind.RESTRICTED_FLOAT, np.float32)
 float8_e4m3fn = _define("float8_e4m3fn", 8, Kind.RESTRICTED_FLOAT, ml_dtypes.float8_e4m3fn)
 float8_e5m2 = _define("float8_e5m2", 8, Kind.RESTRICTED_FLOAT, ml_dtypes.float8_e5m2)
+# NumPy holds these as their bits, since only `microscaling` knows what they mean.
+float8_e8m0fnu = _define("float8_e8m0fnu", 8, Kind.RESTRICTED_FLOAT, np.uint8)
+float8_e5m3fnu = _define("float8_e5m3fnu", 8, Kind.RESTRICTED_FLOAT, np.uint8)
+float4_e2m1fn = _define("float4_e2m1fn", 4, Kind.RESTRICTED_FLOAT, np.uint8)
 
+MICROSCALING = (float8_e8m0fnu, float8_e5m3fnu, float4_e2m1fn)
 FLOAT8 = (float8_e4m3fn, float8_e5m2)
 UNSIGNED = {8: uint8, 16: uint16, 32: uint32, 64: uint64}
 

@@ -14,6 +14,10 @@ from .dtypes import (
     FLOAT8,
     DType,
     bfloat16,
+    float4_e2m1fn,
+    float8_e4m3fn,
+    float8_e5m3fnu,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
@@ -37,6 +41,11 @@ _ACCUMULATORS: dict[DType, tuple[DType, ...]] = {
     int8: (int32,),
     uint8: (int32,),
     **dict.fromkeys(FLOAT8, (float32, float16)),
+}
+# By the dtypes of an operand and of its scales, how many elements may share one scale.
+_BLOCK_SIZES: dict[DType, dict[DType, tuple[int, ...]]] = {
+    **{dtype: {float8_e8m0fnu: (32,)} for dtype in FLOAT8},
+    float4_e2m1fn: {float8_e8m0fnu: (16, 32), float8_e5m3fnu: (16, 32), float8_e4m3fn: (16,)},
 }
 # Operands pass through shared memory, and every GPU that we know has room for this much.
 _LARGEST_OPERAND_BYTES = 96 * 1024
@@ -112,6 +121,44 @@ def mma(x: Any, y: Any, /, acc: Any, *, use_fast_acc: bool = False) -> Tile:
     if checks.boolean(use_fast_acc, "use_fast_acc") and x.dtype not in FLOAT8:
         raise TileTypeError(f"use_fast_acc is only supported for fp8 operands, not {x.dtype}")
     return cast(_multiply(x, y, cast(acc, working), use_fast_acc), acc.dtype)
+
+
+def _scaled(name: str, tile: Tile, scale: Tile, depth_axis: int) -> Tile:
+    """The product of an element and its scale has few enough digits for a bfloat16."""
+    if tile.dtype not in _BLOCK_SIZES:
+        raise TileTypeError(f"Unsupported input dtype {tile.dtype} for mma_scaled()")
+    if scale.dtype not in _BLOCK_SIZES[tile.dtype]:
+        raise TileTypeError(f"Unsupported scale dtype {scale.dtype} for {tile.dtype} operands")
+    axis, sizes = depth_axis % tile.ndim, _BLOCK_SIZES[tile.dtype][scale.dtype]
+    before, depth, after = tile.shape[:axis], tile.shape[axis], tile.shape[axis + 1 :]
+    if scale.shape not in [(*before, depth // size, *after) for size in sizes]:
+        raise TileTypeError(
+            f"{name}_scale shape {scale.shape} is not compatible with {name} shape {tile.shape}:"
+            f" it needs a scale for every {' or '.join(map(str, sizes))} elements along axis {axis}"
+        )
+    count = scale.shape[axis]
+    blocks = reshape(cast(tile, float32), (*before, count, depth // count, *after))
+    product = blocks * reshape(cast(scale, float32), (*before, count, 1, *after))
+    return cast(reshape(product, tile.shape), bfloat16)
+
+
+@builtin
+def mma_scaled(x: Any, x_scale: Any, y: Any, y_scale: Any, /, acc: Any) -> Tile:
+    """Like `mma`, with each block of elements along the inner dimension times its scale.
+
+    fp8 operands have a float8_e8m0fnu scale for every 32 elements. float4_e2m1fn operands have
+    a float8_e8m0fnu or float8_e5m3fnu scale for every 16 or 32, or a float8_e4m3fn one for every
+    16. `acc` is float32. The operands are scaled first, and then multiplied as bfloat16.
+    """
+    x, y = as_tile(x), as_tile(y, "y")
+    x_scale, y_scale = as_tile(x_scale, "x_scale"), as_tile(y_scale, "y_scale")
+    for names, first, second in (("x and y", x, y), ("x_scale and y_scale", x_scale, y_scale)):
+        if first.dtype is not second.dtype:
+            raise TileTypeError(
+                f"{names} must have the same dtype, got {first.dtype} and {second.dtype}"
+            )
+    _product_shape("mma_scaled", x, y)
+    return mma(_scaled("x", x, x_scale, -1), _scaled("y", y, y_scale, -2), acc)
 
 
 @arithmetic_builtin

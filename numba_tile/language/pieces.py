@@ -8,10 +8,10 @@ from typing import Any
 from ..errors import TileTypeError
 from . import checks
 from .arithmetic import where
-from .casts import as_tile, bitcast, cast, cast_implicitly
+from .casts import as_tile, cast, cast_implicitly, from_bits, to_bits
 from .core.base import Shape
 from .creation import arange
-from .dtypes import UNSIGNED, bool_, int32, uint8
+from .dtypes import int32
 from .machine import BadArgument, builtin
 from .reductions import sum
 from .shapes import broadcast, reshape
@@ -50,11 +50,10 @@ def _choose_piece(tile: Tile, index: Any, piece: Shape) -> tuple[Tile, Any]:
 def extract(x: Any, /, index: Any, shape: Any) -> Tile:
     """The piece at `index`, when `x` is cut into pieces of `shape`."""
     x, shape = as_tile(x), checks.tile_shape(shape)
-    bits = cast(x, uint8) if x.dtype is bool_ else bitcast(x, UNSIGNED[x.dtype.bitwidth])
-    pieces, chosen = _choose_piece(bits, index, shape or (1,) * x.ndim)
+    pieces, chosen = _choose_piece(to_bits(x), index, shape or (1,) * x.ndim)
     # Adding zero bits changes nothing, and for a constant index the additions fold away.
     found = reshape(sum(where(chosen, pieces, 0), tuple(range(0, pieces.ndim, 2))), shape)
-    return cast(found, bool_) if x.dtype is bool_ else bitcast(found, x.dtype)
+    return from_bits(found, x.dtype)
 
 
 @builtin

@@ -1,33 +1,78 @@
-"""Strings that hold run-time values."""
+"""Printing and asserting from a kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
 from typing import Any
 
 from ..errors import TileTypeError
-from .values import Array, Tile, loosen
+from . import checks
+from .casts import as_tile
+from .core.effects import Assert, Print
+from .dtypes import bool_
+from .machine import apply, builtin
+from .reductions import min
+from .strings import Interpolation as Interpolation
+from .strings import Slot, String, concatenate, convert_number, pieces_of, to_string
+from .strings import join_pieces as join_pieces
+from .strings import to_repr as to_repr
+from .values import loosen
+
+_CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(?:hh|h|ll|l)?(.?)", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Interpolation:
-    """One `{value!conversion:spec}` of an f-string."""
-
-    value: Any
-    conversion: str
-    spec: Any
-
-
-def to_string(value: Any) -> str:
-    if isinstance(loosen(value), Tile | Array):
-        raise TileTypeError("Only a constant can become a string")
-    return str(loosen(value))
+def _write(string: String) -> None:
+    texts: list[str] = [""]
+    slots: list[Slot] = []
+    for piece in pieces_of(string):
+        if isinstance(piece, Slot):
+            slots.append(piece)
+            texts.append("")
+        else:
+            texts[-1] += piece
+    formats = tuple(slot.format for slot in slots)
+    apply(Print(tuple(texts), formats), *(slot.tile for slot in slots))
 
 
-def join_pieces(pieces: Sequence[Any]) -> Any:
-    return "".join(piece if isinstance(piece, str) else to_string(piece.value) for piece in pieces)
+@builtin
+def print(*args: Any, sep: str = " ", end: str = "\n") -> None:
+    """Prints once for each block, as Python would. The builtin `print` is the same in a kernel.
+
+    It takes tiles, strings, f-strings, tuples and dataclasses. Floats have six decimals unless
+    a format says otherwise, and bools are 0 and 1. If one call prints more than 32 numbers,
+    other blocks' text may come between them.
+    """
+    sep, end = checks.string(sep, "sep"), checks.string(end, "end")
+    _write(concatenate([concatenate(map(to_string, args), sep), end]))
 
 
-def print(*args: Any) -> None:
-    raise TileTypeError("print() is not supported in device code")
+@builtin
+def printf(format: str, *args: Any) -> None:
+    """Prints once for each block, by C's conversions of numbers, `diuoxXeEfFgGaA`.
+
+    A conversion applies to each element of its tile. Its length, such as `ll`, is ignored.
+    """
+    parts, values = _CONVERSION.split(checks.string(format, "format")), list(args)
+    strings: list[String] = [parts[0]]
+    for options, letter, text in zip(parts[1::3], parts[2::3], parts[3::3]):
+        if letter == "%":
+            strings += ["%", text]
+            continue
+        if not letter or letter not in "diuoxXeEfFgGaA":
+            raise TileTypeError(f"printf() does not support the conversion %{options}{letter}")
+        if not values:
+            raise TileTypeError("Not enough arguments for format string")
+        strings += [convert_number(checks.operand(values.pop(0), "args"), options, letter), text]
+    if values:
+        raise TileTypeError("Too many arguments for format string")
+    _write(concatenate(strings))
+
+
+@builtin
+def assert_(cond: Any, /, message: str | None = None) -> None:
+    """Prints `message` and stops the kernel, unless every element of `cond` is true."""
+    if as_tile(cond, "cond").dtype is not bool_:
+        raise checks.unexpected("cond", "a boolean tile", cond)
+    message = "" if message is None else checks.string(message, "message")
+    if loosen(cond) is not True:
+        apply(Assert(message), min(cond))

@@ -14,7 +14,7 @@ from .arithmetic import Rounding, elementwise, where
 from .casts import as_tile, cast, cast_implicitly
 from .combiners import record
 from .core.collective import Combining, Field, Reduce, Scan
-from .creation import arange
+from .creation import positions
 from .dtypes import DType, Kind, bool_, float32, int32
 from .machine import BadArgument, apply, builtin
 from .maths import isnan
@@ -192,7 +192,7 @@ def _position(greatest: bool, x: Any, axis: Any, keepdims: Any, propagate_nan: A
         found = _position(greatest, reshape(x, (-1,)), 0, False, propagate_nan)
         return reshape(found, (1,) * x.ndim * checks.boolean(keepdims, "keepdims"))
     axis = checks.axis(axis, x.ndim)
-    index = reshape(arange(x.shape[axis], dtype=int32), (-1,) + (1,) * (x.ndim - 1 - axis))
+    index = positions(x.shape, axis)
     better = functools.partial(
         _better_pair, greatest, checks.boolean(propagate_nan, "propagate_nan")
     )

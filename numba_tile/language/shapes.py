@@ -27,11 +27,15 @@ def common_shape(*shapes: Shape) -> Shape:
         raise TileTypeError(error.message) from None
 
 
+def broadcasts_to(shape: Shape, wanted: Shape) -> bool:
+    aligned = zip(reversed(shape), reversed(wanted))
+    return len(shape) <= len(wanted) and all(size in (1, other) for size, other in aligned)
+
+
 def broadcast(tile: Tile, shape: Shape) -> Tile:
     if tile.shape == shape:
         return tile
-    aligned = zip(reversed(tile.shape), reversed(shape))
-    if tile.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in aligned):
+    if not broadcasts_to(tile.shape, shape):
         raise TileTypeError(f"Shape {tile.shape} is not broadcastable to {shape}")
     return apply(Broadcast(shape), tile)
 

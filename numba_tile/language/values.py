@@ -13,8 +13,8 @@ from .. import language as api  # Used only once the package is whole.
 from ..errors import TileTypeError
 from .core.base import ArraySpec, BundleSpec, Shape, TileSpec
 from .core.numbers import Literal
-from .dtypes import DType
-from .modes import RoundingMode
+from .dtypes import MICROSCALING, DType, float32
+from .modes import PaddingMode, RoundingMode
 
 
 def _method(name: str, *, reflected: bool = False) -> Callable[..., Any]:
@@ -156,6 +156,23 @@ class Array:
         """A view of the elements from `start` up to `stop` along `axis`. Nothing is copied."""
         return api.arrays.slice(self, axis, start, stop)
 
+    def tiled_view(
+        self,
+        tile_shape: Any,
+        *,
+        padding_mode: PaddingMode = PaddingMode.UNDETERMINED,
+        traversal_steps: Any = None,
+    ) -> api.TiledView:
+        """A view that loads and stores tiles of `tile_shape`.
+
+        Tiles start `traversal_steps` elements apart, which by default is their shape.
+        """
+        return api.tiled_views.tiled_view(self, tile_shape, padding_mode, traversal_steps)
+
+    def get_raw_memory(self) -> api.raw_memory.RawArrayMemory:
+        """A view that loads and stores by offsets from the first element, whatever the strides."""
+        return api.raw_memory.get_raw_memory(self)
+
     def __getitem__(self, index: Any) -> NoReturn:
         raise TileTypeError("Arrays are not directly subscriptable. Use load() or gather().")
 
@@ -191,6 +208,8 @@ def literal_of(tile: Tile) -> Literal:
 def loosen(value: Any) -> Any:
     """A scalar that is known at compile time, as a Python number. Anything else, as it is."""
     if isinstance(value, Tile) and value.constant is not None:
+        if value.dtype in MICROSCALING:
+            return loosen(api.casts.cast(value, float32))
         return float(value.constant) if value.dtype.is_float else value.constant.item()
     return value
 

@@ -1,5 +1,25 @@
 """Numba's lowering, over our templates. It emits what the passes decided, and decides nothing."""
 
-from . import collective, elementwise, global_access, moves, products, rings, scalars
+from . import (
+    collective,
+    effects,
+    elementwise,
+    flat_arrays,
+    global_access,
+    moves,
+    products,
+    rings,
+    scalars,
+)
 
-__all__ = ["collective", "elementwise", "global_access", "moves", "products", "rings", "scalars"]
+__all__ = [
+    "collective",
+    "effects",
+    "flat_arrays",
+    "elementwise",
+    "global_access",
+    "moves",
+    "products",
+    "rings",
+    "scalars",
+]

@@ -85,7 +85,7 @@ def _widen(builder: Builder, values: Values, dtype: DType) -> Values:
 
 def _narrow(builder: Builder, values: Values, dtype: DType, mode: str) -> Values:
     if dtype is tfloat32:
-        return [_round_to_tfloat32(builder, value) for value in values]
+        return [_round_to_tfloat32(builder, value, mode) for value in values]
     if working_dtype(dtype) is dtype:
         return values
     if mode in ("rm", "rp"):
@@ -105,10 +105,18 @@ def _round_outward(builder: Builder, value: ir.Value, dtype: DType, mode: str) -
     return builder.add(inward, builder.zext(wrong_way, I16))
 
 
-def _round_to_tfloat32(builder: Builder, value: ir.Value) -> ir.Value:
+def _round_to_tfloat32(builder: Builder, value: ir.Value, mode: str) -> ir.Value:
+    """Adds what makes the dropped bits carry just when the magnitude should round up."""
     bits, unit = builder.bitcast(value, I32), 1 << TFLOAT32_DROPPED_BITS
     odd = builder.and_(builder.lshr(bits, I32(TFLOAT32_DROPPED_BITS)), I32(1))
-    rounded = builder.and_(builder.add(builder.add(bits, I32(unit // 2 - 1)), odd), I32(-unit))
+    if mode == "rn":
+        carry = builder.add(odd, I32(unit // 2 - 1))
+    elif mode in ("rm", "rp"):
+        outward = builder.icmp_signed("<" if mode == "rm" else ">=", bits, I32(0))
+        carry = builder.select(outward, I32(unit - 1), I32(0))
+    else:
+        carry = I32(unit // 2 if mode == "ra" else 0)
+    rounded = builder.and_(builder.add(bits, carry), I32(-unit))
     is_nan = builder.fcmp_unordered("uno", value, value)
     return builder.select(is_nan, F32(float("nan")), builder.bitcast(rounded, F32))
 
@@ -128,7 +136,8 @@ def _convert(
         return _saturate(builder, value, source, result)
     if result is float64:
         return builder.fpext(value, F64)
-    return convert(builder, "f64", "f32", mode, [value])
+    # Ties are only ever broken away from zero in a narrower float, and truncating keeps them.
+    return convert(builder, "f64", "f32", "rz" if mode == "ra" else mode, [value])
 
 
 def _saturate(builder: Builder, value: ir.Value, source: DType, result: DType) -> ir.Value:

@@ -12,20 +12,25 @@ from ..primitives.assembly import F32, F64, I1, I16, I32, I64, Builder
 from .registry import Values
 
 
+def _width(dtype: DType) -> int:
+    """Even a 4-bit element has a byte to itself."""
+    return 8 * dtype.itemsize
+
+
 def register_type(dtype: DType) -> ir.Type:
     """Floats narrower than float32 are kept as their bits."""
     if dtype is bool_:
         return I1
-    if dtype.is_float and dtype.bitwidth >= 32:
+    if dtype.is_float and _width(dtype) >= 32:
         return F64 if dtype is float64 else F32
-    return ir.IntType(dtype.bitwidth)
+    return ir.IntType(_width(dtype))
 
 
 def literal(constant: Literal) -> ir.Value:
     kind = register_type(constant.dtype)
     if isinstance(kind, ir.IntType):
         return kind(constant.bits)
-    return ir.IntType(constant.dtype.bitwidth)(constant.bits).bitcast(kind)
+    return ir.IntType(_width(constant.dtype))(constant.bits).bitcast(kind)
 
 
 def resize(builder: Builder, value: ir.Value, kind: ir.IntType, signed: bool = False) -> ir.Value:
@@ -40,12 +45,12 @@ def word_type(dtype: DType, count: int) -> ir.IntType:
 
 def blank_words(dtype: DType, count: int) -> Values:
     kind = word_type(dtype, count)
-    return [kind(0)] * max(dtype.bitwidth * count // kind.width, 1)
+    return [kind(0)] * max(_width(dtype) * count // kind.width, 1)
 
 
 def pack(builder: Builder, values: Sequence[ir.Value], dtype: DType) -> Values:
     kind = word_type(dtype, len(values))
-    per_word = min(kind.width // dtype.bitwidth, len(values))
+    per_word = min(kind.width // _width(dtype), len(values))
     return [
         _pack_word(builder, values[first : first + per_word], dtype, kind)
         for first in range(0, len(values), per_word)
@@ -59,13 +64,13 @@ def _pack_word(
         return builder.bitcast(values[0], kind)
     # Elements that were only unpacked from a word go back as that word.
     word, _ = getattr(values[0], "unpacked_from", (None, None))
-    if word is not None and word.type == kind and len(values) * dtype.bitwidth == kind.width:
+    if word is not None and word.type == kind and len(values) * _width(dtype) == kind.width:
         sources = [getattr(value, "unpacked_from", (None, None)) for value in values]
         if all(source is word and at == position for position, (source, at) in enumerate(sources)):
             return word
     word = builder.zext(values[0], kind)
     for position, value in enumerate(values[1:], 1):
-        shifted = builder.shl(builder.zext(value, kind), kind(position * dtype.bitwidth))
+        shifted = builder.shl(builder.zext(value, kind), kind(position * _width(dtype)))
         word = builder.or_(word, shifted)
     return word
 
@@ -73,12 +78,12 @@ def _pack_word(
 def unpack(builder: Builder, words: Sequence[ir.Value], dtype: DType, count: int) -> Values:
     kind, values = register_type(dtype), []
     for word in words:
-        if word.type.width == dtype.bitwidth:
+        if word.type.width == _width(dtype):
             values.append(builder.bitcast(word, kind))
             continue
         for position in range(count // len(words)):
-            shifted = builder.lshr(word, word.type(position * dtype.bitwidth)) if position else word
-            value = builder.trunc(shifted, ir.IntType(dtype.bitwidth))
+            shifted = builder.lshr(word, word.type(position * _width(dtype))) if position else word
+            value = builder.trunc(shifted, ir.IntType(_width(dtype)))
             if dtype is bool_:
                 value = builder.icmp_unsigned("!=", value, value.type(0))
             else:

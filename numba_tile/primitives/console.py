@@ -6,6 +6,8 @@ from llvmlite import ir
 
 from .assembly import I8, I32, I64, Builder
 
+MOST_VALUES = 32
+
 _BYTES = I8.as_pointer()
 
 
@@ -22,7 +24,7 @@ def _c_string(builder: Builder, text: str) -> ir.Value:
 
 
 def printf(builder: Builder, template: str, values: Sequence[ir.Value]) -> None:
-    """Prints from this thread. Each of the at most 32 values is an i64 or a double."""
+    """Prints from this thread. Each of at most `MOST_VALUES` values is an i64 or a double."""
     with builder.goto_block(builder.function.entry_basic_block):
         builder.position_at_start(builder.block)
         buffer = builder.alloca(I64, size=max(len(values), 1))

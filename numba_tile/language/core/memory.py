@@ -54,6 +54,14 @@ class SliceArray(Operation):
         return array
 
 
+@dataclass(frozen=True)
+class FlatArray(Operation):
+    """All of memory as one axis of unit stride, with index 0 at the array's first element."""
+
+    def result(self, array: ArraySpec) -> ArraySpec:
+        return ArraySpec(array.dtype, 1, array.index_dtype)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Access(Operation):
     """A read of the array, or if it `writes`, a write or an update."""

@@ -1,0 +1,48 @@
+"""Operations that reach beyond the kernel's arrays: to the console, and to other launches."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from .base import Operation, TileSpec
+
+
+@dataclass(frozen=True)
+class Effect(Operation):
+    has_effect: ClassVar[bool] = True
+    is_pure: ClassVar[bool] = False
+
+    def result(self, *operands: TileSpec) -> None:
+        return None
+
+
+@dataclass(frozen=True)
+class Print(Effect):
+    """Writes `texts` with an operand between each two, once for the block.
+
+    A tile is written as nested lists, `[[1, 2], [3, 4]]`. Each element is converted by its
+    operand's entry in `formats`, which both C and Python understand, such as "%8.3f".
+    """
+
+    takes_whole_tiles: ClassVar[bool] = True
+
+    texts: tuple[str, ...]
+    formats: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Assert(Effect):
+    """Stops the kernel unless its operand, a scalar, is true."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class WaitForEarlierGrid(Effect):
+    acquires: ClassVar[bool] = True
+
+
+@dataclass(frozen=True)
+class LetLaterGridStart(Effect):
+    pass

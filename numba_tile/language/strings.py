@@ -1,0 +1,180 @@
+"""Strings that hold run-time values: what an f-string, `str` and `repr` give in a kernel."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import TileSyntaxError, TileTypeError
+from .casts import as_tile, cast, constant, to_bits
+from .dtypes import MICROSCALING, DType, bool_, float32, float64, int32
+from .machine import current_machine
+from .values import Scalar, Tile, describe, loosen
+
+_FORMAT_SPEC = re.compile(r"([<>]?)([-+ ]?)(#?0?\d*(?:\.\d+)?)([doxXeEfFgG]?)")
+
+
+@dataclass(frozen=True)
+class Interpolation:
+    """One `{value!conversion:spec}` of an f-string."""
+
+    value: Any
+    conversion: str
+    spec: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """A tile in a string, and C's conversion for each of its elements."""
+
+    tile: Tile
+    format: str
+
+
+@dataclass(frozen=True, eq=False)
+class Text:
+    """A string with at least one slot. Any other string is a plain `str`."""
+
+    pieces: tuple[str | Slot, ...]
+
+    def __add__(self, other: Any) -> String:
+        return concatenate([self, other])
+
+    def __radd__(self, other: Any) -> String:
+        return concatenate([other, self])
+
+
+String = str | Text
+
+
+def pieces_of(string: Any) -> tuple[str | Slot, ...]:
+    if not isinstance(string, String):
+        raise TileTypeError(f"Expected a string, got {describe(string)}")
+    return string.pieces if isinstance(string, Text) else (string,)
+
+
+def concatenate(strings: Iterable[Any], separator: str = "") -> String:
+    pieces = [piece for string in strings for piece in (separator, *pieces_of(string))][1:]
+    texts = [piece for piece in pieces if isinstance(piece, str)]
+    return "".join(texts) if len(texts) == len(pieces) else Text(tuple(pieces))
+
+
+def convert_number(value: Scalar, options: str = "", letter: str = "") -> String:
+    """C's `%{options}{letter}` of each element. Without a letter, the dtype chooses one."""
+    tile = constant(value, float64) if isinstance(value, float) else as_tile(value)
+    letter = letter or ("f" if tile.dtype.is_float else "d")
+    if tile.dtype in MICROSCALING:
+        tile = cast(tile, float32)
+    if letter not in "diuoxX":
+        tile = tile if tile.dtype.is_float else cast(tile, float64)
+    elif tile.dtype.is_float:
+        raise TileTypeError(f"The format `{letter}` needs integers, got {tile.dtype}")
+    elif tile.dtype is bool_:
+        tile = cast(tile, int32)
+    elif letter not in "di":
+        tile = to_bits(tile)
+    # Python's `%` is C's, but for its prefix of octal numbers and its lack of hexadecimal floats.
+    if tile.constant is not None and letter not in "oaA":
+        return f"%{options}{letter}" % loosen(tile)
+    return Text((Slot(tile, f"%{options}{letter}"),))
+
+
+def to_string(value: Any = "") -> String:
+    """`str(value)`."""
+    if isinstance(value, String) and not isinstance(value, enum.Enum):
+        return value
+    if isinstance(value, DType | enum.Enum):
+        return str(value)
+    if _is_record(value) and _is_users(type(value).__str__):
+        return _call_method(type(value).__str__, value)
+    return to_repr(value)
+
+
+def to_repr(value: Any) -> String:
+    """`repr(value)`."""
+    if value is None or isinstance(value, str | DType | enum.Enum):
+        return repr(value)
+    if isinstance(value, Scalar):
+        return convert_number(value)
+    if isinstance(value, Text):
+        return _quoted(value)
+    if isinstance(value, tuple):
+        items = concatenate(map(to_repr, value), ", ")
+        return concatenate(["(", items, ",)" if len(value) == 1 else ")"])
+    if isinstance(value, dict):
+        entries = (concatenate(map(to_repr, entry), ": ") for entry in value.items())
+        return concatenate(["{", concatenate(entries, ", "), "}"])
+    if _is_record(value):
+        return _record_repr(value)
+    raise TileTypeError(f"Cannot make a string from a value of type {describe(value)}")
+
+
+def _quoted(text: Text) -> Text:
+    """Python chooses the quotes from the whole string, so it is given one with stand-ins."""
+    stand_in = "\N{OBJECT REPLACEMENT CHARACTER}"
+    whole = "".join(piece if isinstance(piece, str) else stand_in for piece in text.pieces)
+    first, *rest = repr(whole).split(stand_in)
+    slots = [piece for piece in text.pieces if isinstance(piece, Slot)]
+    return Text((first, *(piece for pair in zip(slots, rest) for piece in pair)))
+
+
+def _is_record(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type | DType | Text)
+
+
+def _is_users(method: Any) -> bool:
+    """Whether it is neither `object`'s nor one that `dataclass` generated."""
+    method = inspect.unwrap(method)
+    return inspect.isfunction(method) and method.__code__.co_filename != "<string>"
+
+
+def _call_method(method: Any, record: Any) -> String:
+    return concatenate([current_machine().call(method, record)])
+
+
+def _record_repr(record: Any) -> String:
+    kind = type(record)
+    if _is_users(kind.__repr__):
+        return _call_method(kind.__repr__, record)
+    if kind.__repr__ is object.__repr__:
+        return f"<{kind.__qualname__} object>"
+    fields = (
+        concatenate([field.name, to_repr(getattr(record, field.name))], "=")
+        for field in dataclasses.fields(record)
+        if field.repr
+    )
+    return concatenate([f"{kind.__qualname__}(", concatenate(fields, ", "), ")"])
+
+
+def _interpolate(field: Interpolation) -> String:
+    value, spec = field.value, field.spec
+    if field.conversion:
+        raise TileSyntaxError("The conversions !r, !s, !a are not supported. Use repr() or str().")
+    if not isinstance(spec, str):
+        raise TileSyntaxError("A format spec must be known at compile time")
+    if _is_record(value) and _is_users(type(value).__format__):
+        raise TileTypeError("Formatting dataclass values with custom __format__() is not supported")
+    if not spec:
+        return to_string(value)
+    if not isinstance(value, Scalar):
+        raise TileTypeError(
+            f"An f-string cannot apply format spec to a value of type {describe(value)}"
+        )
+    if not (match := _FORMAT_SPEC.fullmatch(spec)):
+        raise TileTypeError(
+            f"The format spec {spec!r} is not of the form [<>][sign][#][0][width][.precision][type]"
+        )
+    align, sign, size, letter = match.groups()
+    return convert_number(value, "-" * (align == "<") + sign.strip("-") + size, letter)
+
+
+def join_pieces(pieces: Sequence[Any]) -> String:
+    """The value of an f-string."""
+    return concatenate(
+        _interpolate(piece) if isinstance(piece, Interpolation) else piece for piece in pieces
+    )

@@ -1,0 +1,153 @@
+"""An array together with the way that it is cut into tiles, which may overlap or leave gaps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import TileTypeError
+from . import checks
+from .arithmetic import cdiv
+from .arrays import extent
+from .atomics import atomic, check_dtype
+from .casts import cast, cast_implicitly
+from .core.base import Shape
+from .core.memory import Load, Store
+from .creation import positions
+from .dtypes import DType
+from .machine import BadArgument, apply, builtin
+from .modes import MemoryOrder, MemoryScope, PaddingMode
+from .promotion import promote
+from .shapes import broadcast, broadcasts_to, reshape
+from .tiled_access import access_options, full_rank, padding_literal, tile_index
+from .values import Array, Tile, loosen
+
+
+def _atomic_method(function: str) -> Any:
+    def method(self: TiledView, index: Any, update: Any, /) -> None:
+        check_dtype(function, self.dtype, "tiled view")
+        self._check_shape(update, "Update")
+        order = (MemoryOrder.RELAXED, MemoryScope.DEVICE)
+        atomic(function, self._array, self._elements(index), [update], *order)
+
+    method.__name__ = method.__qualname__ = f"atomic_store_{function}"
+    method.__doc__ = f"A relaxed `ct.atomic_{function}` of `update` on the tile at `index`."
+    return builtin(method)
+
+
+@dataclass(frozen=True, eq=False)
+class TiledView:
+    """What `Array.tiled_view` gives. Tile `i` starts at element `i * traversal_steps`."""
+
+    _array: Array
+    _shape: Shape
+    _steps: Shape
+    _padding_mode: PaddingMode
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return self._array.dtype
+
+    @property
+    def tile_shape(self) -> Shape:
+        """The shape of each tile."""
+        return _constant_sizes(self._shape, "tile shape")
+
+    @property
+    def traversal_steps(self) -> Shape:
+        """The distance from one tile's start to the next one's, along each axis."""
+        return _constant_sizes(self._steps, "traversal step")
+
+    @builtin
+    def num_tiles(self, axis: int) -> Any:
+        """How many tiles start inside the array, along `axis`."""
+        axis = checks.axis(axis, self._array.ndim)
+        return cdiv(extent(self._array, axis), self.traversal_steps[axis])
+
+    @builtin
+    def load(
+        self,
+        index: Any,
+        *,
+        check_bounds: bool = True,
+        latency: int | None = None,
+        allow_tma: bool | None = None,
+    ) -> Tile:
+        """The tile at `index`. The options are those of `ct.load`."""
+        operation = Load(
+            shape=self._box(),
+            steps=self.traversal_steps,
+            padding=padding_literal(self._padding_mode, self.dtype),
+            **access_options(check_bounds, latency, allow_tma),
+        )
+        tile = apply(operation, self._array, *tile_index(index, self._array.ndim))
+        return reshape(tile, self.tile_shape)
+
+    @builtin
+    def store(
+        self,
+        index: Any,
+        tile: Any,
+        *,
+        check_bounds: bool = True,
+        latency: int | None = None,
+        allow_tma: bool | None = None,
+    ) -> None:
+        """Writes `tile`, broadcast to the view's tile shape, at `index`."""
+        self._check_shape(tile, "Tile")
+        tile = broadcast(cast_implicitly(tile, self.dtype, "tile"), self._box())
+        options = access_options(check_bounds, latency, allow_tma)
+        index = tile_index(index, self._array.ndim)
+        apply(Store(steps=self.traversal_steps, **options), self._array, *index, tile)
+
+    atomic_store_add = _atomic_method("add")
+    atomic_store_max = _atomic_method("max")
+    atomic_store_min = _atomic_method("min")
+    atomic_store_and = _atomic_method("and")
+    atomic_store_or = _atomic_method("or")
+    atomic_store_xor = _atomic_method("xor")
+
+    def _box(self) -> Shape:
+        return self.tile_shape or (1,) * self._array.ndim
+
+    def _check_shape(self, tile: Any, what: str) -> None:
+        if isinstance(tile, Tile) and not broadcasts_to(tile.shape, self._box()):
+            raise TileTypeError(
+                f"{what} shape {tile.shape} is not broadcastable to the tiled view's"
+                f" tile shape {self.tile_shape}"
+            )
+
+    def _elements(self, index: Any) -> tuple[Tile, ...]:
+        """For each axis, the indices of the elements of the tile at `index`."""
+        indices = []
+        for axis, position in enumerate(tile_index(index, self._array.ndim)):
+            dtype = promote(position.dtype, self._array.spec.index_dtype)
+            start = cast(position, dtype) * self.traversal_steps[axis]
+            indices.append(start + positions(self._box(), axis))
+        return tuple(indices)
+
+
+def _constant_sizes(sizes: Shape, what: str) -> Shape:
+    """Where paths with different views join, the sizes that differ become run-time values."""
+    if any(isinstance(loosen(size), Tile) for size in sizes):
+        raise TileTypeError(f"The {what} of this tiled view depends on path taken")
+    return tuple(map(loosen, sizes))
+
+
+@builtin
+def tiled_view(array: Array, tile_shape: Any, padding_mode: Any, traversal_steps: Any) -> TiledView:
+    shape = checks.tile_shape(tile_shape, "tile_shape")
+    steps = full_rank(shape, array.ndim, "tile_shape")
+    padding_literal(padding_mode, array.dtype)
+    if traversal_steps is not None:
+        steps = checks.integers(traversal_steps, "traversal_steps")
+    if len(steps) != array.ndim:
+        raise BadArgument(
+            "traversal_steps",
+            f"Expected traversal_steps length to be {array.ndim}, got {len(steps)}",
+        )
+    for axis, step in enumerate(steps):
+        if step < 1:
+            raise TileTypeError(f"Dimension #{axis} of traversal_steps {steps} is not positive")
+    return TiledView(array, shape, steps, padding_mode)

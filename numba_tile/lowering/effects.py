@@ -1,0 +1,112 @@
+"""Printing, assertions, and the signals between dependent launches."""
+
+from __future__ import annotations
+
+import math
+
+from llvmlite import ir
+
+from .._numba import cgutils
+from ..frontend.numba_types import Site
+from ..language.core.base import Shape
+from ..language.core.effects import Assert, LetLaterGridStart, Print, WaitForEarlierGrid
+from ..language.dtypes import DType, float64, int64
+from ..primitives import console, memory, threads
+from ..primitives.assembly import I32
+from .builder import TileBuilder
+from .casts import cast
+from .elements import blank_words, unpack
+from .registry import Operand, lowers
+
+
+class Writer:
+    """Gathers text and numbers into as few calls as it can, since each one's output stays whole."""
+
+    def __init__(self, builder: TileBuilder) -> None:
+        self.builder = builder
+        self.template = ""
+        self.values: list[ir.Value] = []
+
+    def flush(self) -> None:
+        if self.template:
+            console.printf(self.builder, self.template, self.values)
+        self.template, self.values = "", []
+
+    def text(self, text: str) -> None:
+        self.template += text.replace("%", "%%")
+
+    def number(self, value: ir.Value, dtype: DType, conversion: str) -> None:
+        if len(self.values) == console.MOST_VALUES:
+            self.flush()
+        if dtype.is_integer:
+            unsigned = conversion[-1] in "di" and not dtype.is_signed_integer
+            conversion = f"{conversion[:-1]}ll{'u' if unsigned else conversion[-1]}"
+        self.template += conversion
+        self.values += cast(self.builder, [value], dtype, float64 if dtype.is_float else int64)
+
+    def tile(self, address: ir.Value, shape: Shape, dtype: DType, conversion: str) -> None:
+        """Writes a tile that is in shared memory. A large one is written by loops."""
+        builder = self.builder
+        if not shape:
+            words = memory.load(builder, "shared", address, dtype.itemsize, blank_words(dtype, 1))
+            return self.number(unpack(builder, words, dtype, 1)[0], dtype, conversion)
+        item_size = math.prod(shape[1:])
+        at_once = min(max(console.MOST_VALUES // item_size, 1), shape[0])
+
+        def write_items(first: ir.Value) -> None:
+            for number in range(at_once):
+                self.text(", " if number else "")
+                offset = builder.mul(
+                    builder.add(first, I32(number)), I32(item_size * dtype.itemsize)
+                )
+                self.tile(builder.add(address, offset), shape[1:], dtype, conversion)
+
+        self.text("[")
+        write_items(I32(0))
+        if at_once < shape[0]:
+            self.flush()
+            with cgutils.for_range(builder, I32(shape[0] // at_once), start=I32(1)) as loop:
+                self.text(", ")
+                write_items(builder.mul(loop.index, I32(at_once)))
+                self.flush()
+        self.text("]")
+
+
+def _is_first_thread(builder: TileBuilder) -> ir.Value:
+    return builder.icmp_unsigned("==", builder.thread, I32(0))
+
+
+@lowers(Print)
+def lower_print(builder: TileBuilder, site: Site, *operands: Operand) -> None:
+    writer, (first, *texts) = Writer(builder), site.operation.texts
+    with builder.if_then(_is_first_thread(builder)):
+        writer.text(first)
+        for operand, conversion, text in zip(operands, site.operation.formats, texts):
+            if operand.spec.shape:
+                writer.tile(operand.scalar, operand.spec.shape, operand.spec.dtype, conversion)
+            else:
+                writer.number(operand.scalar, operand.spec.dtype, conversion)
+            writer.text(text)
+        writer.flush()
+
+
+@lowers(Assert)
+def lower_assert(builder: TileBuilder, site: Site, condition: Operand) -> None:
+    message = site.operation.message
+    with builder.if_then(builder.not_(condition.scalar), likely=False):
+        with builder.if_then(_is_first_thread(builder)):
+            # The message also goes where `print` does, after whatever led up to it.
+            console.printf(builder, f"{message}\n".replace("%", "%%") if message else "", [])
+            console.fail(builder, message)
+        # No thread may go on to what the assertion guards.
+        builder.barrier()
+
+
+@lowers(WaitForEarlierGrid)
+def lower_wait_for_earlier_grid(builder: TileBuilder, site: Site) -> None:
+    threads.wait_for_earlier_grid(builder)
+
+
+@lowers(LetLaterGridStart)
+def lower_let_later_grid_start(builder: TileBuilder, site: Site) -> None:
+    threads.let_later_grid_start(builder)
