@@ -70,10 +70,7 @@ def decode(tile: Tile) -> Tile:
 def encode(value: Tile, dtype: DType, mode: RoundingMode) -> Tile:
     """Saturates. A format without a sign takes the magnitude, and one without NaN saturates it."""
     form, magnitude = _FORMATS[dtype], abs(value)
-    if form.fraction_bits:
-        bits = _nearest(magnitude, form)
-    else:
-        bits = _exponent(magnitude, form, mode)
+    bits = _nearest(magnitude, form) if form.fraction_bits else _exponent(magnitude, form, mode)
     bits = minimum(bits, form.largest)
     if form.sign:
         bits |= (to_bits(value) >> 31) * form.sign
