@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from unicodedata import east_asian_width
 
 __all__ = [
+    "StaticException",
     "TileCompilerExecutionError",
+    "TileCompilerTimeoutError",
     "TileError",
     "TileExecutionError",
     "TileInternalError",
@@ -90,6 +92,10 @@ class TileStaticEvalError(TileError):
     """An expression in `static_eval`, `static_iter` or `static_assert` failed."""
 
 
+class StaticException(TileStaticEvalError):
+    """The compiler reached a `raise ct.static_exception(...)`."""
+
+
 class TileStaticAssertionError(TileError):
     """The condition of a `static_assert` is false."""
 
@@ -108,3 +114,7 @@ class TileInternalError(TileError):
 
 class TileCompilerExecutionError(TileInternalError):
     """One of NVIDIA's compilers rejected the code that numba-tile generated."""
+
+
+class TileCompilerTimeoutError(TileInternalError):
+    """NVIDIA's compilers took longer than `compiler_timeout` allows."""

@@ -2,8 +2,6 @@
 
 import os
 
-import torch
-
 import numba_tile as ct
 
 ON_CPU = any(os.environ.get(name) == "1" for name in ("NUMBA_TILE_EMULATE", "NUMBA_ENABLE_CUDASIM"))

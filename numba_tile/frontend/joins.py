@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import TileTypeError
 from ..language.casts import as_tile
+from ..language.lists import ArrayList
 from ..language.values import Array, Tile, describe, is_number, literal_of
 from .builder import Builder, Path
 from .frames import Carried, Carry, Frame, Unusable
@@ -25,8 +26,10 @@ class Mismatch(Exception):
         )
 
 
-def _at_run_time(leaf: Any) -> Tile | Array | None:
-    return as_tile(leaf) if is_number(leaf) else leaf if isinstance(leaf, Tile | Array) else None
+def _at_run_time(leaf: Any) -> Any:
+    if is_number(leaf):
+        return as_tile(leaf)
+    return leaf if isinstance(leaf, Tile | Array | ArrayList) else None
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -96,7 +99,7 @@ def join(builder: Builder, paths: Sequence[Path]) -> None:
 
 
 def _keep_static_sizes(merged: Any, values: Sequence[Any]) -> Any:
-    if isinstance(merged, Array):
+    if isinstance(merged, Array | ArrayList):
         for name in ("static_shape", "static_strides"):
             agreed = set.intersection(*(set(getattr(array, name).items()) for array in values))
             setattr(merged, name, dict(agreed))

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._numba import templates, typeof_impl, types
 from ..language.core.base import ArraySpec, BundleSpec, Operation, TileSpec
+from ..language.lists import ListSpec
 
 typing_registry = templates.Registry()
 
@@ -27,6 +28,10 @@ class TileType(SpecType):
 
 
 class ArrayType(SpecType):
+    pass
+
+
+class ListType(SpecType):
     pass
 
 
@@ -64,6 +69,8 @@ def numba_type(spec: Any, layout: Any) -> Any:
         return types.none
     if isinstance(spec, TileSpec | BundleSpec):
         return TileType(spec, layout)
+    if isinstance(spec, ListSpec):
+        return ListType(spec)
     return ArrayType(spec) if isinstance(spec, ArraySpec) else TensorMapType(spec)
 
 

@@ -14,6 +14,7 @@ from ..errors import TileTypeError
 from ..language import arithmetic, checks
 from ..language.casts import as_tile, cast
 from ..language.dtypes import DType, bool_
+from ..language.lists import ArrayList
 from ..language.matrices import matmul
 from ..language.shapes import reshape
 from ..language.values import Array, Scalar, Tile, describe, is_number, loosen
@@ -57,7 +58,7 @@ def _special_method(value: Any, name: str) -> Any:
 
 def truth(value: Any) -> bool | Tile:
     """What `if` sees: a constant, or a scalar bool."""
-    if isinstance(value, Array) or (isinstance(value, Tile) and value.spec.size > 1):
+    if isinstance(value, Array | ArrayList) or (isinstance(value, Tile) and value.spec.size > 1):
         raise TileTypeError(f"Expected a scalar as the condition, got {describe(value)}")
     return loosen(cast(reshape(value, ()), bool_)) if isinstance(value, Tile) else bool(value)
 
@@ -119,7 +120,7 @@ def _identical(op: ast.cmpop, left: Any, right: Any) -> bool:
 
 def _equal(left: Any, right: Any, not_scalar: str) -> Any:
     for value in (left, right):
-        if isinstance(value, Array):
+        if isinstance(value, Array | ArrayList):
             raise TileTypeError(
                 f"Comparing is not supported for elements of type {describe(value)}"
             )
@@ -162,6 +163,8 @@ def get_item(builder: Builder, owner: Any, index: Any) -> Any:
         if dict_key(index) not in owner:
             raise TileTypeError(f"Key {dict_key(index)!r} not found in dictionary")
         return owner[dict_key(index)]
+    if isinstance(owner, ArrayList):
+        return owner[index]
     if isinstance(owner, Scalar | Array):
         return (owner if isinstance(owner, Array) else as_tile(owner))[index]
     if method := _special_method(owner, "getitem"):
@@ -208,7 +211,7 @@ def get_attribute(builder: Builder, owner: Any, name: str) -> Any:
         if isinstance(method, FunctionType):
             return MethodType(method, owner)
         owner = as_tile(owner)
-    hidden = isinstance(owner, Tile | Array) and name not in dir(type(owner))
+    hidden = isinstance(owner, Tile | Array | ArrayList) and name not in dir(type(owner))
     found = inspect.getattr_static(type(owner), name, None)
     if is_record(owner) and isinstance(found, property):
         return builder.call(found.fget, owner)

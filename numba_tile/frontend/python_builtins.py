@@ -14,6 +14,7 @@ from ..errors import TileTypeError, TileValueError
 from ..language import arithmetic, checks, printing
 from ..language.casts import as_tile, cast, cast_exactly
 from ..language.dtypes import float32, int32
+from ..language.lists import ArrayList, list_length
 from ..language.machine import builtin, current_machine
 from ..language.promotion import promote
 from ..language.values import Scalar, Tile, describe, loosen
@@ -58,6 +59,8 @@ def range(*bounds: Any) -> Range:
 def _len(value: Any) -> Any:
     if isinstance(value, tuple | dict | str):
         return len(value)
+    if isinstance(value, ArrayList):
+        return list_length(value)
     if is_record(value) and hasattr(value, "__len__"):
         return current_machine().call(type(value).__len__, value)
     raise TileTypeError(f"An object of type {describe(value)} has no len()")

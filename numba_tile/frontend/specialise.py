@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import TileError, TileInternalError, TileTypeError
 from ..language.core.base import ArraySpec, TileSpec
+from ..language.lists import ArrayList, ListSpec
 from ..language.machine import running_on
 from ..language.values import Array, Tile, describe
 from . import statements  # noqa: F401  (Imported first: the walker's modules import each other.)
@@ -20,10 +21,10 @@ from .trees import from_host, node_of
 
 @dataclass(eq=False)
 class Parameter:
-    """Stands, in a kernel's arguments, for a scalar or an array that arrives at run time."""
+    """Stands, in a kernel's arguments, for a scalar, array or list that arrives at run time."""
 
     name: str
-    spec: TileSpec | ArraySpec
+    spec: TileSpec | ArraySpec | ListSpec
     static_shape: dict[int, int] = field(default_factory=dict)
     static_strides: dict[int, int] = field(default_factory=dict)
 
@@ -56,6 +57,7 @@ def _declare(program: Program, arg: Any) -> Any:
     variable = program.parameter(arg.name, arg.spec)
     if isinstance(arg.spec, TileSpec):
         return Tile(arg.spec, variable)
-    array = Array(arg.spec, variable)
+    spec = arg.spec
+    array = ArrayList(spec, variable) if isinstance(spec, ListSpec) else Array(spec, variable)
     array.static_shape, array.static_strides = arg.static_shape, arg.static_strides
     return array

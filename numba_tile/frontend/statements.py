@@ -209,6 +209,11 @@ def _return(node: ast.Return, frame: Frame) -> None:
 
 
 @execute.register
+def _raise(node: ast.Raise, frame: Frame) -> None:
+    static.raise_exception(node, frame)
+
+
+@execute.register
 def _with(node: ast.With, frame: Frame) -> None:
     depth = len(frame.cleanups)
     contexts.enter_all(node, frame)

@@ -7,9 +7,10 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from ..errors import (
+    StaticException,
     TileError,
     TileStaticAssertionError,
     TileStaticEvalError,
@@ -17,7 +18,7 @@ from ..errors import (
     TileTypeError,
 )
 from ..language.machine import setting, static_context
-from ..language.static import static_assert, static_eval, static_iter
+from ..language.static import static_assert, static_eval, static_exception, static_iter
 from ..language.values import Tile, describe, loosen
 from .frames import Frame
 from .trees import from_host, map_leaves
@@ -110,7 +111,30 @@ def _stray_static_iter(node: ast.Call, frame: Frame) -> None:
     raise TileSyntaxError("static_iter() is only allowed as iterable in a `for` loop")
 
 
+def _stray_static_exception(node: ast.Call, frame: Frame) -> None:
+    frame.at(node)
+    raise TileSyntaxError("static_exception() is only allowed directly after `raise`")
+
+
+def raise_exception(node: ast.Raise, frame: Frame) -> NoReturn:
+    call = node.exc
+    is_static = isinstance(call, ast.Call) and _named_object(call.func, frame) is static_exception
+    if not (isinstance(call, ast.Call) and is_static) or node.cause:
+        frame.at(node)
+        raise TileSyntaxError(
+            "Unsupported syntax: a kernel can only `raise ct.static_exception(...)`,"
+            " at compile time. To check something at run time, use ct.assert_()."
+        )
+    argument = _only_argument(call, frame, "static_exception")
+    error = _python_value(argument, frame, "static_exception()")
+    if not isinstance(error, BaseException):
+        raise TileTypeError(f"static_exception() needs an exception, not {describe(error)}")
+    message = f"Exception was raised at compile time ({type(error).__name__}: {error})"
+    raise StaticException(message) from error
+
+
 _KEYWORDS = (
+    (static_exception, _stray_static_exception),
     (static_eval, _static_eval),
     (static_assert, _static_assert),
     (static_iter, _stray_static_iter),

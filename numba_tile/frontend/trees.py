@@ -16,6 +16,7 @@ import numpy as np
 from ..errors import TileTypeError
 from ..language.core.base import TileSpec
 from ..language.dtypes import DType, find_dtype
+from ..language.lists import ArrayList
 from ..language.values import Array, Tile
 from .frames import Carried, Cell, Closure, Unusable
 
@@ -34,6 +35,7 @@ _AS_THEY_ARE = (
     BuiltinFunctionType,
     Tile,
     Array,
+    ArrayList,
     Closure,
 )
 

@@ -13,6 +13,7 @@ from .annotations import (
     Constant,
     ConstantAnnotation,
     IndexedWithInt64,
+    ListAnnotation,
     ScalarInt64,
 )
 from .arithmetic import (
@@ -114,7 +115,7 @@ from .pieces import cat, extract, insert
 from .printing import assert_, print, printf
 from .reductions import argmax, argmin, cumprod, cumsum, max, min, prod, reduce, scan, sum
 from .shapes import broadcast_to, expand_dims, permute, reshape, transpose
-from .static import ensure_constant, static_assert, static_eval, static_iter
+from .static import ensure_constant, static_assert, static_eval, static_exception, static_iter
 from .tiled_access import load, num_tiles, store
 from .tiled_views import TiledView
 from .values import Array, Scalar, Tile
@@ -126,6 +127,7 @@ __all__ = [
     "ConstantAnnotation",
     "DType",
     "IndexedWithInt64",
+    "ListAnnotation",
     "MemoryOrder",
     "MemoryScope",
     "PaddingMode",
@@ -237,6 +239,7 @@ __all__ = [
     "sqrt",
     "static_assert",
     "static_eval",
+    "static_exception",
     "static_iter",
     "store",
     "store_advanced_indexing",

@@ -1,7 +1,7 @@
 """What the annotations of a kernel's parameters can say."""
 
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from ..errors import TileTypeError, TileValueError
 from .dtypes import DType, int32, int64
@@ -34,6 +34,23 @@ class ArrayAnnotation:
             axes = getattr(self, name)
             if not isinstance(axes, tuple) or any(type(axis) is not int for axis in axes):
                 raise TileTypeError(f"`{name}` must be a tuple, and each axis must be int")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListAnnotation:
+    """As `typing.Annotated` metadata, says how the arrays in a list are seen.
+
+    `element` is an `ArrayAnnotation`, or a type annotated with one, such as `IndexedWithInt64`.
+    """
+
+    element: Any
+
+    def __post_init__(self) -> None:
+        notes = getattr(self.element, "__metadata__", [self.element])
+        found = [note for note in notes if isinstance(note, ArrayAnnotation)]
+        if len(found) != 1:
+            raise TileTypeError(f"`element` must have one ArrayAnnotation, got {self.element!r}")
+        object.__setattr__(self, "element", found[0])
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from typing import Any, NoReturn
 
 from ..errors import TileStaticAssertionError, TileStaticEvalError, TileSyntaxError
+from .lists import ArrayList
 from .machine import builtin, current_machine, static_context
 from .values import Array, Tile, loosen
 
@@ -33,10 +34,18 @@ def static_iter(iterable: Any) -> Any:
     _misused("static_iter")
 
 
+def static_exception(exc: BaseException, /) -> BaseException:
+    """In `raise ct.static_exception(exc)`, stops the compilation with a `StaticException`.
+
+    `exc` is read as by `static_eval`. Only a constant condition can keep it from being raised.
+    """
+    _misused("static_exception")
+
+
 def _is_constant(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_constant, value))
-    return not isinstance(loosen(value), Tile | Array)
+    return not isinstance(loosen(value), Tile | Array | ArrayList)
 
 
 @builtin

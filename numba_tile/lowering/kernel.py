@@ -14,6 +14,7 @@ from .._numba import cgutils, ir, models, register_model, types
 from ..frontend.numba_types import (
     ArrayType,
     ConstantType,
+    ListType,
     Site,
     TensorMapType,
     TileType,
@@ -23,7 +24,7 @@ from ..frontend.numba_types import (
 from ..frontend.program import NOWHERE, Call, Program
 from ..passes.operations import StoreByTma
 from ..passes.plan import Plan
-from ..primitives.assembly import I64
+from ..primitives.assembly import I32, I64
 from ..primitives.entry import TENSOR_MAP, mark_kernel
 from .builder import TileBuilder
 from .elements import register_type, resize
@@ -68,6 +69,12 @@ class ArrayModel(_ListModel):
     def scalar_types(self) -> list[llvm.Type]:
         spec = self.fe_type.spec
         return [I64, *[register_type(spec.index_dtype)] * 2 * spec.ndim]
+
+
+@register_model(ListType)
+class ArrayListModel(_ListModel):
+    def scalar_types(self) -> list[llvm.Type]:
+        return [I64, I32]
 
 
 @register_model(TensorMapType)

@@ -11,6 +11,7 @@ from ..language.core.elementwise import AssumeDivisible, Elementwise, Select
 from ..language.core.memory import Extent, SliceArray, Stride
 from ..language.core.numbers import Cast, Literal
 from ..language.core.views import Broadcast, Iota, Permute, Reshape
+from ..language.lists import ListItem, ListSpec
 from ..layout import linear
 from . import integer_facts
 from .integer_facts import Pattern, power_of_two_in
@@ -30,7 +31,7 @@ Facts = dict[Variable, Any]
 def find_facts(program: Program, traits: dict[str, ArrayTraits]) -> Facts:
     facts: Facts = {
         parameter: ArrayFacts(traits[parameter.name], frozenset([parameter]), parameter)
-        if isinstance(parameter.spec, ArraySpec)
+        if isinstance(parameter.spec, ArraySpec | ListSpec)
         else Pattern(())
         for parameter in program.parameters
     }
@@ -98,6 +99,9 @@ def _facts_of(call: Call, facts: Facts) -> Any:
             return (
                 integer_facts.constant(1) if axis.unit_stride else Pattern((), axis.stride_divisor)
             )
+        case ListItem():
+            # A list's facts hold for all its items, any two of which may be one array.
+            return replace(known[0], whole=None)
         case SliceArray():
             return _sliced(operation.axis, call.target.spec.dtype.itemsize, *known)
     return Pattern((None,) * len(linear.index_bits(call.target.shape)))

@@ -7,22 +7,31 @@ import enum
 import functools
 import inspect
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from ..errors import TileError, TileTypeError, TileValueError
-from ..language.annotations import ArrayAnnotation, ConstantAnnotation, ScalarAnnotation
+from ..errors import TileError, TileTypeError
+from ..language.annotations import (
+    ArrayAnnotation,
+    ConstantAnnotation,
+    ListAnnotation,
+    ScalarAnnotation,
+)
 from ..language.dtypes import bool_, find_dtype, float32, int32
 from .foreign_arrays import ArrayView, view_of
 from .signature import (
+    ArrayArgument,
     CompoundArgument,
     ConstantArgument,
+    ListArgument,
     ScalarArgument,
     Signature,
+    TooLarge,
     array_argument,
+    common_argument,
 )
 
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # from here up, a double rounds to infinity
@@ -34,6 +43,7 @@ class Expectation:
 
     constant: bool = False
     array: ArrayAnnotation = ArrayAnnotation()
+    element: ArrayAnnotation = ArrayAnnotation()  # for the arrays of a list
     integer: Any = int32
     items: tuple[Expectation, ...] | None = None
 
@@ -48,12 +58,31 @@ class Expectation:
             return result.refined(parts[0])
         return dataclasses.replace(result, items=tuple(map(result.refined, parts)) or None)
 
+    def map_parts(self, parts: dict[str, Any], take: Callable[..., Any]) -> tuple[Any, ...]:
+        """Calls `take(part, expectation)` on a tuple's items or a dataclass's fields, by name."""
+        expectations = self.items or [self] * len(parts)
+        if len(expectations) != len(parts):
+            raise TileTypeError(
+                f"Received a tuple of length {len(parts)} for a parameter"
+                f" annotated as a tuple of length {len(expectations)}"
+            )
+        items = []
+        for (name, part), expectation in zip(parts.items(), expectations):
+            try:
+                items.append(take(part, expectation))
+            except TileError as error:
+                error.note += f"{name} of "
+                raise
+        return tuple(items)
+
     def _with(self, note: Any) -> Expectation:
         changes: dict[str, Any] = {}
         if isinstance(note, ConstantAnnotation):
             changes["constant"] = True
         elif isinstance(note, ArrayAnnotation):
             changes["array"] = note
+        elif isinstance(note, ListAnnotation):
+            changes["element"] = note.element
         elif isinstance(note, ScalarAnnotation):
             changes["integer"] = note.dtype
         result = dataclasses.replace(self, **changes)
@@ -79,10 +108,11 @@ class Parameters:
         self.defaults = tuple(
             p.default for p in signature.parameters.values() if p.default is not p.empty
         )
-        self.expectations = [
-            Expectation().refined(self._resolved(parameter))
-            for parameter in signature.parameters.values()
-        ]
+        self._annotations = list(map(self._resolved, signature.parameters.values()))
+
+    @functools.cached_property
+    def expectations(self) -> list[Expectation]:
+        return [Expectation().refined(annotation) for annotation in self._annotations]
 
     def _resolved(self, parameter: inspect.Parameter) -> Any:
         if not isinstance(parameter.annotation, str):
@@ -112,12 +142,18 @@ class Parameters:
 
 
 class Arguments:
-    """`values` has one number for each of the kernel's machine parameters, in order."""
+    """`values` has one number for each of the kernel's machine parameters, in order.
+
+    The address of a list's table is filled in at the launch: `tables` has each one's words, by
+    its position in `values`. `arrays` has every array, and `sources` the same by parameter.
+    """
 
     def __init__(self, parameters: Parameters, args: Sequence[Any], stream: int = 0) -> None:
         self.stream = stream
         self.values: list[Any] = []
         self.arrays: list[ArrayView] = []
+        self.sources: list[list[ArrayView]] = []
+        self.tables: dict[int, np.ndarray] = {}
         signature = []
         for position, pair in enumerate(zip(parameters.complete(args), parameters.expectations)):
             try:
@@ -133,25 +169,45 @@ class Arguments:
     def _take(self, value: Any, expected: Expectation) -> Any:
         if isinstance(value, np.generic):
             value = value.item()
-        if isinstance(value, tuple) or _is_record(value):
+        if isinstance(value, tuple) or is_record(value):
             return self._take_compound(value, expected)
         if expected.items:
             raise TileTypeError(f"Expected a tuple, got {type(value).__name__}")
         if expected.constant or value is None:
-            return _constant(value)
+            return constant_argument(value)
         if isinstance(value, int | float):
             return self._take_scalar(value, expected)
+        if isinstance(value, list):
+            return self._take_list(value, expected.element)
         array = view_of(value, self.stream)
         if array is None:
-            hint = " Annotate the parameter with ct.Constant." if _can_be_constant(value) else ""
-            raise TileTypeError(
-                f"Objects of type '{type(value).__name__}' are not supported.{hint}"
-            )
+            reason = "only accepted for parameters annotated as Constant"
+            reason = reason if _can_be_constant(value) else "not supported"
+            raise TileTypeError(f"Objects of type '{type(value).__name__}' are {reason}.")
         self.arrays.append(array)
+        self.sources.append([array])
         self.values += (array.address, *array.shape, *array.strides)
-        return array_argument(
-            array.dtype, array.shape, array.strides, array.address % 16, expected.array
-        )
+        return _array_argument(array, expected.array)
+
+    def _take_list(self, items: list[Any], annotation: ArrayAnnotation) -> ListArgument:
+        if not items:
+            raise TileTypeError("An empty list has no dtype. Pass at least one array.")
+        arrays = []
+        for position, item in enumerate(items):
+            if (array := view_of(item, self.stream)) is None:
+                raise TileTypeError(
+                    f"A list can only hold arrays, but item #{position} is of type"
+                    f" '{type(item).__name__}'. Use a tuple."
+                )
+            arrays.append(array)
+        kinds = dict.fromkeys(_array_argument(array, annotation) for array in arrays)
+        element = functools.reduce(common_argument, kinds)
+        self.arrays += arrays
+        self.sources.append(arrays)
+        rows = [(array.address, *array.shape, *array.strides) for array in arrays]
+        self.tables[len(self.values)] = np.array(rows, np.int64)
+        self.values += (0, len(arrays))
+        return ListArgument(element)
 
     def _take_scalar(self, value: int | float, expected: Expectation) -> ScalarArgument:
         dtype = bool_ if isinstance(value, bool) else expected.integer
@@ -159,7 +215,7 @@ class Arguments:
             dtype = float32
             value = value * float("inf") if abs(value) >= _FLOAT32_OVERFLOW else value
         elif not dtype.limits[0] <= value <= dtype.limits[1]:
-            raise TileValueError(
+            raise TooLarge(
                 f"{value} does not fit in {dtype}. A parameter that is annotated"
                 " with ct.ScalarInt64 takes 64 bits."
             )
@@ -171,26 +227,17 @@ class Arguments:
             parts = {f"item #{position}": item for position, item in enumerate(value)}
         else:
             parts = {f"field '{f.name}'": getattr(value, f.name) for f in dataclasses.fields(value)}
-        expectations = expected.items or [expected] * len(parts)
-        if len(expectations) != len(parts):
-            raise TileTypeError(
-                f"Received a tuple of length {len(parts)} for a parameter"
-                f" annotated as a tuple of length {len(expectations)}"
-            )
-        items = []
-        for (name, part), expectation in zip(parts.items(), expectations):
-            try:
-                items.append(self._take(part, expectation))
-            except TileError as error:
-                error.note += f"{name} of "
-                raise
-        return CompoundArgument(type(value), tuple(items))
+        return CompoundArgument(type(value), expected.map_parts(parts, self._take))
 
 
 _scalar_argument = functools.cache(ScalarArgument)
 
 
-def _is_record(value: Any) -> bool:
+def _array_argument(array: ArrayView, annotation: ArrayAnnotation) -> ArrayArgument:
+    return array_argument(array.dtype, array.shape, array.strides, array.address % 16, annotation)
+
+
+def is_record(value: Any) -> bool:
     return hasattr(type(value), "__dataclass_fields__") and not find_dtype(value)
 
 
@@ -199,7 +246,9 @@ def _can_be_constant(value: Any) -> bool:
     return simple or value is None or find_dtype(value) is not None
 
 
-def _constant(value: Any) -> ConstantArgument:
+def constant_argument(value: Any) -> ConstantArgument:
     if not _can_be_constant(value):
-        raise TileTypeError(f"Objects of type '{type(value).__name__}' can't be constants")
+        raise TileTypeError(
+            f"Could not interpret object of type '{type(value).__name__}' as a constant."
+        )
     return ConstantArgument.of(find_dtype(value) or value)

@@ -17,6 +17,7 @@ from ..frontend.specialise import Parameter, specialise
 from ..frontend.trees import make_record
 from ..language.core.base import ArraySpec, TileSpec
 from ..language.core.memory import Access
+from ..language.lists import ListSpec
 from ..lowering.kernel import lower, symbol_of
 from ..passes.dead_code import remove_dead_code
 from ..passes.facts import find_facts
@@ -27,7 +28,7 @@ from ..primitives.entry import nvvm_text
 from ..target import Target
 from . import toolchain
 from .hints import KernelHints
-from .signature import ArrayArgument, CompoundArgument, ScalarArgument, Signature
+from .signature import ArrayArgument, CompoundArgument, ListArgument, ScalarArgument, Signature
 
 # The front end recurses into calls, and the passes along chains of operations.
 _EXTRA_RECURSION = 20_000
@@ -57,6 +58,9 @@ def _stand_in(name: str, argument: Any, traits: dict[str, ArrayTraits]) -> Any:
         return Parameter(
             name, argument.spec, dict(argument.static_shape), dict(argument.static_strides)
         )
+    if isinstance(argument, ListArgument):
+        element = _stand_in(name, argument.element, traits)
+        return dataclasses.replace(element, spec=ListSpec(element.spec))
     if not isinstance(argument, CompoundArgument):
         return argument.value
     items = [_stand_in(f"{name}.{i}", item, traits) for i, item in enumerate(argument.items)]
@@ -80,7 +84,8 @@ class CompiledKernel:
     ) -> None:
         # Code that keeps to an older GPU's instructions can still be assembled for a newer one.
         self._device = device or target
-        self._opt_level = hints.value("opt_level", target)
+        level = hints.value("opt_level", target)
+        self._opt_level = 3 if level is None else level
         traits: dict[str, ArrayTraits] = {}
         with _compiling(function.__name__):
             args = [_stand_in(name, argument, traits) for name, argument in zip(names, signature)]
@@ -139,15 +144,14 @@ class CompiledKernel:
 
     @functools.cached_property
     def _binary(self) -> toolchain.Binary:
-        level = 3 if self._opt_level is None else self._opt_level
-        return toolchain.to_binary(self.llvm_ir, self._device, level)
+        return toolchain.to_binary(self.llvm_ir, self._device, self._opt_level)
 
     def _lower(self) -> Any:
         with _compiling(self._program.name):
             return lower(self._program, self._plan)
 
     def _written_arrays(self) -> dict[int, str]:
-        """The names of the arrays that it may write, by their position among the arrays."""
+        """The names of the arrays and lists that it may write, by their position among those."""
         facts = find_facts(self._source, self._traits)
         written = {
             origin
@@ -155,5 +159,15 @@ class CompiledKernel:
             if call.operation.writes
             for origin in facts[call.args[0]].origins
         }
-        arrays = [p for p in self._source.parameters if isinstance(p.spec, ArraySpec)]
+        arrays = [p for p in self._source.parameters if isinstance(p.spec, ArraySpec | ListSpec)]
         return {position: array.name for position, array in enumerate(arrays) if array in written}
+
+
+def link(kernels: dict[str, CompiledKernel]) -> bytes:
+    """One cubin with variants of a kernel for one GPU, each under the symbol that is its key."""
+    modules = [
+        compiled.llvm_ir.replace(f'@"{compiled.symbol}"', f'@"{symbol}"')
+        for symbol, compiled in kernels.items()
+    ]
+    first = next(iter(kernels.values()))
+    return toolchain.link(modules, first._device, first._opt_level).cubin

@@ -7,7 +7,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from cuda.bindings import driver
@@ -63,6 +63,34 @@ def order_streams(earlier: int, later: int) -> None:
         driver.cuEventDestroy(event)
 
 
+@contextlib.contextmanager
+def allocation(size: int, stream: int) -> Iterator[int]:
+    """The address of memory that lasts for the work that is queued on `stream` meanwhile."""
+    address = _checked(driver.cuMemAllocAsync(size, stream))
+    try:
+        yield int(address)
+    finally:
+        driver.cuMemFreeAsync(address, stream)
+
+
+def clear(address: int, size: int, stream: int) -> None:
+    _checked(driver.cuMemsetD8Async(address, 0, size, stream))
+
+
+def elapsed_microseconds(run: Callable[[], None], stream: int) -> float:
+    """Waits for what `run()` queues on `stream`, and returns how long the GPU took over it."""
+    start, end = (_checked(driver.cuEventCreate(0)) for _ in range(2))
+    try:
+        _checked(driver.cuEventRecord(start, stream))
+        run()
+        _checked(driver.cuEventRecord(end, stream))
+        _checked(driver.cuEventSynchronize(end))
+        return 1e3 * _checked(driver.cuEventElapsedTime(start, end))
+    finally:
+        driver.cuEventDestroy(start)
+        driver.cuEventDestroy(end)
+
+
 class Device:
     """A GPU, through the primary context that PyTorch, CuPy, JAX and Numba all share."""
 
@@ -84,6 +112,17 @@ class Device:
             yield
         finally:
             driver.cuCtxPopCurrent()
+
+    @contextlib.contextmanager
+    def copy(self, table: Any, stream: int) -> Iterator[int]:
+        """The address of a copy of a list's table, which lasts like an `allocation`."""
+        # A graph would read the host's table again at each replay, long after it is gone.
+        if int(_checked(driver.cuStreamIsCapturing(stream))):
+            raise TileExecutionError("List argument in CUDAGraph isn't supported yet. Use a tuple.")
+        with allocation(table.nbytes, stream) as address:
+            # From pageable memory, the driver has taken the bytes by the time it returns.
+            _checked(driver.cuMemcpyHtoDAsync(address, table.ctypes.data, table.nbytes, stream))
+            yield address
 
     def load(self, *args: Any) -> LoadedKernel:
         return LoadedKernel(*args)
@@ -141,20 +180,29 @@ class LoadedKernel:
         self.pointers = (ctypes.c_void_p * len(codes))(*(start + offset for offset in offsets))
         self.lock = threading.Lock()  # The driver reads the buffer with the GIL released.
 
-    def launch(self, grid: Sequence[int], stream: int, values: Sequence[Any]) -> None:
+    def launch(
+        self, grid: Sequence[int], stream: int, values: Sequence[Any], dependent: bool = False
+    ) -> None:
         packed = [encode(value) if isinstance(value, TensorMap) else value for value in values]
         with self.lock:
             self.packer.pack_into(self.buffer, 0, *packed)
-            _checked(
-                driver.cuLaunchKernel(
-                    self.function,
-                    *grid,
-                    self.threads,
-                    1,
-                    1,
-                    self.shared_bytes,
-                    stream,
-                    ctypes.addressof(self.pointers),
-                    0,
-                )
-            )
+            pointers = ctypes.addressof(self.pointers)
+            if dependent:
+                config = _dependent_config(grid, self.threads, self.shared_bytes, stream)
+                _checked(driver.cuLaunchKernelEx(config, self.function, pointers, 0))
+            else:
+                sizes = (*grid, self.threads, 1, 1, self.shared_bytes)
+                _checked(driver.cuLaunchKernel(self.function, *sizes, stream, pointers, 0))
+
+
+def _dependent_config(grid: Sequence[int], threads: int, shared_bytes: int, stream: int) -> Any:
+    """A launch that may start before the stream's previous kernel has finished."""
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+    config.sharedMemBytes, config.hStream = shared_bytes, driver.CUstream(stream)
+    config.attrs, config.numAttrs = [attribute], 1
+    return config

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any
 
 from ..errors import TileValueError
 from ..language.core.base import ArraySpec
+from ..language.lists import ListSpec
 from ..layout.registers import VECTOR_BYTES
 from ..passes.operations import TensorMapSpec
 from ..primitives.tensor_map import TensorMap
@@ -26,7 +28,9 @@ class Executable:
     def __init__(self, compiled: CompiledKernel) -> None:
         self.plan, self.parameters = compiled._plan, compiled._program.parameters
         self.written = compiled._written_arrays()
-        arrays = [i for i, p in enumerate(self.parameters) if isinstance(p.spec, ArraySpec)]
+        arrays = [
+            i for i, p in enumerate(self.parameters) if isinstance(p.spec, ArraySpec | ListSpec)
+        ]
         self.tensor_maps = [
             (arrays.index(p.spec.array), p.spec)
             for p in self.parameters
@@ -35,7 +39,7 @@ class Executable:
 
     def launch(self, grid: Grid, arguments: Arguments, **options: Any) -> None:
         for position, name in self.written.items():
-            if not arguments.arrays[position].writable:
+            if not all(array.writable for array in arguments.sources[position]):
                 raise TileValueError(f"The kernel writes to `{name}`, which is read-only")
         values = arguments.values
         if self.plan.persistent:
@@ -43,7 +47,7 @@ class Executable:
                 raise TileValueError(f"The grid {grid} has too many blocks for a pipelined kernel")
             values, grid = [*values, *grid], (min(math.prod(grid), self.residents), 1, 1)
         maps = [
-            _tensor_map(arguments.arrays[position], spec) for position, spec in self.tensor_maps
+            _tensor_map(arguments.sources[position][0], spec) for position, spec in self.tensor_maps
         ]
         self.run(grid, values + maps, arguments, **options)
 
@@ -84,14 +88,17 @@ class EmulatedExecutable(Executable):
         )
 
     def run(self, grid: Grid, values: list[Any], arguments: Arguments, **options: Any) -> None:
-        self.kernel.launch(
-            grid, values, [array.byte_range for array in arguments.arrays if 0 not in array.shape]
-        )
+        regions = [array.byte_range for array in arguments.arrays if 0 not in array.shape]
+        for position, table in arguments.tables.items():
+            values[position] = address = table.ctypes.data
+            regions.append((address, address + table.nbytes))
+        self.kernel.launch(grid, values, regions)
 
 
 class GpuExecutable(Executable):
     def __init__(self, compiled: CompiledKernel, device: Any) -> None:
         super().__init__(compiled)
+        self.device = device
         self.kernel = device.load(
             compiled.cubin,
             compiled.symbol,
@@ -107,6 +114,8 @@ class GpuExecutable(Executable):
         for spec in (parameter.spec for parameter in self.parameters):
             if isinstance(spec, ArraySpec):
                 formats += ["Q", *["q"] * 2 * spec.ndim]
+            elif isinstance(spec, ListSpec):
+                formats += ["Q", "q"]
             elif not isinstance(spec, TensorMapSpec):
                 formats.append("f4x" if spec.dtype.is_float else "q")
             else:
@@ -114,4 +123,7 @@ class GpuExecutable(Executable):
         return formats
 
     def run(self, grid: Grid, values: list[Any], arguments: Arguments, **options: Any) -> None:
-        self.kernel.launch(grid, arguments.stream, values, **options)
+        with contextlib.ExitStack() as copies:
+            for position, table in arguments.tables.items():
+                values[position] = copies.enter_context(self.device.copy(table, arguments.stream))
+            self.kernel.launch(grid, arguments.stream, values, **options)

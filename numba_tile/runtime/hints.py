@@ -20,7 +20,7 @@ class ByTarget(Generic[T]):
         for name in value_by_target:
             if not re.fullmatch(r"sm_\d+", name):
                 raise TileValueError(
-                    f"Invalid GPU architecture name: {name}, expected sm_90 or the like"
+                    f"Invalid GPU architecture name: {name}, expected sm_<major><minor>"
                 )
         self._values: dict[str, T | None] = {**value_by_target, "default": default}
 

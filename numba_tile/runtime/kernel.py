@@ -76,3 +76,9 @@ class kernel:
         return CompiledKernel(
             self._function, self._parameters.names, signature, self._hints, target, device
         )
+
+
+def checked_kernel(value: Any) -> kernel:
+    if not isinstance(value, kernel):
+        raise TileTypeError(f"Expected a function under @ct.kernel, got {type(value).__name__}")
+    return value

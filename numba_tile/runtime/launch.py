@@ -11,23 +11,33 @@ from ..errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
 from ..target import Target
 from .arguments import Arguments
 from .foreign_arrays import CPU
-from .kernel import DEFAULT_TARGET, requested_target
+from .kernel import DEFAULT_TARGET, checked_kernel, requested_target
 from .kernel import kernel as Kernel
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 
-def launch(stream: Any, grid: Sequence[int], kernel: Kernel, kernel_args: Sequence[Any], /) -> None:
+def launch(
+    stream: Any,
+    grid: Sequence[int],
+    kernel: Kernel,
+    kernel_args: Sequence[Any],
+    /,
+    *,
+    programmatic_dependent_launch: bool = False,
+) -> None:
     """Queues `kernel` on `stream`, with one block for each point of `grid`.
 
     `stream` is a stream of PyTorch, CuPy, Numba or cuda.core, a raw handle, or None for the
-    default one. `grid` has one to three sizes, and an empty grid runs nothing. The kernel is
+    default one. `grid` has up to three sizes, and a size of 0 runs nothing. The kernel is
     compiled at its first launch with each set of constants, dtypes and alignments.
+
+    With `programmatic_dependent_launch`, on sm_90 and later, it may start before the stream's
+    previous kernel ends, and must call `grid_dependency_control_wait` before using its results.
     """
-    if not isinstance(kernel, Kernel):
-        raise TileTypeError(f"Expected a function under @ct.kernel, got {type(kernel).__name__}")
+    checked_kernel(kernel)
     sizes = _grid_sizes(grid)
-    arguments = Arguments(kernel._parameters, kernel_args, _stream_handle(stream))
+    arguments = Arguments(kernel._parameters, kernel_args, stream_handle(stream))
     if is_simulating():
         from ..simulator import run
 
@@ -35,7 +45,7 @@ def launch(stream: Any, grid: Sequence[int], kernel: Kernel, kernel_args: Sequen
     elif is_emulating():
         _emulate(kernel, sizes, arguments)
     else:
-        _run_on_gpu(kernel, sizes, arguments)
+        _run_on_gpu(kernel, sizes, arguments, programmatic_dependent_launch)
 
 
 def is_simulating() -> bool:
@@ -49,9 +59,9 @@ def is_emulating() -> bool:
 def _grid_sizes(grid: Any) -> tuple[int, int, int]:
     if not isinstance(grid, tuple | list) or not all(hasattr(size, "__index__") for size in grid):
         raise TileTypeError(f"The grid must be a tuple of integers, got {grid!r}")
-    if not 1 <= len(grid) <= 3:
-        raise TileValueError(f"The grid must have 1 to 3 dimensions, got {grid!r}")
-    x, y, z = sizes = (*map(operator.index, grid), 1, 1)[:3]
+    if len(grid) > 3:
+        raise TileValueError(f"The grid must have at most 3 dimensions, got {grid!r}")
+    x, y, z = sizes = (*map(operator.index, grid), 1, 1, 1)[:3]
     for axis, (size, limit) in enumerate(zip(sizes, _GRID_LIMITS)):
         if size < 0:
             raise TileValueError(f"Grid[{axis}] must not be negative, got {size}")
@@ -60,7 +70,7 @@ def _grid_sizes(grid: Any) -> tuple[int, int, int]:
     return x, y, z
 
 
-def _stream_handle(stream: Any) -> int:
+def stream_handle(stream: Any) -> int:
     if stream is None or isinstance(stream, int):
         return stream or 0
     if hasattr(stream, "cuda_stream"):
@@ -97,7 +107,9 @@ def _emulate(kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments) -
         executable.launch(grid, arguments)
 
 
-def _run_on_gpu(kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments) -> None:
+def _run_on_gpu(
+    kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments, dependent: bool
+) -> None:
     from . import driver
     from .executable import GpuExecutable
 
@@ -131,4 +143,5 @@ def _run_on_gpu(kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments
         for stream in {array.stream for array in arguments.arrays} - {None, arguments.stream}:
             driver.order_streams(stream or 0, arguments.stream)
         if all(grid):
-            executable.launch(grid, arguments)
+            # Code for an older GPU has no way to wait, so it starts in the ordinary way.
+            executable.launch(grid, arguments, dependent=dependent and target.capability >= 90)

@@ -7,7 +7,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import TileValueError
+from ..errors import TileTypeError, TileValueError
 from ..language.annotations import ArrayAnnotation
 from ..language.core.base import ArraySpec
 from ..language.dtypes import DType
@@ -15,6 +15,10 @@ from ..layout.registers import VECTOR_BYTES
 from ..passes.traits import ArrayTraits, AxisTraits
 
 _LARGEST_TMA_STRIDE = 1 << 40
+
+
+class TooLarge(TileValueError, OverflowError):
+    """An argument needs more bits than its parameter has."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,13 @@ class ArrayArgument:
 
 
 @dataclass(frozen=True)
+class ListArgument:
+    """`element` has only what holds for every array in the list."""
+
+    element: ArrayArgument
+
+
+@dataclass(frozen=True)
 class CompoundArgument:
     """A tuple or a dataclass."""
 
@@ -73,7 +84,7 @@ def array_argument(
     if misalignment % dtype.itemsize:
         raise TileValueError(f"The array is not aligned to its {dtype.itemsize}-byte elements")
     if max(map(abs, shape + strides), default=0) > annotation.index_dtype.limits[1]:
-        raise TileValueError(
+        raise TooLarge(
             f"The shape {shape} or the strides {strides} overflow int32."
             " Annotate the parameter with ct.IndexedWithInt64."
         )
@@ -94,12 +105,33 @@ def array_argument(
     return ArrayArgument(
         ArraySpec(dtype, len(shape), annotation.index_dtype),
         traits,
-        _static(shape, annotation.static_shape_dims, "static_shape_dims"),
-        _static(strides, annotation.static_stride_dims, "static_stride_dims"),
+        static_sizes(shape, annotation.static_shape_dims, "static_shape_dims"),
+        static_sizes(strides, annotation.static_stride_dims, "static_stride_dims"),
     )
 
 
-def _static(values: tuple[int, ...], axes: tuple[int, ...], name: str) -> tuple[Any, ...]:
+def common_argument(first: ArrayArgument, second: ArrayArgument) -> ArrayArgument:
+    """What holds for two arrays of one list."""
+    if first.spec != second.spec:
+        raise TileTypeError(f"The list has both an {first.spec} and an {second.spec}")
+    for what, ours, theirs in (
+        ("shape", first.static_shape, second.static_shape),
+        ("stride", first.static_strides, second.static_strides),
+    ):
+        for (axis, size), (_, other) in zip(ours, theirs):
+            if size != other:
+                raise TileValueError(
+                    f"The list's arrays vary in static {what} at axis {axis}: {size} and {other}"
+                )
+    a, b = first.traits, second.traits
+    axes = tuple(
+        AxisTraits(*map(min, vars(x).values(), vars(y).values())) for x, y in zip(a.axes, b.axes)
+    )
+    traits = ArrayTraits(min(a.alignment, b.alignment), axes, a.regular and b.regular)
+    return dataclasses.replace(first, traits=traits)
+
+
+def static_sizes(values: tuple[int, ...], axes: tuple[int, ...], name: str) -> tuple[Any, ...]:
     rank = len(values)
     for axis in axes:
         if not -rank <= axis < rank:

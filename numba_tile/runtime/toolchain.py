@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from cuda.bindings import nvjitlink, nvvm
 
 from ..errors import TileCompilerExecutionError
 from ..target import Target
+from .timeout import within_timeout
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,17 @@ def to_ptx(nvvm_ir: str, target: Target) -> str:
 
 
 def to_binary(nvvm_ir: str, target: Target, opt_level: int = 3) -> Binary:
+    return link([nvvm_ir], target, opt_level)
+
+
+def link(modules: Sequence[str], target: Target, opt_level: int) -> Binary:
+    return within_timeout(lambda: _link(modules, target, opt_level))
+
+
+def _link(modules: Sequence[str], target: Target, opt_level: int) -> Binary:
     # Given PTX, nvJitLink makes relocatable code, in which ptxas ignores `setmaxnreg` and runs
     # `wgmma`s one at a time. Given LTO-IR, it compiles the kernel as a whole program.
-    lto_ir = _run_nvvm(nvvm_ir, target, "-gen-lto")
+    inputs = [_run_nvvm(nvvm_ir, target, "-gen-lto") for nvvm_ir in modules]
     options = [
         f"-arch=sm_{target.architecture}",
         "-lto",
@@ -36,7 +46,8 @@ def to_binary(nvvm_ir: str, target: Target, opt_level: int = 3) -> Binary:
     ]
     linker = nvjitlink.create(len(options), options)
     try:
-        nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, lto_ir, len(lto_ir), "kernel")
+        for lto_ir in inputs:
+            nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, lto_ir, len(lto_ir), "kernel")
         nvjitlink.complete(linker)
         cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
         nvjitlink.get_linked_cubin(linker, cubin)
