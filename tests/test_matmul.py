@@ -1,0 +1,163 @@
+"""The plain matrix-product loop, over dtypes, tile shapes and arrangements in memory."""
+
+import pytest
+import torch
+from support import arranged, assert_same, blank, generation, integers, launch  # noqa: F401
+
+import numba_tile as ct
+
+Size = ct.Constant[int]
+ZERO = ct.PaddingMode.ZERO
+HALF = torch.float16
+both_generations = pytest.mark.usefixtures("generation")
+
+
+@ct.kernel
+def matmul(a, b, out, TM: Size, TN: Size, TK: Size):
+    i, j = ct.bid(0), ct.bid(1)
+    acc = ct.zeros((TM, TN), out.dtype)
+    for k in range(ct.cdiv(a.shape[1], TK)):
+        left = ct.load(a, (i, k), (TM, TK), padding_mode=ZERO)
+        right = ct.load(b, (k, j), (TK, TN), padding_mode=ZERO)
+        acc = ct.mma(left, right, acc)
+    ct.store(out, (i, j), acc)
+
+
+def check(a, b, out, tile, kernel=matmul):
+    launch(kernel, a, b, out, *tile, grid=(ct.cdiv(len(a), tile[0]), ct.cdiv(b.shape[1], tile[1])))
+    assert_same(out, a.double() @ b.double())
+
+
+def operands(m, n, k, dtype=HALF):
+    return integers(m, k, dtype=dtype), integers(k, n, dtype=dtype)
+
+
+@both_generations
+@pytest.mark.parametrize(
+    "dtype, total",
+    [
+        (HALF, HALF),
+        (torch.bfloat16, torch.float32),
+        (torch.float32, torch.float32),
+        (torch.float64, torch.float64),
+        (torch.int8, torch.int32),
+    ],
+    ids=str,
+)
+def test_dtypes(dtype, total):
+    tile = (64, 32, 32) if dtype.itemsize <= 2 else (16, 32, 8)
+    check(*operands(80, 48, 80, dtype), blank(80, 48, dtype=total), tile)
+
+
+@both_generations
+def test_signed_times_unsigned_bytes():
+    a = integers(64, 64, dtype=torch.int8, low=-128, high=128)
+    b = integers(64, 16, dtype=torch.uint8, high=256)
+    check(a, b, blank(64, 16, dtype=torch.int32), (64, 16, 32))
+
+
+@both_generations
+@pytest.mark.parametrize("tile", [(1, 1, 1), (2, 64, 4), (16, 8, 16), (64, 8, 16), (128, 128, 64)])
+def test_tile_shapes(tile):
+    m, n, k = tile[0] + 1, tile[1] + 8, 2 * tile[2] + 8
+    check(*operands(m, n, k), blank(m, n), tile)
+
+
+@pytest.mark.parametrize("tile", [(64, 512, 16), (256, 256, 128)])
+def test_tiles_beyond_the_hardware(tile):
+    m, n, k = tile[0], tile[1], tile[2] + 8
+    check(*operands(m, n, k), blank(m, n), tile)
+
+
+@both_generations
+@pytest.mark.parametrize(
+    "left, right, result",
+    [
+        ("transposed", "transposed", "transposed"),
+        ("padded", "padded", "padded"),
+        ("offset", "plain", "strided"),
+        ("plain", "strided", "offset"),
+    ],
+)
+def test_arrangements(left, right, result):
+    sizes = (67, 35, 99) if left == "padded" else (72, 40, 104)
+    a, b = operands(*sizes)
+    check(arranged(a, left), arranged(b, right), arranged(blank(*sizes[:2]), result), (64, 32, 32))
+
+
+@both_generations
+def test_an_empty_inner_dimension_gives_zeros():
+    check(*operands(64, 32, 0), blank(64, 32), (64, 32, 32))
+
+
+@pytest.mark.parametrize("hints", [{"occupancy": 32}, {"num_worker_warps": 8}], ids=str)
+def test_hints_change_no_result(hints):
+    check(*operands(200, 96, 96), blank(200, 96), (64, 32, 32), matmul.replace_hints(**hints))
+
+
+@both_generations
+@pytest.mark.parametrize("dtype", [ct.bfloat16, ct.tfloat32], ids=str)
+def test_operands_that_are_transposed_and_cast(dtype):
+    @ct.kernel
+    def product(a, b, out):
+        acc = ct.zeros((64, 32), ct.float32)
+        for k in range(3):
+            left = ct.load(a, (0, k), (64, 32), order=(1, 0)).astype(dtype)
+            right = ct.load(b, (0, k), (32, 32)).transpose().astype(dtype)
+            acc = ct.mma(left, right, acc)
+        ct.store(out, (0, 0), acc, order="F")
+
+    a, b, out = integers(96, 64), integers(32, 96), blank(32, 64)
+    launch(product, a, b, out)
+    assert_same(out, b @ a)
+
+
+@both_generations
+@pytest.mark.parametrize("batches, rows", [((2, 2), 64), ((4, 1), 16), ((1, 2), 64)])
+def test_batches(batches, rows):
+    @ct.kernel
+    def product(a, b, out):
+        acc = ct.zeros((max(batches), rows, 16), ct.float32)
+        for k in range(3):
+            left = ct.load(a, (0, 0, k), (batches[0], rows, 16))
+            acc = ct.mma(left, ct.load(b, (0, k, 0), (batches[1], 16, 16)), acc)
+        ct.store(out, (0, 0, 0), acc)
+
+    a, b = integers(batches[0], rows, 48, dtype=HALF), integers(batches[1], 48, 16, dtype=HALF)
+    out = blank(max(batches), rows, 16)
+    launch(product, a, b, out)
+    assert_same(out, a.float() @ b.float())
+
+
+@pytest.mark.parametrize(
+    "left, right", [((32,), (32,)), ((32,), (32, 8)), ((2, 4, 32), (32,)), ((64, 16), (16, 16))]
+)
+def test_the_operator_follows_numpy(left, right):
+    @ct.kernel
+    def product(a, b, out):
+        x, y = ct.load(a, (0,) * a.ndim, left), ct.load(b, (0,) * b.ndim, right)
+        ct.store(out, (0,), (x @ y).reshape((-1,)))
+
+    a, b = integers(*left, dtype=HALF), integers(*right, dtype=HALF)
+    expected = (a.float() @ b.float()).flatten()
+    out = blank(len(expected), dtype=HALF)
+    launch(product, a, b, out)
+    assert_same(out, expected)
+
+
+@pytest.mark.parametrize(
+    "target, tile, instructions",
+    [
+        ("sm_80", (128, 128, 32), ["cp.async.cg", "ldmatrix", "mma.sync"]),
+        ("sm_86", (64, 64, 32), ["cp.async.cg", "mma.sync"]),
+        ("sm_89", (128, 128, 64), ["cp.async.cg", "mma.sync"]),
+        ("sm_90", (128, 256, 64), ["cp.async.bulk.tensor", "wgmma.mma_async"]),
+        ("sm_100", (128, 128, 64), ["cp.async.bulk.tensor", "mma.sync"]),
+        ("sm_120", (128, 64, 64), ["cp.async.bulk.tensor", "mma.sync"]),
+    ],
+)
+def test_each_gpu_gets_its_tensor_cores_and_no_spills(target, tile, instructions):
+    compiled = matmul.compile(*operands(256, 256, 256), blank(256, 256), *tile, target=target)
+    assert [name for name in instructions if name not in compiled.ptx] == []
+    assert " 0 bytes spill stores" in compiled.ptxas_log
+    assert "C75" not in compiled.ptxas_log
