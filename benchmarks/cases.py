@@ -1,19 +1,25 @@
 """What is raced: each kernel's data, its reference result, and every contender's settings."""
 
+import itertools
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
-from itertools import product
 
 import kernels
 import torch
 import triton_kernels
 from race import OURS, Case, Run
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import numba_tile as ct
 
 BF16 = torch.bfloat16
 ROWS = 32768
+
+Tile = tuple[int, int, int]
+TILES = [(128, 256, 64), (256, 128, 64), (128, 128, 64)]
 
 
 def random(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
@@ -25,7 +31,9 @@ def launch(kernel: ct.kernel, grid: tuple[int, ...], *args: object) -> None:
 
 
 def settings(run: Callable[..., object], *choices: Iterable[object]) -> dict[str, Run]:
-    return {", ".join(map(str, values)): partial(run, *values) for values in product(*choices)}
+    return {
+        ", ".join(map(str, values)): partial(run, *values) for values in itertools.product(*choices)
+    }
 
 
 def streaming(
@@ -150,32 +158,174 @@ def cumsum() -> Case:
     )
 
 
-def matmul(n: int) -> Case:
+def gather_rows() -> Case:
+    count, width = 2**20, 128
+    table, out = random(count, width, dtype=BF16), random(count, width, dtype=BF16)
+    index = torch.randint(count, (count,), dtype=torch.int32, device="cuda")
+    return streaming(
+        "gather, 2^20 random rows of 128 bfloat16",
+        [table, index],
+        out,
+        table[index],
+        settings(
+            lambda rows: launch(
+                kernels.gather_rows, (count // rows,), table, index, out, rows, width
+            ),
+            (8, 16, 32, 64),
+        ),
+        settings(
+            lambda rows, warps: triton_kernels.gather_rows[(count // rows,)](
+                table, index, out, rows, width, num_warps=warps
+            ),
+            (8, 16, 32, 64),
+            (4, 8),
+        ),
+        lambda: torch.index_select(table, 0, index, out=out),
+    )
+
+
+def product(
+    name: str,
+    a: torch.Tensor,
+    b: torch.Tensor,
+    out: torch.Tensor,
+    expected: torch.Tensor,
+    ours: dict[str, Run],
+    **peers: dict[str, Run],
+) -> Case:
+    return Case(
+        name, 2 * a.numel() * b.shape[1], "TFLOP/s", out, expected, 4e-3, {OURS: ours, **peers}
+    )
+
+
+def tiled(kernel: ct.kernel, *arrays: torch.Tensor, tiles: list[Tile] = TILES) -> dict[str, Run]:
+    """Our runs of a kernel with one block for each tile of its last array."""
+    m, n = arrays[-1].shape
+    return settings(
+        lambda t: launch(kernel, (ct.cdiv(m, t[0]), ct.cdiv(n, t[1])), *arrays, *t), tiles
+    )
+
+
+def matmul(n: int, transposed: bool = False) -> Case:
     a, b, out = (random(n, n, dtype=BF16) for _ in range(3))
+    b = b.T if transposed else b
     multiprocessors = torch.cuda.get_device_properties(a.device).multi_processor_count
 
-    def ours(tile: tuple[int, int, int]) -> None:
-        launch(kernels.matmul, (ct.cdiv(n, tile[0]) * ct.cdiv(n, tile[1]),), a, b, out, *tile)
-
-    def triton(tile: tuple[int, int, int], stages: int) -> None:
+    def triton(tile: Tile, stages: int) -> None:
         tm, tn, tk = tile
         maps = map(TensorDescriptor.from_tensor, (a, b, out), ([tm, tk], [tk, tn], [tm, tn]))
         triton_kernels.matmul[(multiprocessors,)](
             *maps, n, n, n, *tile, num_warps=8, num_stages=stages
         )
 
-    tiles = [(128, 256, 64), (256, 128, 64), (128, 128, 64)]
-    return Case(
-        f"matmul, {n:,} cubed, bfloat16",
-        2 * n**3,
-        "TFLOP/s",
+    peers = {} if transposed else {"Triton": settings(triton, TILES[:2], (3, 4))}
+    return product(
+        f"matmul, {n:,} cubed, bfloat16" + ", B transposed" * transposed,
+        a,
+        b,
         out,
         a.float() @ b.float(),
-        4e-3,
+        tiled(kernels.matmul, a, b, out),
+        PyTorch={"": lambda: torch.matmul(a, b, out=out)},
+        **peers,
+    )
+
+
+def matmul_few_rows() -> Case:
+    a, b, out = (
+        random(16, 8192, dtype=BF16),
+        random(8192, 8192, dtype=BF16),
+        random(16, 8192, dtype=BF16),
+    )
+    return product(
+        "matmul, 16 x 8,192 x 8,192, bfloat16",
+        a,
+        b,
+        out,
+        a.float() @ b.float(),
+        tiled(kernels.matmul, a, b, out, tiles=[(16, 64, 128), (16, 64, 256), (16, 32, 256)]),
+        PyTorch={"": lambda: torch.matmul(a, b, out=out)},
+    )
+
+
+def matmul_fp8() -> Case:
+    n, one = 8192, torch.ones((), device="cuda")
+    a, b = (random(n, n).to(torch.float8_e4m3fn) for _ in range(2))
+    out = random(n, n, dtype=BF16)
+    case = product(
+        "matmul, 8,192 cubed, fp8, fast accumulation",
+        a,
+        b,
+        out,
+        a.float() @ b.T.float(),
+        tiled(kernels.matmul, a, b.T, out, tiles=[(128, 256, 128), (256, 128, 128)]),
+        PyTorch={
+            "": lambda: torch._scaled_mm(a, b.T, one, one, out_dtype=BF16, use_fast_accum=True)
+        },
+    )
+    # Both sides let the tensor cores keep the sum, which they do to about 14 bits.
+    return replace(case, tolerance=1e-2)
+
+
+def matmul_bias_gelu() -> Case:
+    n = 4096
+    a, b, out, bias = (random(*shape, dtype=BF16) for shape in ((n, n), (n, n), (n, n), (n,)))
+    expected = torch.nn.functional.gelu(a.float() @ b.float() + bias, approximate="tanh")
+    return product(
+        "matmul with bias and GELU, 4,096 cubed, bfloat16",
+        a,
+        b,
+        out,
+        expected,
+        tiled(kernels.matmul_bias_gelu, a, b, bias, out),
+        PyTorch={"": lambda: torch._addmm_activation(bias, a, b, use_gelu=True)},
+    )
+
+
+def attention_peers(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool
+) -> dict[str, Run]:
+    def run(backend: SDPBackend) -> torch.Tensor:
+        with sdpa_kernel(backend):
+            return scaled_dot_product_attention(q, k, v, is_causal=causal)
+
+    return settings(run, (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION))
+
+
+def exact_attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool
+) -> torch.Tensor:
+    return scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=causal)
+
+
+def attention(causal: bool) -> Case:
+    heads, n, d = 32, 8192, 128
+    q, k, v, out = (random(1, heads, n, d, dtype=BF16) for _ in range(4))
+
+    def ours(tile: tuple[int, int]) -> None:
+        launch(
+            kernels.attention,
+            (n // tile[0], heads),
+            q[0],
+            k[0],
+            v[0],
+            out[0],
+            d**-0.5,
+            d,
+            *tile,
+            causal,
+        )
+
+    return Case(
+        f"attention, 32 x 8,192 x 128, bfloat16{', causal' * causal}",
+        4 * heads * n * n * d / (1 + causal),
+        "TFLOP/s",
+        out,
+        exact_attention(q, k, v, causal),
+        1e-2,
         {
-            OURS: settings(ours, tiles),
-            "Triton": settings(triton, tiles[:2], (3, 4)),
-            "PyTorch": {"": lambda: torch.matmul(a, b, out=out)},
+            OURS: settings(ours, [(128, 128), (128, 64)]),
+            "PyTorch": attention_peers(q, k, v, causal),
         },
     )
 
@@ -183,9 +333,19 @@ def matmul(n: int) -> Case:
 CASES: dict[str, Callable[[], Case]] = {
     "add": add,
     "softmax": partial(softmax, 4096),
+    "softmax_3000": partial(softmax, 3000),
     "rms_norm": partial(rms_norm, 4096),
+    "rms_norm_3000": partial(rms_norm, 3000),
     "transpose": transpose,
     "cumsum": cumsum,
+    "gather_rows": gather_rows,
     "matmul_4096": partial(matmul, 4096),
     "matmul_8192": partial(matmul, 8192),
+    "matmul_4000": partial(matmul, 4000),
+    "matmul_transposed": partial(matmul, 4096, transposed=True),
+    "matmul_few_rows": matmul_few_rows,
+    "matmul_fp8": matmul_fp8,
+    "matmul_bias_gelu": matmul_bias_gelu,
+    "attention": partial(attention, causal=False),
+    "attention_causal": partial(attention, causal=True),
 }

@@ -19,7 +19,7 @@ def first_call(name: str) -> float:
     x, y, out = torch.randn(3, 4096, 4096, dtype=torch.bfloat16, device="cuda")
     grid, args = {
         "softmax": ((4096,), (x, out, 4096)),
-        "matmul": ((32 * 16,), (x, y, out, 128, 256, 64)),
+        "matmul": ((32, 16), (x, y, out, 128, 256, 64)),
     }[name]
     ct.launch(None, (1,), unrelated, (torch.zeros(16, dtype=torch.int32, device="cuda"),))
     torch.cuda.synchronize()

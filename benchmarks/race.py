@@ -1,6 +1,7 @@
 """Times contenders against each other: each at its best setting, and only once it is right."""
 
 import statistics
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -51,7 +52,9 @@ def check(case: Case, run: Run, who: str) -> None:
 
 
 def milliseconds(run: Run, budget: int) -> float:
-    return do_bench(run, warmup=5, rep=budget, return_mode="median")
+    # A pause lets the card cool, so that nobody is timed at the clocks that another left behind.
+    time.sleep(budget / 200)
+    return do_bench(run, warmup=2, rep=budget, return_mode="median")
 
 
 def best_setting(case: Case, who: str) -> str:
@@ -61,7 +64,7 @@ def best_setting(case: Case, who: str) -> str:
             check(case, run, f"{who} ({setting})")
         except OutOfResources:
             continue
-        times[setting] = milliseconds(run, 15)
+        times[setting] = milliseconds(run, 8)
     return min(times, key=times.__getitem__)
 
 
@@ -69,7 +72,7 @@ def race(case: Case) -> Result:
     settings = {who: best_setting(case, who) for who in case.contenders}
     # The rounds are interleaved, so that the card's heat and clocks treat everyone alike.
     rounds = [
-        {who: milliseconds(case.contenders[who][setting], 40) for who, setting in settings.items()}
+        {who: milliseconds(case.contenders[who][setting], 20) for who, setting in settings.items()}
         for _ in range(ROUNDS)
     ]
     scale = 1e6 if case.unit == "GB/s" else 1e9

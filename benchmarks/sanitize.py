@@ -42,4 +42,4 @@ for width in (1000, 999):
     check(kernels.cumsum, (5,), [floats], floats.cumsum(1), 1024)
     a, b = random(200, width), random(width, width - 696)
     check(kernels.transpose, (4, 16), [a], a.T, 64, 64)
-    check(kernels.matmul, (4,), [a, b], a.float() @ b.float(), 128, 256, 64)
+    check(kernels.matmul, (2, 2), [a, b], a.float() @ b.float(), 128, 256, 64)

@@ -45,6 +45,13 @@ def cumsum(x, out, width, TILE: tl.constexpr):
 
 
 @triton.jit
+def gather_rows(table, index, out, ROWS: tl.constexpr, WIDTH: tl.constexpr):
+    i, column = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
+    rows = tl.load(table + tl.load(index + i)[:, None] * WIDTH + column)
+    tl.store(out + i[:, None] * WIDTH + column, rows)
+
+
+@triton.jit
 def matmul(a, b, out, m, n, k, TM: tl.constexpr, TN: tl.constexpr, TK: tl.constexpr):
     """Persistent, with tensor descriptors for all three matrices."""
     rows, columns = tl.cdiv(m, TM), tl.cdiv(n, TN)

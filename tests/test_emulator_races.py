@@ -6,7 +6,7 @@ from handwritten import Tiled, emulate, make_mbarriers, source_line
 
 from numba_tile.errors import TileExecutionError
 from numba_tile.primitives import copies, memory, tensor_cores, threads
-from numba_tile.primitives.assembly import F32, I16, I32, I64
+from numba_tile.primitives.assembly import F32, I16, I32
 
 
 def catch(kernel, omitted, pattern, *arguments, **launch):
@@ -243,9 +243,7 @@ def fill_operand(k):
 
 def add_sixteen(k, total):
     """Starts to add a product of matrices of ones."""
-    descriptor = k.add(
-        k.zext(k.lshr(k.shared, I32(4)), I64), I64(tensor_cores.matrix_descriptor(128, 16, 1024))
-    )
+    descriptor = tensor_cores.matrix_descriptor(k, k.lshr(k.shared, I32(4)), 0, 128, 16, 1024)
     return tensor_cores.wgmma(
         k,
         ("f16", "f16"),

@@ -6,7 +6,7 @@ import pytest
 from handwritten import Tiled, make_mbarriers, on_both, run
 
 from numba_tile.primitives import copies, memory, tensor_cores, threads
-from numba_tile.primitives.assembly import F32, I32, I64
+from numba_tile.primitives.assembly import F32, I32
 
 pytestmark = on_both
 
@@ -155,9 +155,9 @@ class Operand:
             offset = step * 16 * self.swizzle
         else:
             offset = 32 * step // self.swizzle * self.box_bytes + 32 * step % self.swizzle
-        fields = tensor_cores.matrix_descriptor(self.swizzle, self.box_bytes, 8 * self.swizzle)
-        address = k.zext(k.add(k.shared, I32(self.offset + offset)), I64)
-        return k.add(k.lshr(address, I64(4)), I64(fields))
+        fields = (self.swizzle, self.box_bytes, 8 * self.swizzle)
+        start = k.lshr(k.shared, I32(4))
+        return tensor_cores.matrix_descriptor(k, start, self.offset + offset, *fields)
 
 
 def check_wgmma(device, kinds, swizzle, transposed=(False, False), in_registers=False, columns=128):

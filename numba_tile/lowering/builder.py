@@ -9,11 +9,12 @@ from typing import Any
 from llvmlite import ir
 
 from .._numba import cgutils
+from ..layout.linear import log2
 from ..layout.registers import Layout
 from ..passes.plan import Plan
 from ..primitives import memory, threads
 from ..primitives.assembly import I32, Builder
-from ..target import WARP_SIZE
+from ..target import WARP_SIZE, WARPGROUP
 
 _WHOLE_BLOCK, _CONSUMERS, _PRODUCERS = range(3)
 
@@ -24,6 +25,10 @@ class TileBuilder(Builder):
         self.plan = plan
         self.in_producer = False
         self.thread_in_block = threads.special_register(self, "tid.x")
+        # From a shuffle, ptxas knows that all lanes agree, and keeps what follows from it once.
+        self.first_of_warp = self.thread_in_block
+        if plan.rings:
+            self.first_of_warp = threads.shuffle(self, self.thread_in_block, I32(0))
         self.shared_base = memory.shared_base(self) if plan.shared_bytes else None
         self.counters: dict[Any, ir.Value] = {}
         self.has_tma_stores = False
@@ -54,6 +59,9 @@ class TileBuilder(Builder):
             shift = self.shl if distance > 0 else self.lshr
             image = self.xor(image, shift(self.and_(vector, I32(mask)), I32(abs(distance))))
         return image
+
+    def warpgroup(self) -> ir.Value:
+        return self.lshr(self.first_of_warp, I32(log2(WARP_SIZE * WARPGROUP)))
 
     def thread_has(self, mask: int, value: int) -> ir.Value:
         return self.icmp_unsigned("==", self.and_(self.thread, I32(mask)), I32(value))

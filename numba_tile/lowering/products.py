@@ -15,7 +15,7 @@ from ..layout.registers import LANE_BITS, Layout
 from ..layout.shared import SharedLayout
 from ..passes.operations import Await, Product, Unit
 from ..primitives import tensor_cores
-from ..primitives.assembly import I32, I64
+from ..primitives.assembly import I32
 from ..target import WARPGROUP
 from .builder import TileBuilder
 from .casts import cast, ptx_name
@@ -72,15 +72,12 @@ class Factor:
             shared.plain_offset(apply(self.from_product, bit))
             for bit in self.accumulator.threads[within_group:]
         ]
-        address = builder.add(self.tile.scalar, builder.thread_part([0] * within_group + groups))
+        address = builder.add(self.tile.scalar, builder.mapped(builder.warpgroup(), groups))
         start = builder.lshr(builder.and_(address, I32(_SHARED_ADDRESS_MASK)), I32(4))
-        fields = tensor_cores.matrix_descriptor(
-            reading.swizzle, reading.leading_bytes, reading.stride_bytes
-        )
-        first = builder.or_(builder.zext(start, I64), I64(fields - (fields >> 63 << 64)))
+        fields = (reading.swizzle, reading.leading_bytes, reading.stride_bytes)
         for step in self.steps():
             offsets = [shared.plain_offset(apply(self.from_product, c) | step) for c in corners]
-            yield [[builder.add(first, I64(offset >> 4))] for offset in offsets]
+            yield [[tensor_cores.matrix_descriptor(builder, start, o, *fields)] for o in offsets]
 
 
 def _pieces(values: Values, size: int) -> list[Values]:

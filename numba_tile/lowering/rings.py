@@ -23,16 +23,18 @@ from ..passes.operations import (
     FillByTma,
     FillFromRegisters,
     IsConsumer,
+    PassTurn,
     Release,
     Ring,
     StoreByTma,
     Take,
+    TakeTurn,
 )
 from ..passes.shared_memory import warp_buffer_bytes
 from ..primitives import copies, threads
 from ..primitives.assembly import I1, I32, I64
 from ..primitives.copies import MBARRIER_BYTES
-from ..target import WARP_SIZE
+from ..target import WARP_SIZE, WARPGROUP
 from .addressing import addressing_of
 from .builder import TileBuilder
 from .elements import resize
@@ -87,10 +89,15 @@ def lower_is_consumer(builder: TileBuilder, site: Site) -> Values:
             fillers = 1 if ring.by_tma else WARP_SIZE * plan.producer_warps
             for slot in map(I32, range(ring.depth)):
                 copies.mbarrier_init(builder, place.full(slot), fillers, ALWAYS)
-                copies.mbarrier_init(builder, place.free(slot), plan.warps, ALWAYS)
+                copies.mbarrier_init(builder, place.free(slot), plan.warps << ring.paired, ALWAYS)
+        for group in map(I32, range(2)):
+            copies.mbarrier_init(builder, _turn(builder, group), WARPGROUP, ALWAYS)
         if builder.target.has_tma:
             copies.mbarrier_init_fence(builder)
-    builder.barrier(whole_block=True)
+    if plan.cluster > 1:
+        threads.cluster_barrier(builder)
+    else:
+        builder.barrier(whole_block=True)
     return [builder.icmp_unsigned("<", builder.thread, I32(builder.thread_count))]
 
 
@@ -106,13 +113,13 @@ def lower_begin_role(builder: TileBuilder, site: Site) -> None:
 
 @lowers(EndRole)
 def lower_end_role(builder: TileBuilder, site: Site) -> None:
-    """Nobody leaves while a copy that they started is under way."""
+    """Nobody leaves while a copy that they started is under way, or their peer may signal them."""
     if not builder.in_producer:
         if builder.has_tma_stores:
             copies.tensor_store_wait(builder, 0, written=False)
         return
     for ring in builder.plan.rings:
-        if not ring.by_tma:
+        if ring.paired or not ring.by_tma:
             place = Place(builder, ring)
             for _ in range(ring.depth):
                 place.wait_until_free()
@@ -145,21 +152,29 @@ def lower_fill_by_tma(
     builder: TileBuilder, site: Site, tensor_map: Operand, *index: Operand
 ) -> None:
     ring, boxes = site.operation.ring, site.operation.boxes
+    outside = sorted(boxes.outside, key=ring.layout.plain_offset)
+
+    def fetch(bits: list[int], multicast: int = 0, first: int = 0) -> None:
+        for box in span(bits):
+            address = builder.add(place.tile().address, I32(ring.layout.plain_offset(first | box)))
+            start = _box_corner(builder, boxes, corner, first | box)
+            source = builder.ptrtoint(tensor_map.scalar, I64)
+            copies.tensor_load(builder, address, place.full(), source, start, ALWAYS, multicast)
+
     # Only the thread that fills a slot may wait for it: another could fall a whole lap behind.
     with builder.if_then(builder.icmp_unsigned("==", builder.thread, I32(0))):
         place, corner = Place(builder, ring), _corner(builder, boxes, index)
         place.wait_until_free()
         copies.mbarrier_expect(builder, place.full(), ring.layout.size, ALWAYS)
-        for box in span(boxes.outside):
-            address = builder.add(place.tile().address, I32(ring.layout.plain_offset(box)))
-            copies.tensor_load(
-                builder,
-                address,
-                place.full(),
-                builder.ptrtoint(tensor_map.scalar, I64),
-                _box_corner(builder, boxes, corner, box),
-                ALWAYS,
-            )
+        agree = index[-1].scalar if ring.paired else I1(False)
+        with builder.if_then(builder.not_(agree)):
+            fetch(outside)
+        for rank in range(2 * ring.paired):
+            own_rank = threads.special_register(builder, "cluster_ctarank")
+            with builder.if_then(
+                builder.and_(agree, builder.icmp_unsigned("==", own_rank, I32(rank)))
+            ):
+                fetch(outside[:-1], multicast=0b11, first=rank * outside[-1])
         place.advance()
 
 
@@ -210,12 +225,38 @@ def lower_release(builder: TileBuilder, site: Site) -> None:
     oldest = builder.sub(place.slot, held)
     lap = builder.select(builder.icmp_signed("<", oldest, I32(0)), I32(place.ring.depth), I32(0))
     threads.warp_barrier(builder)
-    copies.mbarrier_arrive(
-        builder,
+    free, lane = (
         place.free(builder.add(oldest, lap)),
-        builder.and_(releases, builder.is_first_lane()),
+        builder.and_(builder.thread, I32(WARP_SIZE - 1)),
     )
+    if place.ring.paired:
+        signals = builder.and_(releases, builder.icmp_unsigned("<", lane, I32(2)))
+        copies.mbarrier_arrive_in_cluster(builder, free, lane, signals)
+    else:
+        copies.mbarrier_arrive(builder, free, builder.and_(releases, builder.is_first_lane()))
     builder.store(builder.sub(held, builder.zext(releases, I32)), place.counter("held"))
+
+
+def _turn(builder: TileBuilder, warpgroup: ir.Value) -> ir.Value:
+    offset = builder.mul(warpgroup, I32(MBARRIER_BYTES))
+    return builder.add(builder.shared(builder.plan.turn_mbarriers), offset)
+
+
+@lowers(TakeTurn)
+def lower_take_turn(builder: TileBuilder, site: Site) -> None:
+    turns, group = builder.counter("turns"), builder.warpgroup()
+    taken = builder.add(builder.load(turns), I32(1))
+    builder.store(taken, turns)
+    # The first warpgroup's first wait is for the phase before the first, which counts as over.
+    copies.mbarrier_wait(
+        builder, _turn(builder, group), builder.and_(builder.xor(taken, group), I32(1))
+    )
+
+
+@lowers(PassTurn)
+def lower_pass_turn(builder: TileBuilder, site: Site) -> None:
+    other = builder.xor(builder.warpgroup(), I32(1))
+    copies.mbarrier_arrive(builder, _turn(builder, other), builder.is_first_lane())
 
 
 @lowers(StoreByTma)

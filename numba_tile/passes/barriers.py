@@ -45,6 +45,12 @@ class _Walk:
     def __init__(self, program: Program, plan: Plan, facts: Facts) -> None:
         self.program, self.plan, self.facts = program, plan, facts
         self.liveness = SharedLiveness(program)
+        # For each block that leads into a loop, all that the loop touches.
+        self.ahead: dict[int, set[Touch]] = {}
+        for loop in program.cfg().loops().values():
+            calls = [call for label in loop.body for call in program.blocks[label].calls]
+            touches = {touch for call in calls for touch in self.touches(call)}
+            self.ahead |= dict.fromkeys(loop.entries, touches)
 
     def buffer(self, call: Call) -> range:
         return range(call.scratch, call.scratch + buffer_bytes(call, self.plan))
@@ -87,6 +93,10 @@ class _Walk:
             if has_scratch:
                 # It wrote its scratch, met the others at a barrier of its own, and then read.
                 pending = frozenset([Touch(self.buffer(call), writes=False)])
+        # One barrier before a loop is cheaper than one in it.
+        if any(touch.conflicts(later) for touch in pending for later in self.ahead.get(label, ())):
+            calls.append(self.program.call(Barrier(), []))
+            pending = frozenset()
         return calls, pending
 
 

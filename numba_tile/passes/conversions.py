@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..frontend.program import Call, Program, Variable
-from ..language.core.collective import Combining, Reduce
+from ..language.core.collective import Combining, Field, Reduce
 from ..language.core.memory import Atomic
 from ..language.core.views import Broadcast, Permute, Reshape
 from ..layout.conversion import (
@@ -82,6 +82,8 @@ class Converter:
             layout = self.plan_access(call)
         elif isinstance(operation, Product):
             self.plan_product(call)
+        elif isinstance(operation, Field):
+            layout = call.args[0].layout
         elif isinstance(operation, Combining):
             self.plan_combining(call)
         elif isinstance(operation, Reshape | Permute | Broadcast) and call.target.in_registers:

@@ -122,6 +122,8 @@ class Ring:
     layout: SharedLayout
     by_tma: bool
     in_loop: bool
+    # Whether the other block of the cluster may fill half of a slot, and so must free it too.
+    paired: bool = False
     # Set when shared memory is planned.
     depth: int = 0
     slots: int = 0
@@ -142,7 +144,7 @@ class RingOperation(Effect):
 
 @dataclass(frozen=True)
 class FillByTma(RingOperation):
-    """The operands are a tensor map and the tile's index."""
+    """The operands are a tensor map, the index and, in a paired ring, whether the peer agrees."""
 
     boxes: Boxes = field(repr=False)
 
@@ -172,6 +174,16 @@ class Release(RingOperation):
     """Frees the oldest slot that was taken, unless no more than `keep` are held."""
 
     keep: int = 0
+
+
+@dataclass(frozen=True)
+class TakeTurn(Effect):
+    """Waits for the other warpgroup to pass the turn. The first has it at the start."""
+
+
+@dataclass(frozen=True)
+class PassTurn(Effect):
+    pass
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ they meet each ring's tiles in the same order, whatever the loops and branches a
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from .._numba import ir
 from ..frontend.program import Call, Program, Variable, branch, jump, leave, retargeted
@@ -43,7 +43,7 @@ _SMALLEST_TILE_BYTES = 512
 class Slice:
     """The calls and the branches that the producer needs, to make some loads."""
 
-    def __init__(self, program: Program, loads: Sequence[Call]) -> None:
+    def __init__(self, program: Program, loads: Sequence[Call], extra: Collection[Variable] = ()):
         definitions, labels = program.definitions(), program.labels()
         self.rejoins = _rejoins(program)
         self.branches: set[int] = set()
@@ -52,9 +52,9 @@ class Slice:
             for label, rejoin in self.rejoins.items()
         }
         while True:
-            conditions = [program.blocks[label].terminator.cond for label in self.branches]
+            self.conditions = [program.blocks[label].terminator.cond for label in self.branches]
             indices = [arg for load in loads for arg in load.args]
-            self.calls = backward_slice(definitions, conditions + indices)
+            self.calls = backward_slice(definitions, [*self.conditions, *indices, *extra])
             busy = {labels[call] for call in (*self.calls, *loads)}
             needed = {
                 label
@@ -115,39 +115,76 @@ def _can_run_ahead(program: Program, facts: Facts, load: Call) -> bool:
     return all(map(is_safe, needed)) and labels[load] not in program.reachable(waits)
 
 
-def _fill(program: Program, plan: Plan, facts: Facts, load: Call, in_loop: bool) -> list[Call]:
-    """Makes a ring for `load`, and the producer's calls that fill one slot of it."""
-    access, spec = load.operation, load.target.spec
-    itemsize, memory = spec.dtype.itemsize, footprint(load, facts)
+def _pads_with_zeros(program: Program, load: Call) -> bool:
+    access = load.operation
     if isinstance(access, Load):
-        zero_padded = access.padding.bits == 0 or not access.check_bounds
-    else:
-        zero_padded = is_zero(access.split(load.args).values[0], program.definitions())
-    axes = tma_axes(load, facts, plan.target) if zero_padded else None
+        return access.padding.bits == 0 or not access.check_bounds
+    return is_zero(access.split(load.args).values[0], program.definitions())
+
+
+def tma_load_axes(program: Program, plan: Plan, facts: Facts, load: Call) -> list[int] | None:
+    return tma_axes(load, facts, plan.target) if _pads_with_zeros(program, load) else None
+
+
+def _fill_by_tma(
+    program: Program,
+    facts: Facts,
+    load: Call,
+    ring: Ring,
+    axes: list[int],
+    agreement: list[Variable],
+) -> list[Call]:
+    box = box_bits(bits_along(load, axes), ring.spec.dtype.itemsize)
+    if ring.paired and 1 << sum(map(len, box)) == ring.spec.size:
+        # Each block of a pair needs a box to fetch.
+        outermost = max(position for position, bits in enumerate(box) if bits)
+        box[outermost] = box[outermost][:-1]
+    tensor_map, boxes = describe_boxes(program, load, facts, axes, box, ring.layout)
+    operands = [tensor_map, *load.args[1:], *agreement]
+    return [program.call(FillByTma(ring, boxes), operands, load.location)]
+
+
+def _fill(
+    program: Program, plan: Plan, facts: Facts, load: Call, in_loop: bool, agreement: list[Variable]
+) -> list[Call]:
+    """Makes a ring for `load`, and the producer's calls that fill one slot of it."""
+    spec, memory = load.target.spec, footprint(load, facts)
+    axes, itemsize = tma_load_axes(program, plan, facts, load), spec.dtype.itemsize
     nearest_first = sorted(
         filter(None, axis_bits(spec.shape)), key=lambda bits: memory.bits.index(bits[0])
     )
     layout = boxed(bits_along(load, axes) if axes else nearest_first, itemsize)
-    ring = Ring(len(plan.rings), spec, layout, bool(axes), in_loop)
+    ring = Ring(len(plan.rings), spec, layout, bool(axes), in_loop, paired=bool(agreement))
     plan.rings.append(ring)
     if axes:
-        box = box_bits(bits_along(load, axes), itemsize)
-        tensor_map, boxes = describe_boxes(program, load, facts, axes, box, layout)
-        return [program.call(FillByTma(ring, boxes), [tensor_map, *load.args[1:]], load.location)]
+        return _fill_by_tma(program, facts, load, ring, axes, agreement)
     vector = memory.bits[: memory.aligned]
     copyable = itemsize << len(vector) >= BANK_BYTES and vector == layout.vector()[: len(vector)]
-    if zero_padded and copyable and memory.masked_alike >= memory.aligned:
-        return [program.call(FillByCopy(ring, access), load.args, load.location)]
-    again = program.call(access, load.args, load.location)
+    if copyable and _pads_with_zeros(program, load) and memory.masked_alike >= memory.aligned:
+        return [program.call(FillByCopy(ring, load.operation), load.args, load.location)]
+    again = program.call(load.operation, load.args, load.location)
     return [again, program.call(FillFromRegisters(ring), [again.target], load.location)]
 
 
 def add_producer(
-    program: Program, plan: Plan, facts: Facts, loads: Sequence[Call], in_loops: Sequence[bool]
+    program: Program,
+    plan: Plan,
+    facts: Facts,
+    loads: Sequence[Call],
+    looped: Collection[Call],
+    agreements: dict[Call, Variable],
 ) -> None:
-    needed, consumer = Slice(program, loads), dict(program.blocks)
+    needed, consumer = Slice(program, loads, agreements.values()), dict(program.blocks)
     fills = {
-        load: _fill(program, plan, facts, load, in_loop) for load, in_loop in zip(loads, in_loops)
+        load: _fill(
+            program,
+            plan,
+            facts,
+            load,
+            load in looped,
+            [agreements[load]] if load in agreements else [],
+        )
+        for load in loads
     }
     labels = {label: program.new_block(in_producer=True) for label in consumer}
     variables: dict[Variable, Variable] = {}

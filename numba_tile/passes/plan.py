@@ -29,6 +29,7 @@ class Plan:
     # Registers for each thread of the producer and of the consumers, if they trade any.
     registers: tuple[int, int] | None = None
     shared_bytes: int = 0
+    turn_mbarriers: int = 0
 
     @property
     def producer_warps(self) -> int:

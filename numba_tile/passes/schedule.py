@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from ..errors import TileUnsupportedFeatureError
-from ..frontend.program import Program
+from ..frontend.program import Call, Program, Variable
 from ..target import WARPGROUP, Target
 from .barriers import place_barriers
+from .block_order import blocks_are_independent, grid_axes_behind, sharing_axes, start_longest_first
 from .conversions import insert_conversions
 from .dead_code import remove_dead_code
-from .facts import ArrayTraits, find_facts
+from .facts import ArrayTraits, Facts, find_facts
 from .layouts import assign_layouts
-from .persistence import can_persist, make_persistent
-from .pipelining import add_producer, choose_loads
+from .operations import SWIZZLE_ALIGNMENT
+from .overlap import overlap_iterations
+from .pairing import can_repeat_a_block, compare_with_peer
+from .persistence import make_persistent
+from .pipelining import Slice, add_producer, choose_loads, tma_load_axes
 from .plan import Hints, Plan
 from .products import choose_units
 from .shared_memory import OutOfSharedMemory, plan_shared_memory
 from .tma_stores import use_tma_stores
+from .turns import take_turns
 from .waits import place_waits
 from .warps import choose_warps
 
@@ -48,20 +53,44 @@ def _run_passes(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) ->
     use_tma_stores(program, plan, facts)
     insert_conversions(program, plan, facts)
     remove_dead_code(program)
-    place_waits(program)
+    overlapped = overlap_iterations(program)
+    place_waits(program, overlapped)
     plan_shared_memory(program, plan)
     place_barriers(program, plan, facts)
+    take_turns(program, plan, overlapped)
 
 
 def _pipeline(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) -> None:
-    loads = choose_loads(program, find_facts(program, traits))
+    facts = find_facts(program, traits)
+    loads = choose_loads(program, facts)
     if not loads:
         return
     cfg, labels = program.cfg(), program.labels()
-    in_loops = [bool(cfg.in_loops(labels[load])) for load in loads]
+    looped = [load for load in loads if cfg.in_loops(labels[load])]
     plan.warps = max(plan.warps, WARPGROUP)
-    plan.persistent = can_persist(program, loads)
-    if plan.persistent:
-        make_persistent(program)
-    add_producer(program, plan, find_facts(program, traits), loads, in_loops)
+    conditions, agreements = Slice(program, loads).conditions, {}
+    if blocks_are_independent(program):
+        # Dealing blocks out in turn is fair only if they all have the same work.
+        if grid_axes_behind(program, conditions):
+            start_longest_first(program, conditions)
+        else:
+            agreements = _persist(program, plan, facts, looped)
+    add_producer(program, plan, find_facts(program, traits), loads, looped, agreements)
     remove_dead_code(program)
+
+
+def _persist(
+    program: Program, plan: Plan, facts: Facts, looped: list[Call]
+) -> dict[Call, Variable]:
+    shareable = [
+        load
+        for load in looped
+        if tma_load_axes(program, plan, facts, load)
+        and load.target.spec.size * load.target.spec.dtype.itemsize >= 2 * SWIZZLE_ALIGNMENT
+    ]
+    plan.persistent = True
+    plan.cluster = (
+        2 if shareable and plan.target.has_wgmma and can_repeat_a_block(program, facts) else 1
+    )
+    peers = make_persistent(program, sharing_axes(program, looped), plan.cluster)
+    return compare_with_peer(program, shareable, peers) if plan.cluster > 1 else {}

@@ -84,7 +84,8 @@ def _lay_out_rings(plan: Plan, start: int, depth: int) -> int:
     for ring in plan.rings:
         ring.mbarriers = end
         end += ring.depth * _MBARRIER_PAIR_BYTES
-    return end
+    plan.turn_mbarriers = end
+    return end + _MBARRIER_PAIR_BYTES * bool(plan.rings)
 
 
 def plan_shared_memory(program: Program, plan: Plan) -> None:

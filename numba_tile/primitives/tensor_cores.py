@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from .assembly import F32, Builder, emit, vector
+from .assembly import F32, I32, I64, Builder, emit, vector
 
 _DEPTH = {"tf32": 8, "f16": 16, "bf16": 16, "e4m3": 32, "e5m2": 32, "s8": 32, "u8": 32}
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
@@ -41,9 +41,13 @@ def mma_sync(
     )
 
 
-def matrix_descriptor(swizzle: int, leading_bytes: int, stride_bytes: int) -> int:
-    """How `wgmma` finds an operand in shared memory, once `address >> 4` is added."""
-    return _SWIZZLE_MODES[swizzle] << 62 | stride_bytes >> 4 << 32 | leading_bytes >> 4 << 16
+def matrix_descriptor(
+    builder: Builder, start: ir.Value, offset: int, swizzle: int, leading: int, stride: int
+) -> ir.Value:
+    """How `wgmma` finds an operand, `offset` bytes past `16 * start`. Only the low word varies."""
+    low = builder.add(start, I32(offset >> 4 | leading >> 4 << 16))
+    high = _SWIZZLE_MODES[swizzle] << 30 | stride >> 4
+    return builder.or_(builder.zext(low, I64), I64(high << 32))
 
 
 def wgmma(

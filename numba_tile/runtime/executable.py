@@ -45,7 +45,9 @@ class Executable:
         if self.plan.persistent:
             if math.prod(grid) > _MOST_PERSISTENT_BLOCKS:
                 raise TileValueError(f"The grid {grid} has too many blocks for a pipelined kernel")
-            values, grid = [*values, *grid], (min(math.prod(grid), self.residents), 1, 1)
+            cluster = self.plan.cluster
+            clusters = min(-(-math.prod(grid) // cluster), self.residents // cluster)
+            values, grid = [*values, *grid], (clusters * cluster, 1, 1)
         maps = [
             _tensor_map(arguments.sources[position][0], spec) for position, spec in self.tensor_maps
         ]

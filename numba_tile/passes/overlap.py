@@ -1,0 +1,121 @@
+"""Lets a loop's last products run on into its next iteration.
+
+A product whose result the loop only carries need not be waited for until that result is used, or
+until the next iteration has given the tensor cores more to do. Its slots are freed then, too.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..frontend.program import Call, Copy, Program, Variable
+from .liveness import SharedLiveness
+from .operations import Await, Product, Release, Take, Unit
+
+
+def is_wgmma(call: Call) -> bool:
+    return isinstance(call.operation, Product) and call.operation.unit is Unit.WGMMA
+
+
+@dataclass
+class OverlappedLoop:
+    loop: Any  # Numba's description: its header, body, entries and exits
+    products: list[Call]
+    running: dict[Call, Variable]  # the last products, and their results as the header sees them
+    takes: list[Call]  # what those products read from rings
+
+
+def overlap_iterations(program: Program) -> list[OverlappedLoop]:
+    loops = list(program.cfg().loops().values())
+    overlapped = []
+    for loop in loops:
+        innermost = not any(other.body < loop.body for other in loops)
+        leaves_at_header = len(loop.exits) == 1 and loop.exits <= {*program.successors(loop.header)}
+        if innermost and leaves_at_header and (found := _examine(program, loop)).running:
+            _wait_in_next_iteration(program, found)
+            _wait_after_loop(program, found)
+            overlapped.append(found)
+    return overlapped
+
+
+def _examine(program: Program, loop: Any) -> OverlappedLoop:
+    labels, users, definitions = program.labels(), program.users(), program.definitions()
+    liveness = SharedLiveness(program)
+    calls = [call for label in sorted(loop.body) for call in program.blocks[label].calls]
+    found = OverlappedLoop(loop, list(filter(is_wgmma, calls)), {}, [])
+
+    def carried_as(product: Call) -> Variable | None:
+        (copy, *others), header = users[product.target] or [product], program.blocks[loop.header]
+        if others or not isinstance(copy.operation, Copy) or labels[copy] not in loop.body:
+            return None
+        (reader,) = users[copy.target]
+        once = [call for call in definitions[copy.target] if labels[call] in loop.body] == [copy]
+        unread = not any(reader.target in call.args for call in header.calls)
+        return reader.target if once and unread and labels[reader] == loop.header else None
+
+    for product in reversed(found.products):
+        result = carried_as(product) if labels[product] == labels[found.products[-1]] else None
+        renewed = [owner for owner in liveness.used_by(product) if labels[owner] in loop.body]
+        # A staged tile has one buffer, which the next iteration would overwrite too soon.
+        if result is None or not all(isinstance(owner.operation, Take) for owner in renewed):
+            break
+        found.running[product] = result
+        found.takes = [call for call in calls if call in renewed or call in found.takes]
+    return found
+
+
+def _rename(calls: list[Call], old: Variable, new: Variable) -> None:
+    for call in calls:
+        call.args = [new if arg is old else arg for arg in call.args]
+
+
+def _wait_in_next_iteration(program: Program, found: OverlappedLoop) -> None:
+    loop, results = found.loop, list(found.running.values())
+    (first,) = set(program.successors(loop.header)) - loop.exits
+    block, location = program.blocks[first], found.products[-1].location
+    calls = [call for label in loop.body for call in program.blocks[label].calls]
+    readers = [call for call in calls if any(arg in results for arg in call.args)]
+    # The tensor cores keep a chain of sums in order themselves.
+    chained = (
+        all(call in block.calls and call in found.running for call in (*readers, *found.products))
+        and all(call.args[2:] == [result] for call, result in found.running.items())
+        and not any(arg in results for call in readers for arg in call.args[:2])
+    )
+    if chained:
+        position = block.calls.index(found.products[-1]) + 1
+        waits = [program.call(Await(len(results)), [], location)]
+    else:
+        position = _first_chance_to_wait(block.calls, [*readers, *found.running])
+        # Were the new product left running here, ptxas would run every product alone (C7514).
+        waits = [program.call(Await(0), [tile], location, tile.layout) for tile in results]
+        for wait in waits:
+            _rename(readers, wait.args[0], wait.target)
+    taken = (*program.blocks[loop.header].calls, *block.calls[:position])
+    releases = [Release(take.operation.ring, keep=int(take in taken)) for take in found.takes]
+    block.body[position:position] = waits + [program.call(r, [], location) for r in releases]
+
+
+def _first_chance_to_wait(calls: list[Call], dependent: list[Call]) -> int:
+    """Just after the first product has started, unless something needs the results before."""
+    for position, call in enumerate(calls):
+        if call in dependent or is_wgmma(call):
+            return position + (call not in dependent)
+    return len(calls)
+
+
+def _wait_after_loop(program: Program, found: OverlappedLoop) -> None:
+    loop, labels, liveness = found.loop, program.labels(), SharedLiveness(program)
+    outside = [call for call in program.calls() if labels[call] not in loop.body]
+    after = []
+    for product, result in found.running.items():
+        lasting = [
+            arg
+            for arg in product.args
+            if arg in liveness.owners and labels[liveness.owners[arg]] not in loop.body
+        ]
+        after.append(program.call(Await(0), [result, *lasting], product.location, result.layout))
+        _rename(outside, result, after[-1].target)
+    after += [program.call(Release(take.operation.ring), [], take.location) for take in found.takes]
+    (exit_label,) = loop.exits
+    program.blocks[exit_label].body[:0] = after
