@@ -8,7 +8,7 @@ from typing import Any
 from ..frontend.program import Call, Copy, Program, Variable
 from ..language.core.base import ArraySpec
 from ..language.core.elementwise import AssumeDivisible, Elementwise, Select
-from ..language.core.memory import Extent, SliceArray, Stride
+from ..language.core.memory import Extent, FlatArray, SliceArray, Stride
 from ..language.core.numbers import Cast, Literal
 from ..language.core.views import Broadcast, Iota, Permute, Reshape
 from ..language.lists import ListItem, ListSpec
@@ -102,6 +102,9 @@ def _facts_of(call: Call, facts: Facts) -> Any:
         case ListItem():
             # A list's facts hold for all its items, any two of which may be one array.
             return replace(known[0], whole=None)
+        case FlatArray():
+            flat = ArrayTraits(known[0].traits.alignment, (AxisTraits(unit_stride=True),))
+            return ArrayFacts(flat, known[0].origins, None)
         case SliceArray():
             return _sliced(operation.axis, call.target.spec.dtype.itemsize, *known)
     return Pattern((None,) * len(linear.index_bits(call.target.shape)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..errors import TileUnsupportedFeatureError
 from ..frontend.program import Call, Program, Variable
+from ..language.features import check_features
 from ..target import WARPGROUP, Target
 from .barriers import place_barriers
 from .block_order import blocks_are_independent, grid_axes_behind, sharing_axes, start_longest_first
@@ -29,6 +30,9 @@ def schedule(
     source: Program, traits: dict[str, ArrayTraits], target: Target, hints: Hints
 ) -> tuple[Program, Plan]:
     """A copy of the program with every decision made. Speed gives way to what fits."""
+    for call in source.calls():
+        specs = [variable.spec for variable in (call.target, *call.args)]
+        check_features(call.operation, specs, target, call.location)
     for frugal in (False, True):
         program, plan = source.copy(), Plan(target, hints, frugal)
         try:
