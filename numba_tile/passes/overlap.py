@@ -33,6 +33,7 @@ def overlap_iterations(program: Program) -> list[OverlappedLoop]:
         innermost = not any(other.body < loop.body for other in loops)
         leaves_at_header = len(loop.exits) == 1 and loop.exits <= {*program.successors(loop.header)}
         if innermost and leaves_at_header and (found := _examine(program, loop)).running:
+            _settle_before_loop(program, found)
             _wait_in_next_iteration(program, found)
             _wait_after_loop(program, found)
             overlapped.append(found)
@@ -68,6 +69,22 @@ def _examine(program: Program, loop: Any) -> OverlappedLoop:
 def _rename(calls: list[Call], old: Variable, new: Variable) -> None:
     for call in calls:
         call.args = [new if arg is old else arg for arg in call.args]
+
+
+def _settle_before_loop(program: Program, found: OverlappedLoop) -> None:
+    """Pins the first values of the results, with a wait that has nothing to wait for.
+
+    LLVM would set constant ones again on the path that skips the loop, which ptxas takes for a
+    write to a product in flight. It would then run every product alone (C7515).
+    """
+    definitions, (before,) = program.definitions(), found.loop.entries
+    block = program.blocks[before]
+    for result in found.running.values():
+        merge = definitions[result][0].args[0]
+        (first,) = (call for call in block.calls if call.target is merge)
+        wait = program.call(Await(0), first.args, first.location, result.layout)
+        block.body.insert(block.calls.index(first), wait)
+        first.args = [wait.target]
 
 
 def _wait_in_next_iteration(program: Program, found: OverlappedLoop) -> None:
