@@ -77,9 +77,15 @@ def test_one_cubin_holds_every_signature(gpu_code, tmp_path):
 def test_the_manifest_has_what_the_machine_code_takes():
     args = matmul_args("cpu")
     signature = KernelSignature.from_kernel_args(matmul, args, V2)
-    (entry,), compiled = read_export(exported(matmul, signature))[1]["kernels"], matmul.compile(*args)
+    (entry,), compiled = (
+        read_export(exported(matmul, signature))[1]["kernels"],
+        matmul.compile(*args),
+    )
     header = compiled.ptx.partition(".entry")[2].partition(")")[0]
-    bits = [int(n) * int(k or 1) for n, k in re.findall(r"\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", header, re.M)]
+    bits = [
+        int(n) * int(k or 1)
+        for n, k in re.findall(r"\.[a-z](\d+) .*?(?:\[(\d+)\])?,?$", header, re.M)
+    ]
     sizes = {"uint64": 64, "int32": 32, "CUtensorMap": 1024}
     assert [sizes[parameter["type"]] for parameter in entry["parameters"]] == bits
     assert (entry["threads"], entry["shared_bytes"]) == (compiled.threads, compiled.shared_bytes)
@@ -99,7 +105,7 @@ def test_version_1_stays_readable():
 
 def test_the_manifest_of_version_1():
     (entry,) = read_export(exported(scale, scale_signature()))[1]["kernels"]
-    assert entry["symbol"] == "SYMBOL"
+    assert entry["symbol"] == "scale_Kt1_5825ad23d0418c66"
     assert entry["parameters"][:4] == [
         {"kind": "address", "type": "uint64", "of": "x"},
         {"kind": "extent", "type": "int32", "of": "x", "axis": 0},

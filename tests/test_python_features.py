@@ -118,11 +118,6 @@ def early_exits(n):
 def test_a_kernel_agrees_with_python(function):
     @ct.kernel
     def run(out):
-        for position, value in ct.static_iter(enumerate(ct.static_eval(results))):
-            ct.scatter(out, (ct.bid(0), position), value)
-
-    @ct.kernel
-    def run(out):  # noqa: F811
         values = function(ct.bid(0))
         for position, value in ct.static_iter(enumerate(values)):
             ct.scatter(out, (ct.bid(0), position), value)
@@ -193,7 +188,7 @@ def test_annotations_make_constants():
 def test_a_constant_takes_the_dtype_that_it_meets():
     @ct.kernel
     def run(out):
-        small, half = ct.full((), 100, ct.int8), ct.full((2,), 1, ct.float16)
+        small, half = (ct.bid(0) + 100).astype(ct.int8), ct.full((2,), 1, ct.float16)
         loose, strict, scaled = small + (2**40 >> 38), small + ct.int32(100), half * 0.5
         ct.static_assert((loose.dtype, strict.dtype) == (ct.int8, ct.int32))
         ct.static_assert(scaled.dtype == ct.float16)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..errors import TileSyntaxError, TileTypeError
-from ..language.printing import Interpolation, join_pieces
+from ..language.strings import Interpolation, join_pieces
 from ..language.values import Tile, describe, loosen
 from . import calls, operators, statements, static
 from .frames import Frame, Unusable, use

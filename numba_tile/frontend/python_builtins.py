@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import TileTypeError, TileValueError
-from ..language import arithmetic, checks, printing
+from ..language import arithmetic, checks, printing, strings
 from ..language.casts import as_tile, cast, cast_exactly
 from ..language.dtypes import float32, int32
 from ..language.lists import ArrayList, list_length
@@ -167,7 +167,8 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     bool: lambda value: operators.truth(value),
     int: _number(int, int32),
     float: _number(float, float32),
-    str: printing.to_string,
+    str: strings.to_string,
+    repr: strings.to_repr,
     slice: _on_constants(slice),
     round: _on_constants(round),
     tuple: _tuple,
