@@ -66,12 +66,12 @@ def _check_rounding(function: str, rounding: Any, dtype: DType) -> Rounding:
     if rounding is None:
         return None
     mode = checks.member(rounding, RoundingMode, "rounding_mode")
+    if mode not in TABLE[function].roundings:
+        raise TileTypeError(f"Rounding mode {mode.value} is not supported for `{function}`")
     if dtype.kind != Kind.FLOAT:
         raise TileTypeError(
             f"Rounding mode can only be used for unrestricted float types, but got {dtype}"
         )
-    if mode not in TABLE[function].roundings:
-        raise TileTypeError(f"Rounding mode {mode.value} is not supported for `{function}`")
     if mode in (RoundingMode.APPROX, RoundingMode.FULL) and dtype is not float32:
         raise TileTypeError(
             f"Rounding mode {mode.value} can only be used for float32 type, but got {dtype}"

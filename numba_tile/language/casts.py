@@ -11,6 +11,7 @@ from ..errors import TileTypeError, TileValueError
 from . import checks
 from .core.base import TileSpec
 from .core.numbers import Bitcast, Cast, convert
+from .core.rounding import DIRECTED
 from .dtypes import (
     FLOAT8,
     MICROSCALING,
@@ -30,11 +31,10 @@ from .modes import RoundingMode
 from .promotion import casts_implicitly, default_dtype, fits
 from .values import Number, Scalar, Tile, describe
 
-_DIRECTED = (RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
 # Besides to nearest. A conversion that is always exact takes any mode.
 _ROUNDINGS_TO = {
-    **dict.fromkeys((float32, float16, bfloat16), _DIRECTED),
-    tfloat32: (*_DIRECTED, RoundingMode.RA),
+    **dict.fromkeys((float32, float16, bfloat16), DIRECTED),
+    tfloat32: (*DIRECTED, RoundingMode.RA),
     float8_e8m0fnu: (RoundingMode.RZ, RoundingMode.RP),
 }
 
@@ -89,7 +89,7 @@ def make_scalar(value: Any, dtype: DType) -> Tile:
         try:
             value = float(value)
         except ValueError:
-            raise TileValueError(f"Cannot make a {dtype} from {value!r}") from None
+            raise TileTypeError(f"Cannot make a {dtype} from {value!r}") from None
     if not isinstance(value, Scalar):
         raise TileTypeError(f"Cannot make a {dtype} from {describe(value)}")
     return cast(value, dtype)
@@ -128,7 +128,7 @@ def _roundings(source: DType, result: DType) -> tuple[RoundingMode, ...]:
     if source is float8_e8m0fnu and result is not float64:
         return (RoundingMode.RN, RoundingMode.RZ)
     if _is_exact(source, result):
-        return (RoundingMode.RN, RoundingMode.RA, *_DIRECTED)
+        return (RoundingMode.RN, RoundingMode.RA, *DIRECTED)
     return (RoundingMode.RN, *_ROUNDINGS_TO.get(result, ()))
 
 

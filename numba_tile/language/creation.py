@@ -40,7 +40,10 @@ def ones(shape: Any, dtype: Any) -> Tile:
 @builtin
 def arange(size: int, /, *, dtype: Any, start: Any = 0, step: Any = 1) -> Tile:
     """The `size` values `start`, `start + step` and so on."""
-    (size,), dtype = checks.tile_shape(checks.integer(size, "size"), "size"), checks.dtype(dtype)
+    size, dtype = checks.integer(size, "size"), checks.dtype(dtype)
+    if size & (size - 1):
+        raise BadArgument("size", f"Result tile shape must be power of 2, got {size}")
+    checks.tile_shape(size, "size")
     start, step = checks.scalar(start, "start"), checks.scalar(step, "step")
     if dtype.kind == Kind.BOOL:
         raise BadArgument("dtype", "Expected a numeric dtype, got bool_")

@@ -31,10 +31,14 @@ class DType:
     kind: Kind
     numpy: np.dtype
 
-    def __call__(self, value: Any, /) -> Tile:
+    def __call__(self, value: Any = 0, /) -> Tile:
         from .casts import make_scalar
 
         return make_scalar(value, self)
+
+    @property
+    def __name__(self) -> str:
+        return self.name
 
     def __str__(self) -> str:
         return self.name

@@ -73,10 +73,8 @@ def apply(operation: Operation, *operands: Value) -> Any:
 
 
 def _can_fold(operation: Operation, operands: Sequence[Value]) -> bool:
-    # NumPy only rounds to nearest, and keeps subnormals.
-    plain = not (getattr(operation, "rounding", None) or getattr(operation, "flush_to_zero", False))
     known = all(isinstance(tile, Tile) and tile.constant is not None for tile in operands)
-    return plain and known and bool(operands) and operation.is_pure
+    return known and bool(operands) and operation.is_pure
 
 
 class BadArgument(TileTypeError):

@@ -100,10 +100,11 @@ def expand_dims(x: Any, /, axis: int) -> Tile:
 def add_axes(tile: Tile, index: Any) -> Tile:
     """`tile[index]`, where `index` is made of `None`, `:` and `...`."""
     items = index if isinstance(index, tuple) else (index,)
-    if not all(item is None or item is ... or _is_whole(item) for item in items):
+    adds_axes = isinstance(index, tuple) or index is None or index is ...
+    if not (adds_axes and all(item is None or item is ... or _is_whole(item) for item in items)):
         raise TileTypeError(
-            "Directly indexing a tile is not supported, except by `None`, `:`"
-            " and `...`. Use extract() or item()."
+            "Directly indexing a tile is not supported, except to add axes, as in"
+            " `x[:, None]`. Use extract() or item()."
         )
     try:
         shape = np.broadcast_to(0, tile.shape)[items].shape

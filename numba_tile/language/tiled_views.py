@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from ..errors import TileTypeError
 from . import checks
@@ -20,7 +21,7 @@ from .modes import MemoryOrder, MemoryScope, PaddingMode
 from .promotion import promote
 from .shapes import broadcast, broadcasts_to, reshape
 from .tiled_access import access_options, full_rank, padding_literal, tile_index
-from .values import Array, Tile, loosen
+from .values import Array, Tile
 
 
 def _atomic_method(function: str) -> Any:
@@ -40,9 +41,10 @@ class TiledView:
     """What `Array.tiled_view` gives. Tile `i` starts at element `i * traversal_steps`."""
 
     _array: Array
-    _shape: Shape
-    _steps: Shape
-    _padding_mode: PaddingMode
+    # Each tiling is a subclass, so that it stays constant where paths through a kernel meet.
+    _shape: ClassVar[Shape]
+    _steps: ClassVar[Shape]
+    _padding_mode: ClassVar[PaddingMode]
 
     @property
     def dtype(self) -> DType:
@@ -52,12 +54,12 @@ class TiledView:
     @property
     def tile_shape(self) -> Shape:
         """The shape of each tile."""
-        return _constant_sizes(self._shape, "tile shape")
+        return self._shape
 
     @property
     def traversal_steps(self) -> Shape:
         """The distance from one tile's start to the next one's, along each axis."""
-        return _constant_sizes(self._steps, "traversal step")
+        return self._steps
 
     @builtin
     def num_tiles(self, axis: int) -> Any:
@@ -128,17 +130,17 @@ class TiledView:
         return tuple(indices)
 
 
-def _constant_sizes(sizes: Shape, what: str) -> Shape:
-    """Where paths with different views join, the sizes that differ become run-time values."""
-    if any(isinstance(loosen(size), Tile) for size in sizes):
-        raise TileTypeError(f"The {what} of this tiled view depends on path taken")
-    return tuple(map(loosen, sizes))
+@functools.cache
+def _view_type(shape: Shape, steps: Shape, padding_mode: PaddingMode) -> type:
+    name = f"TiledView[{shape}, steps {steps}, {padding_mode}]"
+    tiling = {"_shape": shape, "_steps": steps, "_padding_mode": padding_mode}
+    return dataclass(frozen=True, eq=False)(type(name, (TiledView,), tiling))
 
 
 @builtin
 def tiled_view(array: Array, tile_shape: Any, padding_mode: Any, traversal_steps: Any) -> TiledView:
+    steps = full_rank(checks.integers(tile_shape, "tile_shape"), array.ndim, "tile_shape")
     shape = checks.tile_shape(tile_shape, "tile_shape")
-    steps = full_rank(shape, array.ndim, "tile_shape")
     padding_literal(padding_mode, array.dtype)
     if traversal_steps is not None:
         steps = checks.integers(traversal_steps, "traversal_steps")
@@ -150,4 +152,4 @@ def tiled_view(array: Array, tile_shape: Any, padding_mode: Any, traversal_steps
     for axis, step in enumerate(steps):
         if step < 1:
             raise TileTypeError(f"Dimension #{axis} of traversal_steps {steps} is not positive")
-    return TiledView(array, shape, steps, padding_mode)
+    return _view_type(shape, steps, padding_mode)(array)

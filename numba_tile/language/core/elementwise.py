@@ -12,8 +12,9 @@ from ..dtypes import bool_, float64
 from ..modes import RoundingMode
 from .base import Operation, TileSpec
 from .numbers import convert
+from .rounding import DIRECTED, exact_excess, flush_subnormals, redirect
 
-_DIRECTED = (RoundingMode.RN, RoundingMode.RZ, RoundingMode.RM, RoundingMode.RP)
+_IEEE = (RoundingMode.RN, *DIRECTED)
 _PRECISIONS = (RoundingMode.FULL, RoundingMode.APPROX)
 
 
@@ -24,20 +25,31 @@ class Row:
     roundings: tuple[RoundingMode, ...] = ()
 
 
+def _ordering_zeros(choose: np.ufunc, zero: float) -> Callable[..., Any]:
+    """NumPy may take either of 0.0 and -0.0, where the GPU takes `zero`."""
+
+    def extremum(x: np.ndarray, y: np.ndarray) -> Any:
+        if x.dtype.kind != "f":
+            return choose(x, y)
+        return np.where(x == y, np.where(np.signbit(x) == np.signbit(zero), x, y), choose(x, y))
+
+    return extremum
+
+
 # Integers wrap. Division by zero gives 0, and a shift by the width or more shifts every bit out.
 TABLE = {
-    "add": Row(np.add, roundings=_DIRECTED),
-    "sub": Row(np.subtract, roundings=_DIRECTED),
-    "mul": Row(np.multiply, roundings=_DIRECTED),
-    "truediv": Row(np.divide, roundings=_DIRECTED + _PRECISIONS),
+    "add": Row(np.add, roundings=_IEEE),
+    "sub": Row(np.subtract, roundings=_IEEE),
+    "mul": Row(np.multiply, roundings=_IEEE),
+    "truediv": Row(np.divide, roundings=_IEEE + _PRECISIONS),
     "floordiv": Row(np.floor_divide),
     "mod": Row(np.mod),
     "pow": Row(np.power),
     "atan2": Row(np.arctan2),
-    "minimum": Row(np.fmin),
-    "maximum": Row(np.fmax),
-    "minimum_or_nan": Row(np.minimum),
-    "maximum_or_nan": Row(np.maximum),
+    "minimum": Row(_ordering_zeros(np.fmin, -0.0)),
+    "maximum": Row(_ordering_zeros(np.fmax, 0.0)),
+    "minimum_or_nan": Row(_ordering_zeros(np.minimum, -0.0)),
+    "maximum_or_nan": Row(_ordering_zeros(np.maximum, 0.0)),
     "and": Row(np.bitwise_and),
     "or": Row(np.bitwise_or),
     "xor": Row(np.bitwise_xor),
@@ -52,7 +64,7 @@ TABLE = {
     "abs": Row(np.abs),
     "floor": Row(np.floor),
     "ceil": Row(np.ceil),
-    "sqrt": Row(np.sqrt, roundings=(*_DIRECTED, RoundingMode.APPROX)),
+    "sqrt": Row(np.sqrt, roundings=(*_IEEE, RoundingMode.APPROX)),
     "rsqrt": Row(lambda x: 1 / np.sqrt(x)),
     "exp": Row(np.exp, roundings=_PRECISIONS),
     "exp2": Row(np.exp2),
@@ -87,9 +99,17 @@ class Elementwise(Operation):
         dtype = specs[0].dtype
         if dtype.is_float and dtype is not float64:
             values = [value.astype(np.float32) for value in values]
+        if self.flush_to_zero:
+            values = [flush_subnormals(value) for value in values]
+        meaning = TABLE[self.function].meaning
         with np.errstate(all="ignore"):
-            exact = np.asarray(TABLE[self.function].meaning(*values))
-        return convert(exact, self.result(*specs).dtype)
+            result = convert(np.asarray(meaning(*values)), self.result(*specs).dtype)
+            if self.rounding is RoundingMode.RM and self.function in ("add", "sub"):
+                # Rounded down, a sum that cancels is -0.0.
+                result = convert(np.asarray(-meaning(*(-value for value in values))), dtype)
+        if self.rounding in DIRECTED:
+            result = redirect(result, exact_excess(meaning, result, *values), self.rounding)
+        return flush_subnormals(result) if self.flush_to_zero else result
 
 
 @dataclass(frozen=True)

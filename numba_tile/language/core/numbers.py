@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from ..dtypes import FLOAT8, DType, Kind, float64, tfloat32
+from ..dtypes import FLOAT8, DType, Kind, float32, float64, tfloat32
 from ..modes import RoundingMode
 from .base import Operation, TileSpec
+from .rounding import redirect
 
 TFLOAT32_DROPPED_BITS = 13
 
@@ -46,7 +47,13 @@ class Cast(Operation):
         return TileSpec(self.dtype, tile.shape)
 
     def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> np.ndarray:
-        return convert(values[0], self.dtype)
+        if self.rounding is None:
+            return convert(values[0], self.dtype)
+        exact = values[0].astype(np.float64)
+        if self.dtype is tfloat32:
+            first = RoundingMode.RZ if self.rounding is RoundingMode.RA else self.rounding
+            return _round_to_tfloat32(_round(exact, float32, first), self.rounding)
+        return _round(exact, self.dtype, self.rounding)
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,20 @@ def _saturate(values: np.ndarray, dtype: DType) -> np.ndarray:
     return np.where(too_large, dtype.numpy.type(greatest), inside)
 
 
-def _round_to_tfloat32(values: np.ndarray) -> np.ndarray:
+def _round(exact: np.ndarray, dtype: DType, mode: RoundingMode) -> np.ndarray:
+    nearest = convert(exact, dtype)
+    with np.errstate(all="ignore"):
+        return redirect(nearest, np.sign(nearest.astype(np.float64) - exact), mode)
+
+
+def _round_to_tfloat32(values: np.ndarray, mode: RoundingMode = RoundingMode.RN) -> np.ndarray:
     bits, unit = values.view(np.uint32), np.uint32(1 << TFLOAT32_DROPPED_BITS)
-    rounded = (bits + (unit // 2 - 1) + (bits // unit & 1)) // unit * unit
+    carry = {
+        RoundingMode.RN: unit // 2 - 1 + (bits // unit & 1),
+        RoundingMode.RA: unit // 2,
+        RoundingMode.RZ: 0,
+        RoundingMode.RM: (unit - 1) * np.signbit(values),
+        RoundingMode.RP: (unit - 1) * ~np.signbit(values),
+    }[mode]
+    rounded = (bits + carry) // unit * unit
     return np.where(np.isnan(values), np.float32("nan"), np.asarray(rounded).view(np.float32))
