@@ -16,7 +16,7 @@ from . import checks
 from .casts import as_tile, cast, cast_exactly, constant
 from .core.elementwise import TABLE, AssumeDivisible, Elementwise, Select
 from .dtypes import MICROSCALING, DType, Kind, bool_, float32, float64, int32
-from .machine import BadArgument, apply, arithmetic_builtin, builtin
+from .machine import BadArgument, apply, arithmetic_builtin, builtin, is_running
 from .modes import RoundingMode
 from .promotion import common_dtype
 from .shapes import broadcast, broadcast_together
@@ -190,7 +190,7 @@ def divmod(x: Any, y: Any, /) -> tuple[Any, Any]:
 def cdiv(x: Any, y: Any, /) -> Any:
     """`x / y` rounded up, for integers. It also works on the host."""
     if not (isinstance(x, Tile) or isinstance(y, Tile)):
-        return -(-x // y)
+        return -_fold("floordiv", -x, y) if is_running() else -(-x // y)
     if not (checks.is_integer(x) and checks.is_integer(y)):
         raise TileTypeError("cdiv() needs integers")
     return floordiv(x, y) + not_equal(mod(x, y), 0)

@@ -227,6 +227,6 @@ def describe(value: Any) -> str:
         return f"Array[{value.dtype},({unknown}):({unknown})]"
     if isinstance(value, tuple):
         return f"Tuple[{','.join(map(describe, value))}]"
-    if isinstance(value, DType):
+    if isinstance(value, DType | type | np.dtype):
         return repr(value)
     return "None" if value is None else type(value).__name__

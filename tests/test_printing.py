@@ -1,0 +1,132 @@
+"""`print`, `printf` and `assert_`."""
+
+import ctypes
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from support import DEVICE, launch
+
+import numba_tile as ct
+
+
+@pytest.fixture
+def printed(capfd):
+    def run(kernel, *args, **options):
+        launch(kernel, *args, **options)
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+        ctypes.CDLL(None).fflush(None)
+        return capfd.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2, 4), (128,), (16, 4), (2, 2, 64)])
+def test_a_tile_is_printed_once_as_nested_lists(printed, shape):
+    size = torch.Size(shape).numel()
+
+    @ct.kernel
+    def show(large):
+        ct.store(large, 0, ct.arange(2048, dtype=ct.int32))
+        print("100%", ct.arange(size, dtype=ct.int16, start=-3).reshape(shape), end="!\n")
+
+    expected = (torch.arange(size) - 3).reshape(shape).tolist()
+    assert printed(show, torch.zeros(2048, device=DEVICE)) == f"100% {expected}!\n"
+
+
+def test_each_block_prints_a_whole_line(printed):
+    @ct.kernel
+    def show():
+        ct.print(f"block {ct.bid(0)}: {ct.full(2, ct.bid(0), ct.bfloat16):.1f}")
+
+    lines = sorted(printed(show, grid=(3,)).splitlines())
+    assert lines == [f"block {i}: [{i}.0, {i}.0]" for i in range(3)]
+
+
+def test_constants_print_as_run_time_values_do(printed):
+    def show(i, x):
+        print(f"{i} {i:<5}|{i:+04d} {i:.1f} {x} {x:9.2e} {i < 0}", ct.uint64(i), sep=";")
+        ct.printf("%x %5.1f%% %lld\n", i, x, i)
+
+    @ct.kernel
+    def both(i, x):
+        show(i, x)
+        show(-7, 2.5)
+
+    expected = f"-7 -7   |-007 -7.0 2.500000  2.50e+00 1;{2**64 - 7}\nfffffff9   2.5% -7\n"
+    assert printed(both, -7, 2.5) == 2 * expected
+
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    x: int
+    name: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Metres:
+    length: int
+
+    def __str__(self):
+        return f"{self.length} m"
+
+
+def test_compound_values_print_as_in_python(printed):
+    @ct.kernel
+    def show(n):
+        print(
+            (n,), Point(n, f"it's {n}"), Metres(n), (Metres(n), None), "<" + f"{n}" + ">", ct.int8
+        )
+
+    assert printed(show, 4) == (
+        '(4,) Point(x=4, name="it\'s 4") 4 m (Metres(length=4), None) <4> int8\n'
+    )
+
+
+@pytest.mark.parametrize(
+    "use, message",
+    [
+        (lambda x: ct.printf("%d", x), "needs integers"),
+        (lambda x: ct.printf("%s", x), "does not support"),
+        (lambda x: ct.printf("%f %f", x), "Not enough"),
+        (lambda x: ct.printf("", x), "Too many"),
+        (lambda x: print(f"{x:^9}"), "format spec"),
+        (lambda x: ct.assert_(x), "boolean tile"),
+    ],
+)
+def test_bad_formats_are_refused(use, message):
+    @ct.kernel
+    def bad(x):
+        use(x)
+
+    with pytest.raises(ct.TileTypeError, match=message):
+        launch(bad, 1.5)
+
+
+@ct.kernel
+def check_positive(x):
+    ct.assert_(ct.load(x, 0, 256) > 0, "not 100% positive")
+    ct.store(x, 0, 5.0)
+
+
+def test_a_true_assertion_does_nothing(printed):
+    x = torch.ones(256, device=DEVICE)
+    assert printed(check_positive, x) == ""
+    assert x[0] == 5
+
+
+def test_a_false_assertion_stops_the_kernel():
+    # On a GPU it also ends the CUDA context, so it has a process of its own.
+    script = (
+        "import sys; sys.path.insert(0, sys.argv[1]); from test_printing import *;"
+        "x = torch.ones(256, device=DEVICE); x[200] = 0; launch(check_positive, x); x.cpu()"
+    )
+    command = [sys.executable, "-c", script, str(Path(__file__).parent)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode != 0
+    assert result.stdout == "not 100% positive\n"
+    assert "test_printing.py" in result.stderr
