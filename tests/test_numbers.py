@@ -42,7 +42,9 @@ def folded_and_run(function, values, dtype):
 
 
 @pytest.mark.parametrize("dtype", [ct.int8, ct.uint16, ct.int32, ct.int64], ids=str)
-@pytest.mark.parametrize("name", "add mul floordiv mod cdiv bitwise_lshift bitwise_rshift".split())
+@pytest.mark.parametrize(
+    "name", ["add", "mul", "floordiv", "mod", "cdiv", "bitwise_lshift", "bitwise_rshift"]
+)
 def test_folded_integers_agree_on_overflow_division_and_shifts(name, dtype):
     width = dtype.bitwidth
     values = (0, 1, -1, -7, width - 1, width, 2 ** (width - 1) - 1, -(2 ** (width - 1)))
