@@ -187,6 +187,20 @@ def test_the_accumulator_before_the_last_step_is_kept():
     assert_same(p.run(lagging), p.over([STEPS - 1]))
 
 
+def test_an_operand_is_also_reduced():
+    @ct.kernel
+    def centred(a, b, out):
+        acc, sums = zeros(), ct.zeros((M, 1), ct.float32)
+        for k in range(STEPS):
+            x = left(a, k)
+            acc = ct.mma(x, right(b, k), acc)
+            sums += ct.sum(x.astype(ct.float32), axis=1, keepdims=True)
+        ct.store(out, (0, 0), acc - sums)
+
+    p = Problem()
+    assert_same(p.run(centred), p.over(range(STEPS)) - p.a.float().sum(1, keepdim=True))
+
+
 def test_an_operand_is_carried_to_the_next_iteration():
     @ct.kernel
     def prefetching(a, b, out):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from support import DEVICE, assert_same, launch, load_module
+from support import DEVICE, arranged, assert_same, launch, load_module
 
 SIDE, TRIPS = 128, 3
 
@@ -22,7 +22,17 @@ def _window(array, index, shape):
 NUMPY = SimpleNamespace(
     **{
         name: getattr(np, name)
-        for name in ["sum", "max", "where", "zeros", "float16", "float32", "int32"]
+        for name in [
+            "sum",
+            "max",
+            "where",
+            "zeros",
+            "float16",
+            "float32",
+            "float64",
+            "int8",
+            "int32",
+        ]
     },
     kernel=lambda function: function,
     arange=np.arange,
@@ -59,7 +69,7 @@ class Writer:
         if known and self.random.random() < (0.3 if depth else 0.6):
             return self.random.choice(known)
         kinds = [self.add, self.select, self.transpose, self.reshape, self.centre, self.scan]
-        kinds += [self.product, self.product, self.round_trip]
+        kinds += [self.product, self.product, self.round_trip, self.narrow, self.fold, self.choose]
         kind = self.random.choice(kinds if depth else [self.load] * 4 + [self.gather, self.iota])
         return self.named(shape, kind(shape, depth - 1))
 
@@ -93,6 +103,19 @@ class Writer:
     def reshape(self, shape, depth):
         return f"{self.tile(shape[::-1], depth)}.reshape({shape})"
 
+    def narrow(self, shape, depth):
+        dtype = self.random.choice(["int8", "float16", "float64"])
+        x = f"({self.tile(shape[::-1], depth)} % 5).astype(ct.{dtype})"
+        return f"({x}.transpose() + {x}.reshape({shape})).astype(ct.float32)"
+
+    def fold(self, shape, depth):
+        x, y = self.tile((shape[0], 2), depth), self.tile((2, shape[1]), depth)
+        return f"ct.sum({x}[:, :, None] + {y}[None, :, :], axis=1)"
+
+    def choose(self, shape, depth):
+        x, y = self.tile(shape, depth), self.tile(shape, depth)
+        return f"{x} if ct.sum({self.tile(shape, 0)}) % 2 == 0 else {y}"
+
     def centre(self, shape, depth):
         function, axis = self.random.choice(["sum", "max"]), self.random.randrange(2)
         x, y = self.tile(shape, depth), self.tile(shape, depth)
@@ -124,6 +147,9 @@ class Writer:
         self.indent += 1
         if depth and self.random.random() < 0.3:
             self.block("if k != 1:", carried, depth - 1)
+        if self.random.random() < 0.3:
+            name, other = self.random.choice(list(outer.items()))
+            self.line(f"{name} = {self.tile(other, 1)} % 5")
         if self.random.random() < 0.6:
             self.line(f"{carried} = {self.product(shape, depth, carried)}")
         else:
@@ -152,5 +178,7 @@ def test_a_random_kernel(seed, tmp_path, monkeypatch):
     exec(source, oracle)
     oracle["kernel"](*arrays, TRIPS)
     print(source)
-    launch(load_module(tmp_path, f"import numba_tile as ct\n{source}\n").kernel, *tensors, TRIPS)
+    kernel = load_module(tmp_path, f"import numba_tile as ct\n{source}\n").kernel
+    tensors[0] = arranged(tensors[0], "offset" if seed % 5 == 4 else "plain")
+    launch(kernel.replace_hints(num_worker_warps=8 if seed % 4 == 3 else None), *tensors, TRIPS)
     assert_same(tensors[-1], arrays[-1])

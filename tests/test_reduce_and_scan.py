@@ -78,6 +78,19 @@ def test_tuples_of_mixed_widths_and_a_captured_value():
     assert_same(out, expected[1:])
 
 
+def test_a_broadcast_axis_counts_each_copy():
+    @ct.kernel
+    def totals(x, sums, scans):
+        tile = ct.broadcast_to(ct.load(x, (0, 0), (32, 1)), (32, 64))
+        ct.store(sums, (0,), ct.sum(tile, axis=1))
+        ct.store(scans, (0, 0), ct.cumsum(tile, axis=1))
+
+    x, sums, scans = integers(32, 1), blank(32), blank(32, 64)
+    launch(totals, x, sums, scans)
+    assert_same(sums, 64 * x[:, 0])
+    assert_same(scans, x.expand(32, 64).cumsum(1))
+
+
 @pytest.mark.parametrize(
     "name, axis, dtype",
     [

@@ -1,0 +1,169 @@
+"""Blocks that are reordered, paired or made to take turns, and products that outlast a step."""
+
+import pytest
+import torch
+from support import assert_same, blank, integers, launch
+
+import numba_tile as ct
+
+HALF, SIDE, STEPS = torch.float16, 32, 10
+
+
+def tile(array, i, j, rows=SIDE):
+    return ct.load(array, (i, j), (rows, SIDE))
+
+
+def zeros(rows=64):
+    return ct.zeros((rows, SIDE), ct.float32)
+
+
+def assert_products_overlap(kernel, *args):
+    """ptxas warns when it has to run each `wgmma` alone."""
+    assert "C75" not in kernel.compile(*args, target="sm_90").ptxas_log
+
+
+def test_every_block_of_an_odd_grid_runs():
+    @ct.kernel
+    def batched(a, b, out):
+        batch, i, j, acc = ct.bid(1), ct.bid(2), ct.bid(0), zeros()
+        for k in range(2):
+            left = ct.load(a, (batch, i, k), (1, 64, SIDE)).reshape((64, SIDE))
+            acc = ct.mma(left, tile(b, k, j), acc)
+        ct.store(out, (batch, i, j), acc[None] + ct.num_blocks(0))
+
+    for columns, batches, rows in [(1, 1, 1), (17, 1, 3), (3, 3, 1)]:
+        a, b = integers(batches, rows * 64, 64, dtype=HALF), integers(64, columns * 32, dtype=HALF)
+        out = blank(batches, rows * 64, columns * 32)
+        launch(batched, a, b, out, grid=(columns, batches, rows))
+        assert_same(out, a.float() @ b.float() + columns)
+
+
+def test_neighbours_that_want_the_same_tile_only_sometimes():
+    @ct.kernel
+    def routed(a, b, out, table):
+        i, acc, position = ct.bid(0), zeros(), 0
+        for k in range(STEPS):
+            acc = ct.mma(tile(a, position % 2, k, 64), tile(b, k, ct.load(table, (i, k), ())), acc)
+            position += i
+        ct.store(out, (i, 0), acc)
+
+    a, b = integers(2, 64, STEPS, SIDE, dtype=HALF), integers(STEPS, SIDE, 2, SIDE, dtype=HALF)
+    table, out = integers(5, STEPS, dtype=torch.int32, low=0, high=2), blank(5, 64, SIDE)
+    launch(routed, a.view(128, -1), b.view(-1, 64), out.view(-1, SIDE), table, grid=(5,))
+    for i, row in enumerate(table):
+        parts = (a[i * k % 2, :, k].float() @ b[k, :, j].float() for k, j in enumerate(row))
+        assert_same(out[i], sum(parts))
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+def test_a_block_that_adds_to_its_output_runs_once(atomic):
+    @ct.kernel
+    def adding(a, b, out):
+        i, acc = ct.bid(0), zeros()
+        for k in range(2):
+            acc = ct.mma(tile(a, i, k, 64), tile(b, k, 0), acc)
+        if atomic:
+            rows = i * 64 + ct.arange(64, dtype=ct.int32)[:, None]
+            ct.atomic_add(out, (rows, ct.arange(SIDE, dtype=ct.int32)), acc)
+        else:
+            ct.store(out, (i, 0), tile(out, i, 0, 64) + acc)
+
+    a, b, out = integers(192, 64, dtype=HALF), integers(64, SIDE, dtype=HALF), blank(192, SIDE)
+    launch(adding, a, b, out, grid=(3,))
+    assert_same(out, a.float() @ b.float() + 77)
+
+
+def plain(x, y, acc, k):
+    return ct.mma(x, y, acc)
+
+
+def computed_left(x, y, acc, k):
+    return ct.mma(x + 1, y, acc)
+
+
+def computed_right(x, y, acc, k):
+    return ct.mma(x, y + 1, acc)
+
+
+def twice(x, y, acc, k):
+    return ct.mma(x, y, ct.mma(x, y, acc))
+
+
+def chained(x, y, acc, k):
+    return ct.mma((x @ y) % 3, y, -acc)
+
+
+def chained_with_a_branch(x, y, acc, k):
+    scores = x @ y
+    if k % 3 == 0:
+        scores, acc = scores % 3, -acc
+    return ct.mma(scores, y, acc)
+
+
+def fed_back(x, y, acc, k):
+    return ct.mma((acc % 3).astype(ct.float16) + x, y, zeros(128))
+
+
+REFERENCES = {
+    plain: lambda x, y, acc, k: acc + x @ y,
+    computed_left: lambda x, y, acc, k: acc + (x + 1) @ y,
+    computed_right: lambda x, y, acc, k: acc + x @ (y + 1),
+    twice: lambda x, y, acc, k: acc + 2 * x @ y,
+    chained: lambda x, y, acc, k: (x @ y) % 3 @ y - acc,
+    chained_with_a_branch: lambda x, y, acc, k: acc + x @ y @ y if k % 3 else (x @ y) % 3 @ y - acc,
+    fed_back: lambda x, y, acc, k: (acc % 3 + x) @ y,
+}
+
+
+@pytest.mark.parametrize("step", REFERENCES)
+def test_two_warpgroups_over_any_number_of_steps(step):
+    @ct.kernel(num_worker_warps=8)
+    def looping(a, b, out, steps):
+        i, acc = ct.bid(0), zeros(128)
+        for k in range(steps):
+            acc = step(tile(a, i, k, 128), tile(b, k, 0), acc, k)
+        ct.store(out, (i, 0), acc)
+
+    a, b = integers(5 * 128, STEPS * SIDE, dtype=HALF), integers(STEPS * SIDE, SIDE, dtype=HALF)
+    for steps, blocks in [(0, 1), (1, 5), (STEPS, 1)]:
+        out, expected = blank(blocks * 128, SIDE), blank(blocks * 128, SIDE).zero_()
+        launch(looping, a, b, out, steps, grid=(blocks,))
+        for k, x, y in zip(range(steps), a[: len(out)].split(SIDE, 1), b.split(SIDE)):
+            expected = REFERENCES[step](x.float(), y.float(), expected, k)
+        assert_same(out, expected)
+    assert_products_overlap(looping, a, b, out, 1)
+
+
+def test_a_running_sum_that_is_only_read_inside_its_loop():
+    @ct.kernel
+    def history(a, b, out):
+        acc = zeros()
+        for k in range(STEPS):
+            x, y = tile(a, 0, k, 64), tile(b, k, 0)
+            if k % 2:
+                ct.store(out, (0, k // 2), acc)
+            acc = ct.mma(x, y, acc)
+
+    a, b = integers(64, STEPS * SIDE, dtype=HALF), integers(STEPS * SIDE, SIDE, dtype=HALF)
+    out = blank(64, STEPS // 2 * SIDE)
+    launch(history, a, b, out)
+    ends = range(SIDE, STEPS * SIDE, 2 * SIDE)
+    assert_same(out, torch.cat([a[:, :end].float() @ b[:end].float() for end in ends], 1))
+
+
+def test_loops_that_follow_each_other_and_keep_only_their_last_product():
+    @ct.kernel
+    def last(a, b, out, steps):
+        acc, x = zeros(), tile(a, 0, 0, 64)
+        for k in range(steps):
+            acc = ct.mma(x, tile(b, k, 0), zeros())
+        for k in range(steps):
+            x = tile(a, 0, k, 64)
+            acc = ct.mma(x, tile(b, k, 0), acc)
+        ct.store(out, (0, 0), acc + x)
+
+    a, b = integers(64, STEPS * SIDE, dtype=HALF), integers(STEPS * SIDE, SIDE, dtype=HALF)
+    out = blank(64, SIDE)
+    launch(last, a, b, out, STEPS)
+    a, b = a.float(), b.float()
+    assert_same(out, a[:, :SIDE] @ b[-SIDE:] + a @ b + a[:, -SIDE:])
