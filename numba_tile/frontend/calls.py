@@ -1,69 +1,34 @@
-"""Calls. The API's functions run as Python, and the user's are inlined."""
+"""Inlines the user's functions."""
 
 from __future__ import annotations
 
 import ast
 import dataclasses
-import enum
 import inspect
 from collections.abc import Sequence
-from types import FunctionType, MethodType
+from types import FunctionType
 from typing import Any
 
-from ..errors import Location, TileRecursionError, TileTypeError, TileValueError
-from ..language.dtypes import DType
-from ..language.machine import is_builtin
-from ..language.values import Tile, describe, loosen
-from . import contexts, expressions, source, statements
+from ..errors import Location, TileRecursionError, TileTypeError
+from . import callables, contexts, expressions, source, statements
 from .builder import Builder
+from .callables import MAX_CALL_DEPTH, bind
 from .frames import Carried, Cell, Closure, Frame, Unusable, content
 from .joins import RESULT, join
-from .python_builtins import replacement_for
-from .trees import check_record_type, from_host, is_record, make_record, map_leaves
-
-MAX_CALL_DEPTH = 200
+from .trees import from_host, map_leaves
 
 _Parameter = inspect.Parameter
 
 
 def call(builder: Builder, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if isinstance(function, MethodType):
-        return call(builder, function.__func__, [function.__self__, *args], kwargs)
-    if isinstance(function, Closure):
-        return _inline(builder, function, args, kwargs)
-    if replacement := replacement_for(function):
-        return _call_python(replacement, args, kwargs)
-    if isinstance(function, FunctionType):
-        return _call_function(builder, function, args, kwargs)
-    if isinstance(function, DType):
-        return _call_python(function, args, kwargs)
-    if isinstance(function, type):
-        return _construct(builder, function, args, kwargs)
-    if is_record(function) and callable(function):
-        return call(builder, type(function).__call__, [function, *args], kwargs)
-    if inspect.isbuiltin(function):
-        raise TileTypeError(f"{function.__name__}() is not supported in device code")
-    raise TileTypeError(f"Cannot call an object of type {describe(function)}")
+    def inline(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if isinstance(function, Closure):
+            return _inline(builder, function, args, kwargs)
+        if function.__code__ is contexts.MANAGER_CODE:
+            return contexts.GeneratorContextManager(function.__wrapped__, tuple(args), kwargs)
+        return _inline(builder, closure_of(function), args, kwargs)
 
-
-def _call_function(
-    builder: Builder, function: Any, args: Sequence[Any], kwargs: dict[str, Any]
-) -> Any:
-    if function.__code__ is contexts.MANAGER_CODE:
-        return contexts.GeneratorContextManager(function.__wrapped__, tuple(args), kwargs)
-    if is_builtin(function):
-        return _call_python(function, args, kwargs)
-    return _inline(builder, closure_of(function), args, kwargs)
-
-
-def _call_python(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    try:
-        return function(*args, **kwargs)
-    except TypeError as error:
-        # With no frame below this one, it was the call itself that Python refused.
-        if error.__traceback__ and error.__traceback__.tb_next is None:
-            raise TileTypeError(str(error)) from None
-        raise
+    return callables.call(function, args, kwargs, inline)
 
 
 def closure_of(function: FunctionType) -> Closure:
@@ -102,17 +67,6 @@ def _signature(closure: Closure) -> inspect.Signature:
     )
 
 
-def _bind(
-    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    try:
-        bound = signature.bind(*args, **kwargs)
-    except TypeError as error:
-        raise TileTypeError(f"{name}(): {error}") from None
-    bound.apply_defaults()
-    return bound.arguments
-
-
 def _depth(location: Location | None) -> int:
     return 1 + _depth(location.caller) if location else 0
 
@@ -135,7 +89,7 @@ def open_frame(
         closure.captures,
         builder.location,
     )
-    for parameter, value in _bind(name, _signature(closure), args, kwargs).items():
+    for parameter, value in bind(name, _signature(closure), args, kwargs).items():
         frame.assign(parameter, value)
     return frame
 
@@ -191,51 +145,3 @@ def _inline(builder: Builder, closure: Closure, args: Sequence[Any], kwargs: dic
     if isinstance(result, Unusable):
         raise result.error
     return result
-
-
-def _construct(builder: Builder, kind: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if issubclass(kind, enum.Enum):
-        return _enum_member(kind, *_bind(kind.__name__, _ONE_VALUE, args, kwargs).values())
-    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
-        return _call_python(kind, args, kwargs)
-    if not dataclasses.is_dataclass(kind):
-        raise TileTypeError(
-            f'Creating instances of type "{kind.__name__}" is not supported in device code'
-        )
-    assert isinstance(kind, type)
-    _check_constructor(kind)
-    fields = _bind(kind.__name__, inspect.signature(kind), args, kwargs)
-    record = make_record(kind, from_host(fields))
-    if hasattr(kind, "__post_init__"):
-        call(builder, kind.__post_init__, [record], {})
-    return record
-
-
-_ONE_VALUE = inspect.signature(lambda value: None)
-
-
-def _enum_member(kind: type[enum.Enum], value: Any) -> enum.Enum:
-    if isinstance(loosen(value), Tile):
-        raise TileTypeError(f"{kind.__name__}() needs a constant")
-    try:
-        return kind(loosen(value))
-    except ValueError as error:
-        raise TileValueError(str(error)) from None
-
-
-def _check_constructor(kind: Any) -> None:
-    check_record_type(kind)
-    if kind.__new__ is not object.__new__:
-        raise TileTypeError("Dataclasses with custom __new__ are not supported")
-    # A generated __init__ is compiled from text, so it has no file.
-    code = getattr(vars(kind).get("__init__"), "__code__", None)
-    if code is None or not code.co_filename.startswith("<string>"):
-        raise TileTypeError(
-            "Dataclass instance creation is only supported for dataclasses"
-            " with a default generated __init__() method"
-        )
-    for field in dataclasses.fields(kind):
-        if not field.init:
-            raise TileTypeError("Dataclasses with init=False fields are not supported")
-        if field.default_factory is not dataclasses.MISSING:
-            raise TileTypeError("Dataclasses with default_factory fields are not supported")

@@ -7,12 +7,14 @@ import builtins
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import Location, TileError, TileStaticEvalError, TileSyntaxError
 from ..language.machine import static_context
-from .builder import Builder, Path
 from .source import FunctionNode
+
+if TYPE_CHECKING:
+    from .builder import Builder, Path
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,19 @@ import ast
 import enum
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ..errors import TileTypeError
+from ..errors import TileTypeError, TileValueError
 from ..language import arithmetic, checks
 from ..language.casts import as_tile, cast
 from ..language.dtypes import DType, bool_
 from ..language.lists import ArrayList
+from ..language.machine import Machine
 from ..language.matrices import matmul
 from ..language.shapes import reshape
 from ..language.values import Array, Scalar, Tile, describe, is_number, loosen
-from .builder import Builder
 from .trees import from_host, is_record, node_of
 
 _BINARY: dict[type, tuple[str, str, Callable[..., Any]]] = {
@@ -63,7 +63,7 @@ def truth(value: Any) -> bool | Tile:
     return loosen(cast(reshape(value, ()), bool_)) if isinstance(value, Tile) else bool(value)
 
 
-def binary(builder: Builder, op: ast.operator, left: Any, right: Any) -> Any:
+def binary(builder: Machine, op: ast.operator, left: Any, right: Any) -> Any:
     symbol, name, function = _BINARY[type(op)]
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         return function(left, right)
@@ -156,7 +156,7 @@ def dict_key(key: Any) -> Any:
     return loosen(key)
 
 
-def get_item(builder: Builder, owner: Any, index: Any) -> Any:
+def get_item(builder: Machine, owner: Any, index: Any) -> Any:
     if isinstance(owner, tuple):
         return _tuple_item(owner, index)
     if isinstance(owner, dict):
@@ -188,7 +188,7 @@ def _tuple_item(items: tuple[Any, ...], index: Any) -> Any:
         raise TileTypeError(f"Cannot index a tuple of length {len(items)}: {error}") from None
 
 
-def set_item(builder: Builder, owner: Any, index: Any, value: Any) -> None:
+def set_item(builder: Machine, owner: Any, index: Any, value: Any) -> None:
     if method := _special_method(owner, "setitem"):
         builder.call(method, owner, index, value)
     elif isinstance(owner, Array):
@@ -198,11 +198,25 @@ def set_item(builder: Builder, owner: Any, index: Any, value: Any) -> None:
         raise TileTypeError(f"{kind}s are immutable: item assignment is not supported")
 
 
+def unpack(targets: Sequence[ast.expr], value: Any) -> tuple[Any, ...]:
+    if not isinstance(value, tuple):
+        raise TileTypeError(f"Expected a tuple to unpack, got {describe(value)}")
+    star = next((i for i, part in enumerate(targets) if isinstance(part, ast.Starred)), None)
+    needed = len(targets) - (star is not None)
+    if len(value) < needed or (len(value) > needed and star is None):
+        amount = "few" if len(value) < needed else "many"
+        raise TileValueError(f"Too {amount} values to unpack (expected {needed}, got {len(value)})")
+    if star is None:
+        return value
+    stop = star + len(value) - needed
+    return (*value[:star], value[star:stop], *value[stop:])
+
+
 def dict_get(items: dict[Any, Any], key: Any, default: Any = None) -> Any:
     return items.get(dict_key(key), default)
 
 
-def get_attribute(builder: Builder, owner: Any, name: str) -> Any:
+def get_attribute(builder: Machine, owner: Any, name: str) -> Any:
     if isinstance(owner, dict) and name == "get":
         return MethodType(dict_get, owner)
     if is_number(owner) and not isinstance(owner, enum.Enum):

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..errors import TileSyntaxError, TileTypeError, TileValueError
+from ..errors import TileSyntaxError, TileTypeError
 from ..language.values import Tile, describe
 from . import calls, contexts, expressions, operators, static
 from .frames import Cell, Frame, Loop, content
@@ -69,7 +69,7 @@ def assign(target: ast.expr, value: Any, frame: Frame) -> None:
         frame.assign(target.id, value)
     elif isinstance(target, ast.Tuple | ast.List):
         frame.at(target)
-        for part, item in zip(target.elts, _unpack(target.elts, value)):
+        for part, item in zip(target.elts, operators.unpack(target.elts, value)):
             assign(part.value if isinstance(part, ast.Starred) else part, item, frame)
     elif isinstance(target, ast.Subscript):
         owner, index = (expressions.evaluate(part, frame) for part in (target.value, target.slice))
@@ -78,20 +78,6 @@ def assign(target: ast.expr, value: Any, frame: Frame) -> None:
     else:
         frame.at(target)
         raise TileSyntaxError("Values are immutable in tile code, so attributes can't be assigned")
-
-
-def _unpack(targets: Sequence[ast.expr], value: Any) -> tuple[Any, ...]:
-    if not isinstance(value, tuple):
-        raise TileTypeError(f"Expected a tuple to unpack, got {describe(value)}")
-    star = next((i for i, part in enumerate(targets) if isinstance(part, ast.Starred)), None)
-    needed = len(targets) - (star is not None)
-    if len(value) < needed or (len(value) > needed and star is None):
-        amount = "few" if len(value) < needed else "many"
-        raise TileValueError(f"Too {amount} values to unpack (expected {needed}, got {len(value)})")
-    if star is None:
-        return value
-    stop = star + len(value) - needed
-    return (*value[:star], value[star:stop], *value[stop:])
 
 
 @execute.register

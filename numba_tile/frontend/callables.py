@@ -1,0 +1,110 @@
+"""What a kernel can call. The API's functions run as Python, and the user's are inlined."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType
+from typing import Any
+
+from ..errors import TileTypeError, TileValueError
+from ..language.dtypes import DType
+from ..language.machine import current_machine, is_builtin
+from ..language.values import Tile, describe, loosen
+from .frames import Closure
+from .python_builtins import replacement_for
+from .trees import check_record_type, from_host, is_record, make_record
+
+MAX_CALL_DEPTH = 200
+
+# What calls a function that is written in tile code. The compiler and the simulator each have one.
+Inline = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+
+
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], inline: Inline) -> Any:
+    if isinstance(function, MethodType):
+        return call(function.__func__, [function.__self__, *args], kwargs, inline)
+    if replacement := replacement_for(function):
+        return _call_python(replacement, args, kwargs)
+    if isinstance(function, DType) or (isinstance(function, FunctionType) and is_builtin(function)):
+        return _call_python(function, args, kwargs)
+    if isinstance(function, Closure | FunctionType):
+        return inline(function, args, kwargs)
+    if isinstance(function, type):
+        return _construct(function, args, kwargs)
+    if is_record(function) and callable(function):
+        return call(type(function).__call__, [function, *args], kwargs, inline)
+    if inspect.isbuiltin(function):
+        raise TileTypeError(f"{function.__name__}() is not supported in device code")
+    raise TileTypeError(f"Cannot call an object of type {describe(function)}")
+
+
+def _call_python(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except TypeError as error:
+        # With no frame below this one, it was the call itself that Python refused.
+        if error.__traceback__ and error.__traceback__.tb_next is None:
+            raise TileTypeError(str(error)) from None
+        raise
+
+
+def bind(
+    name: str, signature: inspect.Signature, args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise TileTypeError(f"{name}(): {error}") from None
+    bound.apply_defaults()
+    return bound.arguments
+
+
+def _construct(kind: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if issubclass(kind, enum.Enum):
+        return _enum_member(kind, *bind(kind.__name__, _ONE_VALUE, args, kwargs).values())
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return _call_python(kind, args, kwargs)
+    if not dataclasses.is_dataclass(kind):
+        raise TileTypeError(
+            f'Creating instances of type "{kind.__name__}" is not supported in device code'
+        )
+    assert isinstance(kind, type)
+    _check_constructor(kind)
+    fields = bind(kind.__name__, inspect.signature(kind), args, kwargs)
+    record = make_record(kind, from_host(fields))
+    if hasattr(kind, "__post_init__"):
+        current_machine().call(kind.__post_init__, record)
+    return record
+
+
+_ONE_VALUE = inspect.signature(lambda value: None)
+
+
+def _enum_member(kind: type[enum.Enum], value: Any) -> enum.Enum:
+    if isinstance(loosen(value), Tile):
+        raise TileTypeError(f"{kind.__name__}() needs a constant")
+    try:
+        return kind(loosen(value))
+    except ValueError as error:
+        raise TileValueError(str(error)) from None
+
+
+def _check_constructor(kind: Any) -> None:
+    check_record_type(kind)
+    if kind.__new__ is not object.__new__:
+        raise TileTypeError("Dataclasses with custom __new__ are not supported")
+    # A generated __init__ is compiled from text, so it has no file.
+    code = getattr(vars(kind).get("__init__"), "__code__", None)
+    if code is None or not code.co_filename.startswith("<string>"):
+        raise TileTypeError(
+            "Dataclass instance creation is only supported for dataclasses"
+            " with a default generated __init__() method"
+        )
+    for field in dataclasses.fields(kind):
+        if not field.init:
+            raise TileTypeError("Dataclasses with init=False fields are not supported")
+        if field.default_factory is not dataclasses.MISSING:
+            raise TileTypeError("Dataclasses with default_factory fields are not supported")
