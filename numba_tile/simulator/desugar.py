@@ -1,0 +1,186 @@
+"""Rewrites a tile function as Python that means the same, and keeps its lines and variables."""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..errors import TileError, TileSyntaxError
+from ..frontend import static
+from ..frontend.source import FunctionNode, assigned_names, local_names, parameter_names
+from .expressions import Expressions, call, hook, load, placed, store
+from .scopes import Host
+
+Statements = Iterator[ast.stmt]
+
+# Bookkeeping has no line, so that debuggers and coverage don't see it.
+_NOWHERE = ast.Pass(lineno=-1, end_lineno=-1, col_offset=-1, end_col_offset=-1)
+_JUMPS = (ast.Return, ast.Break, ast.Continue)
+
+
+def desugar(node: FunctionNode, host: Host) -> ast.stmt:
+    """The definition of the function, without its decorators."""
+    function = placed(Desugarer(host).function(node), node)
+    return placed(ast.Expr(function), node) if isinstance(function, ast.Lambda) else function
+
+
+def _assign(name: str, value: ast.expr) -> ast.stmt:
+    return ast.Assign([store(name)], value)
+
+
+def _member(owner: str, name: str) -> ast.expr:
+    return ast.Attribute(load(owner), name, ast.Load())
+
+
+class Desugarer(Expressions):
+    loops: tuple[str, ...] = ()  # the kinds of those around the statement: for, while or static
+
+    def function(self, node: FunctionNode) -> Any:
+        result: Any = copy.copy(node)
+        result.args = self._parameters(node.args)
+        outer, self.loops = self.loops, ()
+        with self.binding(local_names(node)):
+            if isinstance(node, ast.Lambda):
+                body = ast.BoolOp(ast.Or(), [hook("enter"), self.expression(node.body)])
+                result.body = placed(body, node.body)
+            else:
+                others = sorted(local_names(node) - set(parameter_names(node)))
+                start = [_assign(name, hook("unassigned", name)) for name in others]
+                start.append(ast.Expr(hook("enter")))
+                result.body = [placed(part, _NOWHERE) for part in start] + self.block(node.body)
+                result.decorator_list, result.returns = [], None
+        self.loops = outer
+        return result
+
+    def _parameters(self, original: ast.arguments) -> ast.arguments:
+        args = copy.deepcopy(original)
+        for part in ast.walk(args):
+            if isinstance(part, ast.arg):
+                part.annotation = None
+        args.defaults = [self.expression(value) for value in original.defaults]
+        args.kw_defaults = [value and self.expression(value) for value in original.kw_defaults]
+        return args
+
+    def block(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
+        result = []
+        for node in body:
+            try:
+                parts = list(getattr(self, f"_{type(node).__name__}", self.unsupported)(node))
+            except TileError as error:
+                parts = [ast.Expr(self.refuse(error))]
+            result += [placed(part, node) for part in parts]
+        return result
+
+    def _loop_body(self, node: ast.For | ast.While, kind: str) -> list[ast.stmt]:
+        outer, self.loops = self.loops, (*self.loops, kind)
+        body = self.block(node.body)
+        self.loops = outer
+        return body
+
+    def _store(self, target: ast.expr, value: ast.expr) -> list[ast.stmt]:
+        return [_assign(*binding) for binding in self.bindings(target, value)]
+
+    def _join(self, test: ast.expr, names: Sequence[str]) -> Statements:
+        for name in names:
+            yield placed(_assign(name, hook("joined", copy.copy(test), load(name))), _NOWHERE)
+
+    def _Lambda(self, node: ast.Lambda) -> ast.expr:
+        return self.function(node)
+
+    def _FunctionDef(self, node: ast.FunctionDef) -> Statements:
+        yield self.function(node)
+        for decorator in reversed(node.decorator_list):
+            yield _assign(node.name, self.prepared(self.expression(decorator), [load(node.name)]))
+
+    def _Pass(self, node: ast.Pass) -> Statements:
+        yield node
+
+    def _Expr(self, node: ast.Expr) -> Statements:
+        if isinstance(node.value, ast.Yield) and not self.loops:
+            yield ast.Expr(ast.Yield(self.expression(node.value.value)))
+        else:
+            yield ast.Expr(self.expression(node.value))
+
+    def _Assign(self, node: ast.Assign) -> Statements:
+        value = self.expression(node.value)
+        if len(node.targets) > 1:
+            yield _assign("<value>", value)
+            value = load("<value>")
+        for target in node.targets:
+            yield from self._store(target, value)
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> Statements:
+        value = node.value and self.expression(node.value)
+        yield from self._store(node.target, value) if value else [ast.Pass()]
+
+    def _AugAssign(self, node: ast.AugAssign) -> Statements:
+        yield from self._store(
+            node.target, self._BinOp(ast.BinOp(node.target, node.op, node.value))
+        )
+
+    def _If(self, node: ast.If) -> Statements:
+        test = f"<test {node.lineno}>"
+        yield _assign(test, self.condition(node.test))
+        choice = placed(hook("holds", load(test)), node.test)
+        yield ast.If(choice, self.block(node.body), self.block(node.orelse))
+        if not any(arm and isinstance(arm[-1], _JUMPS) for arm in (node.body, node.orelse)):
+            yield from self._join(load(test), assigned_names([node]))
+
+    def _While(self, node: ast.While) -> Statements:
+        goes_on = hook("holds", self.condition(node.test))
+        return self._loop(node, f"<loop {node.lineno}>", [], goes_on, [])
+
+    def _For(self, node: ast.For) -> Statements:
+        if static.is_static_iter(node.iter, self.scope):
+            body = self._store(node.target, load("<item>")) + self._loop_body(node, "static")
+            items = self.static(static.items, node.iter)
+            yield ast.For(store("<item>"), items, body, self.block(node.orelse))
+        else:
+            loop = f"<loop {node.lineno}>"
+            start = self._store(node.target, _member(loop, "index"))
+            steps = [self.expression(node.iter)]
+            yield from self._loop(node, loop, steps, call(_member(loop, "advance")), start)
+
+    def _loop(
+        self,
+        node: ast.For | ast.While,
+        loop: str,
+        steps: list[ast.expr],
+        goes_on: ast.expr,
+        start: list[ast.stmt],
+    ) -> Statements:
+        if node.orelse:
+            raise TileSyntaxError("Unsupported syntax: a loop with an `else`")
+        names = assigned_names([node])
+        carried = call(_member(loop, "carry"), *map(load, names))
+        carry = ast.Assign([ast.Tuple(list(map(store, names)), ast.Store())], carried)
+        leave = ast.If(ast.UnaryOp(ast.Not(), goes_on), [ast.Break()], [])
+        body = self._loop_body(node, "for" if steps else "while")
+        header = node.iter if isinstance(node, ast.For) else node.test
+        yield _assign(loop, placed(hook("loop", tuple(names), *steps), header if steps else node))
+        head = [placed(part, header) for part in (carry, leave, *start)]
+        yield ast.While(ast.Constant(True), head + body, [])
+        yield from self._join(load(loop), names)
+
+    def _Break(self, node: ast.Break | ast.Continue) -> Statements:
+        if self.loops[-1] == "static":
+            kind = type(node).__name__
+            raise TileSyntaxError(f"{kind} in a for loop with static_iter() is not supported")
+        yield node
+
+    _Continue = _Break
+
+    def _Return(self, node: ast.Return) -> Statements:
+        if set(self.loops) - {"while"}:
+            raise TileSyntaxError("Returning from a for loop is not supported")
+        yield ast.Return(self.expression(node.value))
+
+    def _With(self, node: ast.With) -> Statements:
+        body = self.block(node.body)
+        for item in reversed(node.items):
+            manager = placed(hook("manage", self.expression(item.context_expr)), item.context_expr)
+            start = self._store(item.optional_vars, load("<value>")) if item.optional_vars else []
+            body = [ast.With([ast.withitem(manager, store("<value>"))], start + body)]
+        yield from body

@@ -1,0 +1,134 @@
+"""The functions that desugared code calls. They are its builtins, under names such as `<binary>`."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType, ModuleType
+from typing import Any, NoReturn
+
+from ..errors import TileRecursionError, TileStaticEvalError, TileTypeError
+from ..frontend import operators
+from ..frontend.callables import MAX_CALL_DEPTH
+from ..frontend.frames import Unusable
+from ..frontend.trees import from_host
+from ..language import printing
+from ..language.machine import current_machine, static_context
+from ..language.values import describe, loosen
+from . import paths, scopes
+
+MISPLACED_YIELD = (
+    "Only a context manager can yield. It must have one `yield` statement,"
+    " outside of loops and conditional statements."
+)
+
+
+def is_desugared(namespace: Mapping[str, Any]) -> bool:
+    """Whether these are the globals of a desugared function."""
+    return namespace.get("__builtins__") is BUILTINS
+
+
+def _prepare(function: Any, args: Sequence[Any], *groups: dict[str, Any]) -> Callable:
+    kwargs: dict[str, Any] = {}
+    for group in groups:
+        if repeated := group.keys() & kwargs.keys():
+            raise TileTypeError(f"Got multiple values for keyword argument {repeated.pop()!r}")
+        kwargs.update(group)
+    return paths.current_block().functions.prepare(function, args, kwargs)
+
+
+def _enter() -> None:
+    """Starts every function."""
+    if where := static_context.get():
+        raise TileStaticEvalError(f"Tile functions cannot be called inside {where}")
+    frame: FrameType | None = sys._getframe()
+    depth = 0
+    while frame := frame and frame.f_back:
+        depth += is_desugared(frame.f_globals)
+    if depth > MAX_CALL_DEPTH + 1:
+        raise TileRecursionError(f"Calls are nested more than {MAX_CALL_DEPTH} deep")
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    if not isinstance(owner, ModuleType):
+        return operators.get_attribute(current_machine(), owner, name)
+    known = paths.current_block().functions.module_attributes
+    if (owner, name) not in known:
+        known[owner, name] = operators.get_attribute(current_machine(), owner, name)
+    return known[owner, name]
+
+
+def _spread(stars: str, kind: type, value: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TileTypeError(f"Expected a {kind.__name__} after {stars}, got {describe(value)}")
+    return value
+
+
+def _known_at_compile_time(test: Any) -> bool:
+    if not isinstance(test, bool):
+        raise TileTypeError("Tuple comprehension if-conditions must be statically known")
+    return test
+
+
+def _refuse(error: Any) -> NoReturn:
+    raise type(error)(error.message)
+
+
+class Manager:
+    """What calling a function under `contextlib.contextmanager` gives."""
+
+    def __init__(self, generator: Callable, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self.start = lambda: generator(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def _manage(manager: Any) -> Any:
+    if not isinstance(manager, Manager):
+        raise TileTypeError(
+            f"`with` needs a function under contextlib.contextmanager, not {describe(manager)}"
+        )
+    generator, end = manager.start() or iter(()), object()
+    if (value := next(generator, end)) is end:
+        raise TileTypeError("The context manager has no reachable `yield` statement")
+    yield value
+    if next(generator, end) is not end:
+        raise TileTypeError(MISPLACED_YIELD)
+
+
+def _operator(name: str) -> Any:
+    return getattr(ast, name)()
+
+
+_HOOKS: dict[str, Callable[..., Any]] = {
+    "attribute": _attribute,
+    "binary": lambda op, *pair: operators.binary(current_machine(), _operator(op), *pair),
+    "compare": lambda op, *pair: operators.compare(_operator(op), *pair),
+    "enter": _enter,
+    "field": printing.Interpolation,
+    "from_host": from_host,
+    "get_item": lambda *args: operators.get_item(current_machine(), *args),
+    "holds": paths.holds,
+    "join_pieces": printing.join_pieces,
+    "joined": paths.joined,
+    "key": operators.dict_key,
+    "known": _known_at_compile_time,
+    "loop": paths.Loop,
+    "manage": _manage,
+    "mapping": lambda value: _spread("**", dict, value),
+    "prepare": _prepare,
+    "read": scopes.usable,
+    "refuse": _refuse,
+    "scope": scopes.Scope,
+    "set_item": lambda value, owner, i: operators.set_item(current_machine(), owner, i, value),
+    "slice": lambda *parts: slice(*map(loosen, parts)),
+    "spread": lambda value: _spread("*", tuple, value),
+    "truth": operators.truth,
+    "tuple": tuple,
+    "unary": lambda op, operand: operators.unary(_operator(op), operand),
+    "unassigned": lambda name: Unusable(scopes.undefined(name)),
+    "unpack": operators.unpack,
+}
+BUILTINS = vars(builtins) | {f"<{name}>": hook for name, hook in _HOOKS.items()}

@@ -1,0 +1,154 @@
+"""What the operations on arrays do. An array's handle is a NumPy view of the caller's memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import TileExecutionError, TileValueError
+from ..language.core.base import Shape, TileSpec
+from ..language.core.elementwise import Elementwise
+from ..language.core.memory import (
+    Atomic,
+    Extent,
+    Gather,
+    IndexedAccess,
+    Load,
+    Scatter,
+    SliceArray,
+    Store,
+    Stride,
+    TiledAccess,
+)
+from ..language.dtypes import DType
+from .meanings import Arrays, evaluate
+
+Slices = tuple[slice, ...]
+
+_ATOMIC_ROWS = {"min": "minimum", "max": "maximum"}
+
+
+@evaluate.register
+def _extent(operation: Extent, specs: list[Any], values: Arrays) -> int:
+    return values[0].shape[operation.axis]
+
+
+@evaluate.register
+def _stride(operation: Stride, specs: list[Any], values: Arrays) -> int:
+    return values[0].strides[operation.axis] // values[0].itemsize
+
+
+@evaluate.register
+def _slice(operation: SliceArray, specs: list[Any], values: Arrays) -> np.ndarray:
+    array, start, length = values[0], int(values[1]), int(values[2])
+    if not 0 <= start <= start + length <= array.shape[operation.axis]:
+        raise TileExecutionError(
+            f"Out of bounds: the slice {start}:{start + length} along axis {operation.axis}"
+            f" of an array of shape {array.shape}"
+        )
+    return array[(slice(None),) * operation.axis + (slice(start, start + length),)]
+
+
+def _out_of_bounds(index: Sequence[Any], array: np.ndarray) -> TileExecutionError:
+    return TileExecutionError(
+        f"Out of bounds: an unchecked access to index {tuple(map(int, index))}"
+        f" of an array of shape {array.shape}"
+    )
+
+
+def _writable(array: np.ndarray) -> np.ndarray:
+    if not array.flags.writeable:
+        raise TileValueError("The kernel writes to an array that is read-only")
+    return array
+
+
+def _overlap(
+    operation: TiledAccess, array: np.ndarray, index: Arrays, shape: Shape
+) -> tuple[Slices, Slices]:
+    """What the tile and the array have in common: in the array's terms, and in the tile's."""
+    corner = [int(position) * step for position, step in zip(index, operation.steps)]
+    if not operation.check_bounds:
+        for element in (corner, [start + size - 1 for start, size in zip(corner, shape)]):
+            if not all(0 <= position < extent for position, extent in zip(element, array.shape)):
+                raise _out_of_bounds(element, array)
+    in_array, in_tile = [], []
+    for start, size, extent in zip(corner, shape, array.shape):
+        first = max(start, 0)
+        last = max(min(start + size, extent), first)
+        in_array.append(slice(first, last))
+        in_tile.append(slice(first - start, last - start))
+    return tuple(in_array), tuple(in_tile)
+
+
+@evaluate.register
+def _load(operation: Load, specs: list[Any], values: Arrays) -> np.ndarray:
+    array, *index = values
+    in_array, in_tile = _overlap(operation, array, index, operation.shape)
+    tile = np.full(operation.shape, operation.padding.value)
+    tile[in_tile] = array[in_array]
+    return tile
+
+
+@evaluate.register
+def _store(operation: Store, specs: list[Any], values: Arrays) -> None:
+    array, *index, tile = values
+    in_array, in_tile = _overlap(operation, array, index, tile.shape)
+    _writable(array)[in_array] = tile[in_tile]
+
+
+def _active(operation: IndexedAccess, operands: Arrays) -> tuple[Any, Any, Arrays, np.ndarray]:
+    """The array, the indices that the mask allows, the values, and the mask."""
+    array, indices, values, mask = operation.split(operands)
+    mask = np.ones(values[0].shape, bool) if mask is None else mask
+    chosen = [index[mask] for index in indices]
+    for index, extent in zip(chosen, array.shape):
+        for position in np.flatnonzero((index < 0) | (index >= extent))[:1]:
+            raise _out_of_bounds([index[position] for index in chosen], array)
+    # A leading axis of one element lets an array with no axes be indexed like the rest.
+    return array[None], (np.zeros(np.count_nonzero(mask), int), *chosen), list(values), mask
+
+
+@evaluate.register
+def _gather(operation: Gather, specs: list[Any], operands: Arrays) -> np.ndarray:
+    array, indices, (padding,), mask = _active(operation, operands)
+    tile = padding.copy()
+    tile[mask] = array[indices]
+    return tile
+
+
+@evaluate.register
+def _scatter(operation: Scatter, specs: list[Any], operands: Arrays) -> None:
+    array, indices, (tile,), mask = _active(operation, operands)
+    _writable(array)[indices] = tile[mask]
+
+
+@evaluate.register
+def _atomic(operation: Atomic, specs: list[Any], operands: Arrays) -> np.ndarray:
+    """Goes in rounds. Each takes the first of the remaining updates to each element."""
+    array, indices, values, mask = _active(operation, operands)
+    places = np.ravel_multi_index(indices, array.shape) if array.size else indices[0]
+    updates = [value[mask] for value in values]
+    old, remaining = updates[0].copy(), np.arange(len(places))
+    while len(remaining):
+        _, firsts = np.unique(places[remaining], return_index=True)
+        now, remaining = remaining[firsts], np.delete(remaining, firsts)
+        where = tuple(index[now] for index in indices)
+        old[now] = array[where]
+        _writable(array)[where] = _updated(
+            operation.function, specs[0].dtype, old[now], *(update[now] for update in updates)
+        )
+    tile = values[0].copy()
+    tile[mask] = old
+    return tile
+
+
+def _updated(function: str, dtype: DType, old: np.ndarray, *values: np.ndarray) -> np.ndarray:
+    if function == "exch":
+        return values[0]
+    if function == "cas":
+        bits = f"u{dtype.itemsize}"
+        return np.where(old.view(bits) == values[0].view(bits), values[1], old)
+    row = Elementwise(_ATOMIC_ROWS.get(function, function))
+    return row.evaluate([TileSpec(dtype)] * 2, [old, *values])

@@ -1,0 +1,112 @@
+"""Branches and loops. A constant that depends on the path becomes a scalar, as in the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import TileSyntaxError, TileTypeError
+from ..frontend.frames import Unusable
+from ..frontend.python_builtins import Range
+from ..frontend.trees import map_leaves, node_of
+from ..language.casts import as_tile
+from ..language.combiners import CombinerRecorder
+from ..language.machine import current_machine
+from ..language.values import Array, Tile, describe, is_number
+from .elements import contents, scalar
+
+
+def current_block() -> Any:
+    machine = current_machine()
+    return machine.outer if isinstance(machine, CombinerRecorder) else machine
+
+
+def _refuse_in_combiner(message: str) -> None:
+    if isinstance(machine := current_machine(), CombinerRecorder):
+        raise TileSyntaxError(message.format(machine.kind))
+
+
+def holds(test: bool | Tile) -> bool:
+    if isinstance(test, bool):
+        return test
+    _refuse_in_combiner("Branching inside {} body is not supported. Use where().")
+    return bool(contents(test))
+
+
+def _at_run_time(leaf: Any) -> Any:
+    if isinstance(leaf, Array):
+        return Array(leaf.spec, leaf.handle)
+    if not (is_number(leaf) or isinstance(leaf, Tile)):
+        return leaf
+    tile = as_tile(leaf)
+    return tile if tile.constant is None else scalar(tile.constant, tile.dtype)
+
+
+def _merged(leaf: Any) -> Any:
+    """The other path may give the same number, so it gets a dtype but can still be a shape."""
+    return (
+        _at_run_time(leaf) if isinstance(leaf, bool) else as_tile(leaf) if is_number(leaf) else leaf
+    )
+
+
+def joined(test: Any, value: Any) -> Any:
+    """A value that was chosen by `test`."""
+    return value if isinstance(test, bool) else map_leaves(value, _merged)
+
+
+def _same_type(first: Any, second: Any) -> bool:
+    one, other = node_of(first), node_of(second)
+    if one and other:
+        return one.kind == other.kind and all(map(_same_type, one.children, other.children))
+    if isinstance(first, Tile | Array) and isinstance(second, Tile | Array):
+        return first.spec == second.spec
+    if any(one or other or isinstance(value, Tile | Array) for value in (first, second)):
+        return False
+    return getattr(first, "__code__", first) == getattr(second, "__code__", second)
+
+
+class Loop:
+    """One run of a loop. It has a range if it is a `for` loop."""
+
+    def __init__(self, names: Sequence[str], *steps: Any) -> None:
+        if steps and not isinstance(steps[0], Range):
+            raise TileTypeError(
+                f"A `for` loop needs range() or static_iter(), not {describe(steps[0])}"
+            )
+        _refuse_in_combiner("Loops inside {} body are not supported")
+        self.names, self.steps = names, steps[0] if steps else None
+        self.first: Sequence[Any] | None = None
+        if self.steps:
+            bounds = self.steps.start, self.steps.stop, self.steps.step
+            start, stop, step = (int(contents(bound)) for bound in bounds)
+            self.indices = iter(range(start, stop, step) if step else ())
+
+    def carry(self, *values: Any) -> Sequence[Any]:
+        """The variables that the body assigns, as an iteration starts."""
+        carried = [map_leaves(value, _at_run_time) for value in values]
+        if self.first is None:
+            self.first = carried
+            return carried
+        if not self.steps:
+            current_block().let_others_run()
+        return list(map(_kept_type, self.names, self.first, carried))
+
+    def advance(self) -> bool:
+        number = next(self.indices, None)
+        if number is not None and self.steps:
+            self.index = scalar(number, self.steps.start.dtype)
+        return number is not None
+
+
+def _kept_type(name: str, first: Any, value: Any) -> Any:
+    """A change of type does no harm unless something reads the value that was carried."""
+    if isinstance(first, Unusable):
+        return first
+    if isinstance(value, Unusable) or _same_type(first, value):
+        return value
+    return Unusable(
+        TileTypeError(
+            f"Type of `{name}` depends on path taken:"
+            f" {describe(value)} on one vs. {describe(first)} on another"
+        )
+    )
