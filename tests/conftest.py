@@ -1,17 +1,16 @@
-"""Tests run on the GPU if there is one, and otherwise, or if asked to, in the emulator."""
-
-import os
+"""Unless `--tile-mode` says otherwise, tests run on a GPU if there is one, or in the emulator."""
 
 import pytest
 import torch
 
-if not torch.cuda.is_available():
-    os.environ["NUMBA_TILE_EMULATE"] = "1"
+# Once the package is installed, its entry point has already loaded this.
+pytest_plugins = ["numba_tile.pytest_plugin"]
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
+def pytest_configure(config):
+    from numba_tile.pytest_plugin import select_mode
+
+    select_mode(config.getoption("tile_mode") or "auto")
 
 
 @pytest.fixture(autouse=True)

@@ -177,6 +177,9 @@ class Desugarer(Expressions):
             raise TileSyntaxError("Returning from a for loop is not supported")
         yield ast.Return(self.expression(node.value))
 
+    def _Raise(self, node: ast.Raise) -> Statements:
+        yield ast.Expr(self.static(static.raise_exception, node))
+
     def _With(self, node: ast.With) -> Statements:
         body = self.block(node.body)
         for item in reversed(node.items):

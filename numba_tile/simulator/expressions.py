@@ -24,7 +24,7 @@ def store(name: str) -> ast.Name:
 
 def call(function: ast.expr, *args: Any) -> ast.Call:
     """Arguments that are not syntax are constants."""
-    return ast.Call(function, [a if isinstance(a, ast.AST) else ast.Constant(a) for a in args], [])
+    return ast.Call(function, [a if isinstance(a, ast.expr) else ast.Constant(a) for a in args], [])
 
 
 def hook(name: str, *args: Any) -> ast.Call:
@@ -38,6 +38,11 @@ def placed(new: Any, original: ast.AST) -> Any:
         for child in ast.iter_child_nodes(new):
             placed(child, original)
     return new
+
+
+def _let(name: str, value: ast.expr) -> ast.comprehension:
+    """An assignment inside a comprehension: `for name in (value,)`."""
+    return ast.comprehension(store(name), ast.Tuple([value], ast.Load()), [], 0)
 
 
 class Expressions:
@@ -80,7 +85,7 @@ class Expressions:
     def scope(self) -> Any:
         return Scope(self.host, dict.fromkeys(self.bound))
 
-    def static(self, handler: Any, node: ast.expr) -> ast.expr:
+    def static(self, handler: Any, node: ast.expr | ast.stmt) -> ast.expr:
         """Hands the original syntax to the front end, with the variables that it mentions."""
         names = sorted({n.id for n in ast.walk(node) if isinstance(n, ast.Name)} & self.bound)
         variables = ast.Dict([ast.Constant(name) for name in names], [load(name) for name in names])
@@ -189,14 +194,13 @@ class Expressions:
 
     def _comprehension(self, node: ast.GeneratorExp) -> ast.expr:
         first = self.static(static.items, node.generators[0].iter)
-        clauses = []
-        with self.binding(assigned_names([clause.target for clause in node.generators])):
-            for clause in node.generators:
-                items = self.static(static.items, clause.iter) if clauses else first
+        names = assigned_names([clause.target for clause in node.generators])
+        clauses = [_let("<first>", first), *(_let(n, hook("unassigned", n)) for n in names)]
+        with self.binding(names):
+            for position, clause in enumerate(node.generators):
+                items = self.static(static.items, clause.iter) if position else load("<first>")
                 clauses.append(ast.comprehension(store("<item>"), items, [], 0))
-                for name, value in self.bindings(clause.target, load("<item>")):
-                    only = ast.Tuple([value], ast.Load())
-                    clauses.append(ast.comprehension(store(name), only, [], 0))
+                clauses += [_let(*pair) for pair in self.bindings(clause.target, load("<item>"))]
                 clauses[-1].ifs = [placed(hook("known", self.condition(t)), t) for t in clause.ifs]
             return hook("tuple", ast.GeneratorExp(self.expression(node.elt), clauses))
 

@@ -31,7 +31,7 @@ class Functions:
         self.module_attributes: dict[tuple[ModuleType, str], Any] = {}
 
     def prepare(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable:
-        """A call, ready to be made. `partial` has no frame, so a helper's is next to its caller's."""
+        """A call, ready to be made. `partial` adds no frame between a helper and its caller."""
         if function is builtins.breakpoint:
             return functools.partial(function, *args, **kwargs)
         if isinstance(function, MethodType):

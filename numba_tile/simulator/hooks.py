@@ -1,4 +1,4 @@
-"""The functions that desugared code calls. They are its builtins, under names such as `<binary>`."""
+"""What desugared code calls. These are its builtins, under names such as `<binary>`."""
 
 from __future__ import annotations
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from ..errors import TileTypeError, TileValueError
 from ..frontend.trees import from_host, make_record
+from ..language.lists import ArrayList, ListSpec
 from ..language.machine import running_on
 from ..language.values import Array, describe
 from ..runtime.arguments import Arguments
 from ..runtime.foreign_arrays import CPU, ArrayView
-from ..runtime.signature import ArrayArgument, CompoundArgument, ScalarArgument
+from ..runtime.signature import ArrayArgument, CompoundArgument, ListArgument, ScalarArgument
 from .elements import scalar
 from .functions import Functions
 from .locations import locating_errors
@@ -32,7 +33,7 @@ def run(function: FunctionType, grid: Grid, args: Sequence[Any], arguments: Argu
     # Globals are read whenever the compiler would read them: once for each signature.
     variants = vars(function).setdefault("_simulated", {})
     functions = variants.setdefault((function, arguments.signature), Functions())
-    numbers, views = iter(arguments.values), iter(arguments.arrays)
+    numbers, views = iter(arguments.values), iter(arguments.sources)
     values = [_value(argument, numbers, views) for argument in arguments.signature]
 
     def run_block(index: Grid) -> None:
@@ -46,16 +47,17 @@ def run(function: FunctionType, grid: Grid, args: Sequence[Any], arguments: Argu
     scheduler.run()
 
 
-def _value(argument: Any, numbers: Iterator[Any], views: Iterator[ArrayView]) -> Any:
+def _value(argument: Any, numbers: Iterator[Any], views: Iterator[list[ArrayView]]) -> Any:
     if isinstance(argument, ScalarArgument):
         return scalar(next(numbers), argument.dtype)
     if isinstance(argument, ArrayArgument):
-        for _ in range(1 + 2 * argument.spec.ndim):
-            next(numbers)
-        array = Array(argument.spec, _as_numpy(next(views)))
-        array.static_shape = dict(argument.static_shape)
-        array.static_strides = dict(argument.static_strides)
-        return array
+        (view,) = next(views)
+        _skip(numbers, 1 + 2 * argument.spec.ndim)
+        return _with_static_sizes(Array(argument.spec, _as_numpy(view)), argument)
+    if isinstance(argument, ListArgument):
+        _skip(numbers, 2)
+        arrays = ArrayList(ListSpec(argument.element.spec), list(map(_as_numpy, next(views))))
+        return _with_static_sizes(arrays, argument.element)
     if not isinstance(argument, CompoundArgument):
         return from_host(argument.value)
     items = [_value(item, numbers, views) for item in argument.items]
@@ -63,6 +65,18 @@ def _value(argument: Any, numbers: Iterator[Any], views: Iterator[ArrayView]) ->
         return tuple.__new__(argument.kind, items)
     names = (field.name for field in dataclasses.fields(argument.kind))
     return from_host(make_record(argument.kind, dict(zip(names, items))))
+
+
+def _skip(numbers: Iterator[Any], count: int) -> None:
+    """Passes over the addresses and sizes that a compiled kernel would be given."""
+    for _ in range(count):
+        next(numbers)
+
+
+def _with_static_sizes(value: Array | ArrayList, argument: ArrayArgument) -> Array | ArrayList:
+    value.static_shape = dict(argument.static_shape)
+    value.static_strides = dict(argument.static_strides)
+    return value
 
 
 def _as_numpy(view: ArrayView) -> np.ndarray:

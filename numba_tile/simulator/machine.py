@@ -9,7 +9,7 @@ from ..language.core.base import Operation, Spec, TileSpec
 from ..language.core.memory import Access, BlockId, NumBlocks
 from ..language.modes import MemoryOrder
 from ..language.values import Value
-from . import memory  # noqa: F401  (Registers the meanings of its operations.)
+from . import effects, memory  # noqa: F401  (They register the meanings of their operations.)
 from .elements import Elements, contents
 from .meanings import evaluate
 from .scheduler import Grid, Scheduler

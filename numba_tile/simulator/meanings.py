@@ -1,9 +1,8 @@
-"""What core operations give. Most carry their own NumPy meaning, and the rest are built on those."""
+"""What core operations give. Most carry their own NumPy meaning, and the rest build on those."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,7 @@ def _split(operation: Combining, values: Arrays) -> tuple[Arrays, Arrays]:
 
 
 def _combine(operation: Combining, left: Arrays, right: Arrays, captures: Arrays) -> Arrays:
-    def do(step: Step, dtypes: list[DType], operands: Sequence[np.ndarray]) -> np.ndarray:
+    def do(step: Step, dtypes: list[DType], operands: Arrays) -> np.ndarray:
         return evaluate(step.operation, [TileSpec(dtype) for dtype in dtypes], operands)
 
     results = operation.combiner.run([*left, *right, *captures], do)

@@ -13,6 +13,7 @@ from ..language.core.elementwise import Elementwise
 from ..language.core.memory import (
     Atomic,
     Extent,
+    FlatArray,
     Gather,
     IndexedAccess,
     Load,
@@ -23,6 +24,7 @@ from ..language.core.memory import (
     TiledAccess,
 )
 from ..language.dtypes import DType
+from ..language.lists import ListItem, ListLength
 from .meanings import Arrays, evaluate
 
 Slices = tuple[slice, ...]
@@ -49,6 +51,29 @@ def _slice(operation: SliceArray, specs: list[Any], values: Arrays) -> np.ndarra
             f" of an array of shape {array.shape}"
         )
     return array[(slice(None),) * operation.axis + (slice(start, start + length),)]
+
+
+@evaluate.register
+def _flat(operation: FlatArray, specs: list[Any], values: Arrays) -> np.ndarray:
+    """It reaches from the first element to the one at the highest address."""
+    (array,) = values
+    reach = sum(max((size - 1) * stride, 0) for size, stride in zip(array.shape, array.strides))
+    length = reach // array.itemsize + 1 if array.size else 0
+    bits = array.view(f"u{array.itemsize}")
+    return np.lib.stride_tricks.as_strided(bits, (length,), (array.itemsize,)).view(array.dtype)
+
+
+@evaluate.register
+def _list_length(operation: ListLength, specs: list[Any], values: Arrays) -> int:
+    return len(values[0])
+
+
+@evaluate.register
+def _list_item(operation: ListItem, specs: list[Any], values: Arrays) -> np.ndarray:
+    arrays, index = values
+    if not 0 <= index < len(arrays):
+        raise TileExecutionError(f"Out of bounds: item {index} of a list of {len(arrays)} arrays")
+    return arrays[int(index)]
 
 
 def _out_of_bounds(index: Sequence[Any], array: np.ndarray) -> TileExecutionError:

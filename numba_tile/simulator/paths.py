@@ -11,6 +11,7 @@ from ..frontend.python_builtins import Range
 from ..frontend.trees import map_leaves, node_of
 from ..language.casts import as_tile
 from ..language.combiners import CombinerRecorder
+from ..language.lists import ArrayList
 from ..language.machine import current_machine
 from ..language.values import Array, Tile, describe, is_number
 from .elements import contents, scalar
@@ -58,9 +59,11 @@ def _same_type(first: Any, second: Any) -> bool:
     one, other = node_of(first), node_of(second)
     if one and other:
         return one.kind == other.kind and all(map(_same_type, one.children, other.children))
-    if isinstance(first, Tile | Array) and isinstance(second, Tile | Array):
+    if isinstance(first, Tile | Array | ArrayList) and isinstance(second, Tile | Array | ArrayList):
         return first.spec == second.spec
-    if any(one or other or isinstance(value, Tile | Array) for value in (first, second)):
+    if any(
+        one or other or isinstance(value, Tile | Array | ArrayList) for value in (first, second)
+    ):
         return False
     return getattr(first, "__code__", first) == getattr(second, "__code__", second)
 
