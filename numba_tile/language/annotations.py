@@ -59,5 +59,10 @@ class ScalarAnnotation:
 
 
 Constant = Annotated[T, ConstantAnnotation()]
+"""Marks a parameter as known at compile time. The kernel compiles anew for each value."""
+
 IndexedWithInt64 = Annotated[T, ArrayAnnotation(index_dtype=int64)]
+"""Marks an array whose extents and strides are int64s, as they must be from 2**31 up."""
+
 ScalarInt64 = Annotated[T, ScalarAnnotation(int64)]
+"""Marks an integer parameter as an int64. Otherwise it is an int32."""
