@@ -1,0 +1,1 @@
+"""Random programs, compared between the simulator and the compiler. See docs/testing.md."""

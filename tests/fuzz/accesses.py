@@ -1,0 +1,98 @@
+"""Random loads and stores. Each block writes only its own rows, so that blocks never race."""
+
+from .arrays import LARGEST_FLOAT
+from .bounds import Bound
+from .writer import FLOATS, Writer, as_tuple
+
+
+def along(size, axis, rank):
+    """0, 1, 2... along one axis of a tile."""
+    spread = ", ".join(":" if other == axis else "None" for other in range(rank))
+    return f"ct.arange({size}, dtype=ct.int32)" + f"[{spread}]" * (rank > 1)
+
+
+class Accesses(Writer):
+    def _source(self, dtype, shape, order):
+        """An array to read, where in it, and the bound of its elements."""
+        # The innermost loop's index is the likeliest, since that is what gets pipelined.
+        index = [self.choose(*self.indices, self.indices[-1]) for _ in shape]
+        extents = self.extents(shape, [position.count for position in index])
+        whole = dtype not in FLOATS or not self.sometimes(6)
+        stored = [extents[order.index(axis)] for axis in range(len(shape))]
+        array = self.array(dtype, stored, whole=whole)
+        return array, [position.text for position in index], Bound(LARGEST_FLOAT, 0, whole)
+
+    def load(self, dtype, shape):
+        order = self.permutation(len(shape)) if self.sometimes(3) else tuple(range(len(shape)))
+        array, index, bound = self._source(dtype, shape, order)
+        options = f", order={order}" * (list(order) != sorted(order))
+        options += ", allow_tma=False" * self.sometimes(8)
+        text = f"ct.load({array}, {as_tuple(index)}, {shape}, padding_mode=ZERO{options})"
+        return self.define(text, dtype, shape, bound)
+
+    def gather(self, dtype, shape):
+        if not shape:
+            return self.load(dtype, shape)
+        array, index, bound = self._source(dtype, shape, tuple(range(len(shape))))
+        indices = [self._positions(shape, axis, index[axis]) for axis in range(len(shape))]
+        options = f", mask={self.tile('bool_', shape)}" if self.sometimes(5) else ""
+        options += ", padding_value=1" * (dtype != "bool_" and self.sometimes(5))
+        return self.define(f"ct.gather({array}, {as_tuple(indices)}{options})", dtype, shape, bound)
+
+    def _positions(self, shape, axis, index):
+        size, rank = shape[axis], len(shape)
+        steps, corner = along(size, axis, rank), f"{index} * {size} + " * (index != "0")
+        kind = self.choose("run", "run", "run", "shifted", "reversed", "strided", "computed")
+        if kind == "computed":
+            sizes = tuple(size if other == axis else 1 for other in range(rank))
+            return f"{self.tile('int32', sizes)} % {size + 2} - 1"
+        return corner + {
+            "run": steps,
+            "shifted": f"{steps} + {self.choose(-1, 1, 4, -8)}",
+            "reversed": f"{size - 1} - {steps}",
+            "strided": f"{steps} * 2",
+        }[kind]  # fmt: skip
+
+    def _own_elements(self, shape):
+        """The index of each of this block's elements, in a random order along each axis."""
+        steps = [along(size, axis, len(shape)) for axis, size in enumerate(shape)]
+        steps = [
+            self.choose(step, step, f"({step} ^ {size // 2})", f"({size - 1} - {step})")
+            for step, size in zip(steps, shape)
+        ]
+        return as_tuple([f"block * {shape[0]} + {steps[0]}", *steps[1:]])
+
+    def _destination(self, dtype, shape):
+        extents = self.extents(shape, [self.blocks] + [1] * len(shape))
+        return self.array(dtype, extents, written=True)
+
+    def store(self, tile, array=None):
+        shape = tile.shape or (1,)
+        array = array or self._destination(tile.dtype, shape)
+        self.arrays[array].bound = max(self.arrays[array].bound, tile.bound.error)
+        atomics = ["atomic_add", "atomic_max", "atomic_xor"] * (tile.dtype in ("int32", "int64"))
+        function = self.choose(*["store"] * 5, "scatter", "scatter", *atomics)
+        if function == "store":
+            self.line(f"ct.store({array}, {as_tuple(['block'] + [0] * (len(shape) - 1))}, {tile})")
+        else:
+            self.line(f"ct.{function}({array}, {self._own_elements(shape)}, {tile})")
+        return array
+
+    def reload(self, dtype, shape):
+        """Stores a tile, reads part of it back in another way, and perhaps overwrites it."""
+        if not shape:
+            return self.load(dtype, shape)
+        pieces = [1] * len(shape)
+        pieces[self.choose(*range(len(shape)))] = self.choose(1, 2)
+        written = self.tile(dtype, tuple(size * count for size, count in zip(shape, pieces)))
+        later = self.tile(dtype, written.shape) if self.sometimes(3) else written
+        array = self.store(written)
+        if max(pieces) == 1 and self.sometimes():
+            text = f"ct.gather({array}, {self._own_elements(shape)})"
+        else:
+            index = [f"block * {pieces[0]} + {pieces[0] - 1}", *(n - 1 for n in pieces[1:])]
+            text = f"ct.load({array}, {as_tuple(index)}, {shape}, padding_mode=ZERO)"
+        result = self.define(text, dtype, shape, written.bound)
+        if later is not written:
+            self.store(later, array)
+        return result

@@ -1,0 +1,42 @@
+"""The arrays of a random program: where their elements lie, and what they start with."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+import numba_tile as ct
+
+LARGEST_FLOAT = 4  # in magnitude, among the elements that an array starts with
+_GUARD = 16  # elements after the last, which must not change
+
+
+@dataclass
+class Array:
+    dtype: str
+    shape: tuple
+    strides: tuple
+    offset: int = 0
+    whole: bool = True  # whether its floats start as whole numbers
+    bound: float = 0.0  # how far two correct runs may differ in what they leave here
+
+    @property
+    def numpy_dtype(self):
+        return getattr(ct, self.dtype).numpy
+
+    def memory(self, seed):
+        """All that the array spans, gaps included, so that a stray write is seen too."""
+        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        size, random = self.offset + reach + 1 + _GUARD, np.random.default_rng(seed)
+        if not getattr(ct, self.dtype).is_float:
+            least, greatest = getattr(ct, self.dtype).limits
+            wide = random.integers(least, greatest, size, self.numpy_dtype, endpoint=True)
+            small = random.integers(-3, 9, size).astype(self.numpy_dtype)
+            return np.where(random.random(size) < 0.5, wide, small)
+        values = random.uniform(-LARGEST_FLOAT, LARGEST_FLOAT, size)
+        return (values.round() if self.whole else values).astype(self.numpy_dtype)
+
+    def view(self, raw):
+        """The array, as a tensor over the bytes of its memory."""
+        elements = raw.view(getattr(torch, self.dtype.rstrip("_")))
+        return elements.as_strided(self.shape, self.strides, self.offset)

@@ -1,0 +1,67 @@
+"""Runs one program in the simulator and as compiled code, and compares all of their memory."""
+
+import contextlib
+import linecache
+import os
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+import torch
+
+import numba_tile as ct
+from numba_tile import simulator
+from numba_tile.runtime.arguments import Arguments
+from numba_tile.runtime.launch import is_emulating
+
+_FILE = "<random program>"
+
+
+class Difference(AssertionError):
+    pass
+
+
+@contextlib.contextmanager
+def loaded(text):
+    """The program's globals, with its architecture selected."""
+    linecache.cache[_FILE] = len(text), None, text.splitlines(keepends=True), _FILE
+    names = {"__name__": "random_program"}
+    exec(compile(text, _FILE, "exec"), names)
+    hopper = is_emulating() or torch.cuda.get_device_capability() == (9, 0)
+    with mock.patch.dict(os.environ, NUMBA_TILE_ARCH=names["ARCHITECTURE"] if hopper else ""):
+        yield SimpleNamespace(**names)
+
+
+def arguments(program, device="cpu"):
+    """The bytes of each array's memory, and the kernel's arguments."""
+    arrays = program.ARRAYS.values()
+    memories = [
+        torch.from_numpy(array.memory(seed).view(np.uint8)).to(device, copy=True)
+        for seed, array in enumerate(arrays)
+    ]
+    return memories, (program.COUNT, *(array.view(raw) for array, raw in zip(arrays, memories)))
+
+
+def check(text):
+    """Raises if the two runs differ, or if either fails."""
+    with loaded(text) as program:
+        kernel, grid = program.kernel, (program.BLOCKS, 1, 1)
+        expected, args = arguments(program)
+        simulator.run(kernel._function, grid, args, Arguments(kernel._parameters, args))
+        actual, args = arguments(program, "cpu" if is_emulating() else "cuda")
+        ct.launch(None, grid, kernel, args)
+    for (name, array), *memories in zip(program.ARRAYS.items(), expected, actual):
+        _compare(name, array, *(raw.cpu().numpy().view(array.numpy_dtype) for raw in memories))
+
+
+def _compare(name, array, expected, actual):
+    if getattr(ct, array.dtype).is_float:
+        agree = np.abs(expected.astype(np.float64) - actual.astype(np.float64)) <= array.bound
+    else:
+        agree = expected.view(f"u{expected.itemsize}") == actual.view(f"u{actual.itemsize}")
+    if not agree.all():
+        wrong = np.flatnonzero(~agree)
+        raise Difference(
+            f"{name} differs in {len(wrong)} elements. At the offsets {wrong[:6]}, the simulator"
+            f" has {expected[wrong[:6]]} and the compiled kernel has {actual[wrong[:6]]}."
+        )

@@ -1,0 +1,348 @@
+"""Random well-typed programs. Asked for a tile of some type, the generator picks how to make it."""
+
+import math
+
+from hypothesis import strategies as st
+
+from .accesses import Accesses, along
+from .bounds import Bound
+from .writer import FLOATS, INTEGERS, MOST_ELEMENTS, NUMBERS, Index, Tile
+
+MOST_TRIPS = 5  # more than a ring has slots, when its tiles are large
+_MODEST = 16  # products and sums of floats this size overflow no dtype
+
+# The operands' dtypes, by the accumulator's.
+_OPERANDS = {
+    "float32": ("float16", "float16", "bfloat16", "tfloat32", "float32", "float8_e4m3fn"),
+    "float64": ("float64",),
+    "int32": ("int8", "uint8"),
+}
+_ON_INTEGERS = (
+    *("{} + {}", "{} - {}", "{} * {}", "{} ^ {}", "{} & ~{}", "{} | {}", "{} // {}", "{} % {}"),
+    *("{} << ({} & 7)", "{} >> ({} & 7)", "ct.minimum({}, {})", "ct.maximum({}, {})"),
+)
+# None of these is larger than 1 + |x|, or steeper than 1.
+_SMOOTH = ("ct.sin({})", "ct.exp(-abs({}))", "ct.sqrt(abs({}) + 1)", "1 / (abs({}) + 1)")
+_SMOOTH_ROUNDINGS = 8  # CUDA's functions are within 4 units in the last place
+
+_HEADER = """\
+import numba_tile as ct
+from fuzz.arrays import Array
+
+ZERO = ct.PaddingMode.ZERO
+"""
+
+
+class Generator(Accesses):
+    def __init__(self, draw):
+        super().__init__(draw)
+        self.architecture = self.choose("sm_90", "sm_90", "sm_80")
+        self.budget = self.choose(*range(1, 9))
+
+    def tile(self, dtype, shape):
+        """A tile of this type: one that is at hand, or a new one."""
+        near = [tile for tile in self.tiles if math.prod(tile.shape) == math.prod(shape)]
+        if near and self.sometimes():
+            return self._adapt(self.choose(*near), dtype, shape)
+        ways = [self.load, self.load, self.gather, self.generate]
+        if self.budget > 0 and math.prod(shape) <= MOST_ELEMENTS:
+            self.budget -= 1
+            ways = [self.load, *self._operations(dtype, shape)]
+        return self.choose(*ways)(dtype, shape)
+
+    def _operations(self, dtype, shape):
+        ways = [self.binary, self.binary, self.select, self.cast, self.reshape, self.permute]
+        ways += [self.broadcast, self.extract, self.join, self.reload, self.branch, self.closure]
+        if dtype != "bool_":
+            ways += [self.reduce, self.reduce, self.scan, self.loop]
+        if dtype in FLOATS:
+            ways.append(self.smooth)
+        if self._can_multiply(dtype, shape):
+            ways += [self.product, self.loop]
+        return ways
+
+    def modest(self, tile):
+        if tile.dtype not in FLOATS or tile.bound.size <= _MODEST:
+            return tile
+        if tile.bound.whole:
+            return self.define(f"{tile} % 7", tile.dtype, tile.shape, Bound(7))
+        scale = 2.0 ** -math.ceil(math.log2(tile.bound.size / _MODEST))
+        bound = tile.bound.times(Bound(scale, 0, False)).rounded(tile.dtype)
+        return self.define(f"{tile} * {scale}", tile.dtype, tile.shape, bound)
+
+    def operand(self, dtype, shape):
+        return self.modest(self.tile(dtype, shape))
+
+    def exact(self, dtype, shape):
+        """A tile that is the same in every run, for operations that are not continuous."""
+        tile = self.tile(dtype, shape)
+        return self._fresh_after(tile) if tile.bound.error else tile
+
+    def _fresh_after(self, inexact):
+        self.store(inexact)
+        return self.load(inexact.dtype, inexact.shape)
+
+    def _adapt(self, tile, dtype, shape):
+        if tile.shape != shape:
+            text = f"{tile}.transpose()" if tile.shape[::-1] == shape and len(shape) == 2 else ""
+            tile = self.define(text or f"{tile}.reshape({shape})", tile.dtype, shape, tile.bound)
+        return self._convert(tile, dtype)
+
+    def _convert(self, tile, dtype):
+        if tile.dtype == dtype:
+            return tile
+        if dtype not in FLOATS + ("tfloat32",):
+            tile = self._fresh_after(tile) if tile.bound.error else tile
+            return self.define(f"{tile}.astype(ct.{dtype})", dtype, tile.shape)
+        if tile.dtype in INTEGERS:
+            return self.define(f"({tile} & 7).astype(ct.{dtype})", dtype, tile.shape, Bound(7))
+        tile = self.modest(tile)
+        bound = Bound(1) if tile.dtype == "bool_" else tile.bound.cast(dtype)
+        return self.define(f"{tile}.astype(ct.{dtype})", dtype, tile.shape, bound)
+
+    def generate(self, dtype, shape):
+        terms = [self.choose(*self.indices).text, str(self.choose(1, 0, 3))]
+        for axis, size in enumerate(shape):
+            if factor := self.choose(0, 1, 3):
+                terms.append(f"{along(size, axis, len(shape))} * {factor}")
+        tile = self.define(f"ct.broadcast_to({' + '.join(terms)}, {shape})", "int32", shape)
+        return self._convert(tile, dtype)
+
+    def cast(self, dtype, shape):
+        return self._convert(self.tile(self.choose(*NUMBERS, "bool_"), shape), dtype)
+
+    def _narrower(self, shape):
+        return tuple(1 if self.sometimes(4) else size for size in shape)
+
+    def binary(self, dtype, shape):
+        if dtype == "bool_":
+            dtype = self.choose(*NUMBERS)
+            x, y = self.exact(dtype, shape), self.exact(dtype, self._narrower(shape))
+            return self.define(f"{x} {self.choose('<', '>=', '==', '!=')} {y}", "bool_", shape)
+        x, y = self.operand(dtype, shape), self.operand(dtype, self._narrower(shape))
+        if dtype in INTEGERS:
+            return self.define(self.choose(*_ON_INTEGERS).format(x, y), dtype, shape)
+        text, bound = self.choose(
+            (f"{x} + {y}", x.bound.plus(y.bound)),
+            (f"{y} - {x}", x.bound.plus(y.bound)),
+            (f"{x} * {y}", x.bound.times(y.bound)),
+            (f"ct.maximum({x}, -{y})", x.bound.either(y.bound)),
+        )
+        return self.define(text, dtype, shape, bound.rounded(dtype))
+
+    def smooth(self, dtype, shape):
+        x = self.operand(dtype, shape)
+        bound = Bound(1 + x.bound.size, x.bound.error, False).rounded(dtype, _SMOOTH_ROUNDINGS)
+        return self.define(self.choose(*_SMOOTH).format(x), dtype, shape, bound)
+
+    def select(self, dtype, shape):
+        test = self.tile("bool_", self._narrower(shape))
+        x, y = self.tile(dtype, shape), self.tile(dtype, self._narrower(shape))
+        return self.define(f"ct.where({test}, {x}, {y})", dtype, shape, x.bound.either(y.bound))
+
+    def _view(self, text, source_shape, dtype, shape):
+        x = self.tile(dtype, tuple(source_shape))
+        return self.define(text.format(x), dtype, shape, x.bound)
+
+    def reshape(self, dtype, shape):
+        leading = self.shape(self.choose(0, 1, 2), math.prod(shape))
+        source = (*leading, math.prod(shape) // math.prod(leading))
+        return self._view(f"{{}}.reshape({shape})", source, dtype, shape)
+
+    def permute(self, dtype, shape):
+        axes = self.permutation(len(shape))[::-1]
+        source = [shape[axes.index(axis)] for axis in range(len(shape))]
+        return self._view(f"{{}}.permute({axes})", source, dtype, shape)
+
+    def broadcast(self, dtype, shape):
+        source = [self.choose(1, size) for size in shape]
+        return self._view(f"ct.broadcast_to({{}}, {shape})", source, dtype, shape)
+
+    def extract(self, dtype, shape):
+        if not shape:
+            return self.reshape(dtype, shape)
+        axis, source, index = self.choose(*range(len(shape))), list(shape), ["0"] * len(shape)
+        source[axis], index[axis] = 2 * shape[axis], self.choose("0", "1", "block % 2")
+        return self._view(f"ct.extract({{}}, ({', '.join(index)},), {shape})", source, dtype, shape)
+
+    def join(self, dtype, shape):
+        axes = [axis for axis, size in enumerate(shape) if size > 1]
+        if not axes:
+            return self.reshape(dtype, shape)
+        axis = self.choose(*axes)
+        half = (*shape[:axis], shape[axis] // 2, *shape[axis + 1 :])
+        x, y = self.tile(dtype, half), self.tile(dtype, half)
+        return self.define(f"ct.cat(({x}, {y}), {axis})", dtype, shape, x.bound.either(y.bound))
+
+    def _combined(self, function, x, axis, options):
+        """The text and bound of a reduction or a scan."""
+        kind = self.choose("sum", "sum", "max", "last", "affine")
+        if kind == "affine" and x.dtype in INTEGERS:
+            # Composes the maps `v * (x | 1) + x`, which don't commute and forget nothing.
+            pairs = f"({x} | 1, {x}), {axis}, lambda a, b, c, d: (a * c, b * c + d), (1, 0)"
+            return f"ct.{function}({pairs}{options})[1]", Bound()
+        if kind == "last" and not x.bound.error:
+            last = "lambda a, b: ct.where(b != 0, b, a), 0"
+            return f"ct.{function}({x}, {axis}, {last}{options})", x.bound
+        if kind == "max" and function == "reduce":
+            return f"ct.{self.choose('max', 'min')}({x}, {axis}{options})", x.bound
+        count, working = x.shape[axis], "float64" if x.dtype == "float64" else "float32"
+        bound = x.bound.summed(count).rounded(working, count).cast(x.dtype)
+        return f"ct.{'sum' if function == 'reduce' else 'cumsum'}({x}, {axis}{options})", bound
+
+    def reduce(self, dtype, shape):
+        axis = self.choose(*range(len(shape) + 1))
+        keep = shape[axis : axis + 1] == (1,)
+        (size,) = self.shape(1, max(2, MOST_ELEMENTS // math.prod(shape)))
+        source, options = (*shape[:axis], size, *shape[axis + keep :]), ", keepdims=True" * keep
+        if dtype == "int32" and self.sometimes(4):
+            x = self.exact(self.choose(*NUMBERS), source)
+            return self.define(f"ct.argmax({x}, {axis}{options})", dtype, shape)
+        text, bound = self._combined("reduce", self.operand(dtype, source), axis, options)
+        return self.define(text, dtype, shape, bound)
+
+    def scan(self, dtype, shape):
+        if not shape or max(shape) > 1024:
+            return self.reduce(dtype, shape)
+        axis, options = self.choose(*range(len(shape))), ", reverse=True" * self.sometimes(3)
+        text, bound = self._combined("scan", self.operand(dtype, shape), axis, options)
+        return self.define(text, dtype, shape, bound)
+
+    def _can_multiply(self, dtype, shape):
+        return dtype in _OPERANDS and len(shape) in (2, 3) and max(shape) <= 256
+
+    def _factor(self, dtype, shape):
+        if dtype == "tfloat32":
+            # It has no arithmetic, so nothing else may use it.
+            tile = self._convert(self._factor("float32", shape), dtype)
+            return self.tiles.pop(self.tiles.index(tile))
+        if dtype.startswith("float8"):
+            self.load(dtype, shape)
+            return self.tiles.pop()
+        return self.modest(self.choose(*[self.load] * 3, self.gather, self.tile)(dtype, shape))
+
+    def _product_term(self, dtype, shape):
+        """The operands of a product, the bound of `x @ y`, and how often it rounds."""
+        known = [d for d in _OPERANDS[dtype] if self.architecture != "sm_80" or "float8" not in d]
+        operands, depth = self.choose(*known), self.choose(16, 32, 64, 32, 4)
+        if operands in ("float32", "float64"):
+            depth = max(min(depth, 16384 // math.prod(shape)), 1)  # Each term is an instruction.
+        x = self._factor(operands, (*shape[:-1], depth))
+        y = self._factor(operands, (*shape[:-2], depth, shape[-1]))
+        # Tensor cores truncate, which is as bad as rounding twice.
+        return f"{x}, {y}", x.bound.times(y.bound).summed(depth), 2 * depth + 2
+
+    def product(self, dtype, shape):
+        operands, term, roundings = self._product_term(dtype, shape)
+        total = self._start(dtype, shape)
+        bound = term.plus(total.bound).rounded(dtype, roundings)
+        return self.define(f"ct.mma({operands}, {total})", dtype, shape, bound)
+
+    def _start(self, dtype, shape):
+        if self.sometimes(4):
+            return self.operand(dtype, shape)
+        return Tile(f"ct.zeros({shape}, ct.{dtype})", dtype, shape)
+
+    def condition(self):
+        if self.sometimes(5):
+            return str(self.tile("bool_", ()))
+        index = self.choose("block", self.indices[-1].text, f"{self.indices[-1].text} + count")
+        return f"({index}) % {self.choose(2, 3)} == {self.choose(0, 1)}"
+
+    def branch(self, dtype, shape):
+        name, bound = self.name(), Bound()
+        for header in (f"if {self.condition()}:", "else:"):
+            with self.suite(header):
+                tile = self.tile(dtype, shape)
+                self.line(f"{name} = {tile}")
+                bound = bound.either(tile.bound)
+        return self.define(name, dtype, shape, bound)
+
+    def closure(self, dtype, shape):
+        argument, function, parameter = self.tile(dtype, shape), self.name("f"), self.name()
+        with self.suite(f"def {function}({parameter}):"):
+            self.tiles.append(argument._replace(name=parameter))
+            result = self.tile(dtype, shape)
+            self.line(f"return {result}")
+        return self.define(f"{function}({argument})", dtype, shape, result.bound)
+
+    def loop(self, dtype, shape, multiply=False):
+        """Its totals are updated in each iteration. Those but the first are stored after it."""
+        starts = [self._start(dtype, shape)]
+        if self.sometimes(4):
+            starts.append(self._start(self.choose(*NUMBERS), self.choose(shape, shape[:1], ())))
+        totals = [start._replace(name=self.name()) for start in starts]
+        for total, start in zip(totals, starts):
+            self.line(f"{total} = {start}")
+        index = self.name("i")
+        trips = self.choose("2", "count", "count", str(MOST_TRIPS), "block % 3")
+        is_while = self.sometimes(5)
+        if is_while:
+            self.line(f"{index} = -1")
+        header = f"while {index} + 1 < {trips}:" if is_while else f"for {index} in range({trips}):"
+        with self.suite(header):
+            if is_while:
+                self.line(f"{index} += 1")
+            self.indices.append(Index(index, MOST_TRIPS))
+            self.tiles += [total for total in totals if total.dtype in INTEGERS]
+            totals = [self._update(t, multiply and t is totals[0]) for t in totals]
+            if self.sometimes(6):
+                self.store(self.choose(*totals, *self.tiles[-2:]))
+        self.tiles += totals
+        for total in totals[1:]:
+            self.store(total)
+        return totals[0]
+
+    def _update(self, total, multiply):
+        """Returns the total, with a bound that holds after any number of iterations."""
+        if self.sometimes(6):
+            self.line(f"if {self.condition()}: {self.choose('continue', 'break')}")
+        if multiply or (self._can_multiply(total.dtype, total.shape) and self.sometimes()):
+            operands, term, roundings = self._product_term(total.dtype, total.shape)
+            text = f"{total} = ct.mma({operands}, {total})"
+        else:
+            tile = self.operand(total.dtype, total.shape)
+            text, term, roundings = f"{total} += {tile}", tile.bound, 1
+        self.line(f"if {self.condition()}: {text}" if self.sometimes(6) else text)
+        bound = total.bound.plus(term.summed(MOST_TRIPS))
+        return total._replace(bound=bound.rounded(total.dtype, MOST_TRIPS * roundings))
+
+    def statement(self):
+        if self.sometimes(4):
+            shape = (self.choose(16, 64, 64, 32, 128), self.choose(8, 16, 32, 64))
+            self.budget //= 2
+            total = self.loop(self.choose("float32", "float32", "float32", "int32"), shape, True)
+            ending = self.choose(None, None, "float16", "any")
+            if ending == "any":
+                self.store(self.binary(total.dtype, shape))
+            self.store(self._convert(total, "float16") if ending == "float16" else total)
+        else:
+            shape = self.shape(self.choose(1, 2, 2, 2, 3), self.choose(256, 1024, 2048))
+            self.store(self.tile(self.choose(*NUMBERS, "bool_"), shape))
+
+    def program(self):
+        self.statement()
+        while self.budget > 0 and self.sometimes():
+            self.budget -= 1
+            self.statement()
+        hints = self.choose("", "", "", "(num_worker_warps=4)", "(num_worker_warps=8)")
+        return "\n".join(
+            [
+                _HEADER + f"ARCHITECTURE, BLOCKS = {self.architecture!r}, {self.blocks}",
+                f"COUNT = {self.choose(1, 0, 3, 4, MOST_TRIPS)}",
+                "ARRAYS = {",
+                *(f"    {name!r}: {array}," for name, array in self.arrays.items()),
+                "}\n\n",
+                f"@ct.kernel{hints}",
+                f"def kernel(count, {', '.join(self.arrays)}):",
+                "    block = ct.bid(0)",
+                *self.lines,
+                "",
+            ]
+        )
+
+
+@st.composite
+def programs(draw):
+    """The text of a module, with a kernel and a description of its launch."""
+    return Generator(draw).program()

@@ -1,0 +1,113 @@
+"""A random kernel's text as it is being written: its lines, its scope and its arrays."""
+
+import contextlib
+import math
+from typing import NamedTuple
+
+from hypothesis import strategies as st
+
+from .arrays import Array
+from .bounds import Bound
+
+FLOATS = ("float32", "float16", "bfloat16", "float64")
+INTEGERS = ("int32", "int8", "int64", "uint8", "int16", "uint32", "uint16", "uint64")
+NUMBERS = ("int32", "float32", "float16", *FLOATS, *INTEGERS)
+SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+MOST_ELEMENTS = 4096
+
+
+class Tile(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple
+    bound: Bound = Bound()
+
+    def __str__(self):
+        return self.name
+
+
+class Index(NamedTuple):
+    """A scalar that is at least 0 and less than `count`."""
+
+    text: str
+    count: int
+
+
+def as_tuple(items):
+    items = list(map(str, items))
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+class Writer:
+    """Every choice lists its simplest option first, which is where shrinking leads."""
+
+    def __init__(self, draw):
+        self.draw = draw
+        self.lines, self.depth, self.names = [], 1, 0
+        self.arrays = {}
+        self.blocks = self.choose(1, 2, 3, 6)
+        self.tiles = []
+        self.indices = [Index("0", 1), Index("block", self.blocks)]
+
+    def choose(self, *options):
+        return options[self.draw(st.integers(0, len(options) - 1))]
+
+    def sometimes(self, one_in=2):
+        return self.choose(*[False] * (one_in - 1), True)
+
+    def shape(self, rank, most=MOST_ELEMENTS):
+        shape = []
+        for _ in range(rank):
+            shape.append(self.choose(*(n for n in SIZES if n * math.prod(shape) <= most)))
+        return tuple(shape)
+
+    def permutation(self, rank):
+        left = list(range(rank))
+        return tuple(left.pop(self.choose(*range(len(left)))) for _ in range(rank))
+
+    def name(self, prefix="t"):
+        self.names += 1
+        return f"{prefix}{self.names}"
+
+    def line(self, text):
+        self.lines.append("    " * self.depth + text)
+
+    def define(self, text, dtype, shape, bound=None):
+        tile = Tile(self.name(), dtype, tuple(shape), bound or Bound())
+        self.line(f"{tile} = {text}")
+        self.tiles.append(tile)
+        return tile
+
+    @contextlib.contextmanager
+    def suite(self, header):
+        """An indented block, whose variables are not used after it."""
+        self.line(header)
+        tiles, indices = list(self.tiles), list(self.indices)
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.tiles, self.indices = tiles, indices
+
+    def array(self, dtype, shape, *, whole=True, written=False):
+        """A new parameter. Most are dense or aligned, since those take the fast paths."""
+        kind = self.choose("dense", "aligned", "aligned", "aligned", "permuted", "odd", "sparse")
+        order = self.permutation(len(shape)) if kind == "permuted" else range(len(shape))
+        strides, stride = [0] * len(shape), 2 if kind == "sparse" else 1
+        for axis in reversed(order):
+            strides[axis] = stride
+            stride = stride * shape[axis] + (kind == "odd")
+            if kind in ("aligned", "permuted"):
+                stride += -stride % 16
+        if kind == "sparse" and shape and not written and self.sometimes(3):
+            strides[0] = 0
+        offset = self.choose(0, 1, 4) if kind == "odd" else 0
+        name = self.name("out" if written else "x")
+        self.arrays[name] = Array(dtype, tuple(shape), tuple(strides), offset, whole)
+        return name
+
+    def extents(self, shape, counts):
+        """Those of an array that so many tiles cover, perhaps with a ragged edge."""
+        return [
+            count * size - min(self.choose(0, 0, 0, 1, 3, size // 2), size - 1)
+            for size, count in zip(shape, counts)
+        ]
