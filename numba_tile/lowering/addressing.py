@@ -74,8 +74,7 @@ class TiledAddressing(Addressing):
         super().__init__(builder, plan, array)
         self.axes = axis_bits(shape)
         corner = [
-            builder.mul(builder.sext(position.scalar, I64), I64(step))
-            for position, step in zip(index, access.steps)
+            self._corner(position.scalar, step) for position, step in zip(index, access.steps)
         ]
         own = [
             builder.thread_part([position_in(bits, bit) for bit in plan.layout.threads])
@@ -90,6 +89,14 @@ class TiledAddressing(Addressing):
             if access.check_bounds
             else []
         )
+
+    def _corner(self, position: ir.Value, step: int) -> ir.Value:
+        builder = self.builder
+        if position.type == I64:
+            # A product that wrapped around could land inside the array.
+            far = I64(2**62 // step)
+            position = builder.select(builder.icmp_unsigned("<", position, far), position, far)
+        return builder.mul(builder.sext(position, I64), I64(step))
 
     def _in_bounds(self, corner: ir.Value, extent: ir.Value, size: int) -> ir.Value:
         """How many of the tile's `size` positions along an axis are inside the array."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -89,6 +89,24 @@ class TileBuilder(Builder):
             if condition is not None:
                 result = condition if result is None else self.and_(result, condition)
         return result
+
+    def either(
+        self,
+        condition: ir.Value,
+        usual: Callable[[], list[ir.Value]],
+        rare: Callable[[], list[ir.Value]],
+    ) -> list[ir.Value]:
+        """Branches, thread by thread, and merges the values that the two arms emit."""
+        ends = []
+        with self.if_else(condition, likely=True) as arms:
+            for arm, emit in zip(arms, (usual, rare)):
+                with arm:
+                    ends.append((emit(), self.block))
+        merged = [self.phi(value.type) for value in ends[0][0]]
+        for values, block in ends:
+            for phi, value in zip(merged, values):
+                phi.add_incoming(value, block)
+        return merged
 
     def shared(self, offset: int) -> ir.Value:
         return self.add(self.shared_base, I32(offset))

@@ -19,6 +19,7 @@ from ..primitives.assembly import I32
 from .arithmetic import on_floats, on_integers
 from .builder import TileBuilder
 from .casts import cast, working_dtype
+from .division import divide, shares_divisors
 from .elements import literal, register_type
 from .registry import Operand, Values, lowers
 
@@ -41,11 +42,20 @@ def compute(
             on_integers(builder, operation.function, dtype.is_signed_integer, *row)
             for row in zip(*operands)
         ]
-    widened = [cast(builder, values, dtype, working) for values in operands]
-    results = [on_floats(builder, operation, *row) for row in zip(*widened)]
+    widened = [_widened(builder, values, dtype) for values in operands]
+    if operation == Elementwise("truediv") and shares_divisors(widened[1]):
+        results = divide(builder, *widened)
+    else:
+        results = [on_floats(builder, operation, *row) for row in zip(*widened)]
     if TABLE[operation.function].gives_bool:
         return results
     return cast(builder, results, working, dtype, operation.rounding)
+
+
+def _widened(builder: TileBuilder, values: Values, dtype: DType) -> Values:
+    distinct = {id(value): value for value in values}
+    wide = dict(zip(distinct, cast(builder, list(distinct.values()), dtype, working_dtype(dtype))))
+    return [wide[id(value)] for value in values]
 
 
 @lowers(Literal, Cast, Bitcast, Select, Elementwise)

@@ -42,16 +42,9 @@ def _by_vectors(
     plan = where.plan
     if plan.whole_vectors:
         return emit(plan.vector, True)
-    with builder.if_else(where.all_allowed(), likely=True) as arms:
-        ends = []
-        for arm, vector in zip(arms, (plan.vector, ())):
-            with arm:
-                ends.append((emit(vector, not vector), builder.block))
-    merged = [builder.phi(word.type) for word in ends[0][0]]
-    for words, block in ends:
-        for phi, word in zip(merged, words):
-            phi.add_incoming(word, block)
-    return merged
+    return builder.either(
+        where.all_allowed(), lambda: emit(plan.vector, False), lambda: emit((), True)
+    )
 
 
 def _owned(builder: TileBuilder, site: Site, dtype: DType, values: Values) -> Values:

@@ -120,10 +120,16 @@ def lower_end_role(builder: TileBuilder, site: Site) -> None:
         return
     for ring in builder.plan.rings:
         if ring.paired or not ring.by_tma:
-            place = Place(builder, ring)
-            for _ in range(ring.depth):
-                place.wait_until_free()
-                place.advance()
+            with builder.if_then(_is_tma_thread(builder) if ring.by_tma else ALWAYS):
+                place = Place(builder, ring)
+                for _ in range(ring.depth):
+                    place.wait_until_free()
+                    place.advance()
+
+
+def _is_tma_thread(builder: TileBuilder) -> ir.Value:
+    """Only the thread that fills a slot may wait for it: another could fall a whole lap behind."""
+    return builder.icmp_unsigned("==", builder.thread, I32(0))
 
 
 def _corner(builder: TileBuilder, boxes: Boxes, index: Sequence[Operand]) -> Values:
@@ -161,8 +167,7 @@ def lower_fill_by_tma(
             source = builder.ptrtoint(tensor_map.scalar, I64)
             copies.tensor_load(builder, address, place.full(), source, start, ALWAYS, multicast)
 
-    # Only the thread that fills a slot may wait for it: another could fall a whole lap behind.
-    with builder.if_then(builder.icmp_unsigned("==", builder.thread, I32(0))):
+    with builder.if_then(_is_tma_thread(builder)):
         place, corner = Place(builder, ring), _corner(builder, boxes, index)
         place.wait_until_free()
         copies.mbarrier_expect(builder, place.full(), ring.layout.size, ALWAYS)

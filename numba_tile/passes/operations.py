@@ -124,6 +124,7 @@ class Ring:
     in_loop: bool
     # Whether the other block of the cluster may fill half of a slot, and so must free it too.
     paired: bool = False
+    through_registers: bool = False
     # Set when shared memory is planned.
     depth: int = 0
     slots: int = 0

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..frontend.program import Call, Copy, Program, Variable
+from .dead_code import backward_slice
 from .liveness import SharedLiveness
 from .operations import Await, Product, Release, Take, Unit
 
@@ -93,17 +94,18 @@ def _wait_in_next_iteration(program: Program, found: OverlappedLoop) -> None:
     block, location = program.blocks[first], found.products[-1].location
     calls = [call for label in loop.body for call in program.blocks[label].calls]
     readers = [call for call in calls if any(arg in results for arg in call.args)]
+    writers = [call for call in _operand_writers(program, found) if call in calls]
     # The tensor cores keep a chain of sums in order themselves.
     chained = (
         all(call in block.calls and call in found.running for call in (*readers, *found.products))
         and all(call.args[2:] == [result] for call, result in found.running.items())
         and not any(arg in results for call in readers for arg in call.args[:2])
     )
-    if chained:
+    if chained and not writers:
         position = block.calls.index(found.products[-1]) + 1
         waits = [program.call(Await(len(results)), [], location)]
     else:
-        position = _first_chance_to_wait(block.calls, [*readers, *found.running])
+        position = _first_chance_to_wait(block.calls, [*readers, *writers, *found.running])
         # Were the new product left running here, ptxas would run every product alone (C7514).
         waits = [program.call(Await(0), [tile], location, tile.layout) for tile in results]
         for wait in waits:
@@ -111,6 +113,18 @@ def _wait_in_next_iteration(program: Program, found: OverlappedLoop) -> None:
     taken = (*program.blocks[loop.header].calls, *block.calls[:position])
     releases = [Release(take.operation.ring, keep=int(take in taken)) for take in found.takes]
     block.body[position:position] = waits + [program.call(r, [], location) for r in releases]
+
+
+def _operand_writers(program: Program, found: OverlappedLoop) -> list[Call]:
+    """What may write to the registers that a running product takes its left operand from."""
+    return [
+        call
+        for left in (product.args[0] for product in found.running)
+        for call in backward_slice(program.definitions(), [left] * left.in_registers)
+        if call.target.shape
+        and getattr(call.target.spec, "dtype", None) is left.spec.dtype
+        and call.target.in_registers
+    ]
 
 
 def _first_chance_to_wait(calls: list[Call], dependent: list[Call]) -> int:

@@ -162,6 +162,7 @@ def _fill(
     copyable = itemsize << len(vector) >= BANK_BYTES and vector == layout.vector()[: len(vector)]
     if copyable and _pads_with_zeros(program, load) and memory.masked_alike >= memory.aligned:
         return [program.call(FillByCopy(ring, load.operation), load.args, load.location)]
+    ring.through_registers = True
     again = program.call(load.operation, load.args, load.location)
     return [again, program.call(FillFromRegisters(ring), [again.target], load.location)]
 

@@ -1,6 +1,7 @@
 """Chooses how many warps compute, and how many blocks share a multiprocessor's registers."""
 
 from ..frontend.program import Program
+from ..layout.fragments import MAX_WGMMA_N
 from ..target import REGISTER_FILE, WARP_SIZE, WARPGROUP
 from .operations import Product, Unit
 from .plan import Plan
@@ -50,6 +51,8 @@ def _traded_registers(plan: Plan, blocks: int) -> tuple[int, int] | None:
     entry, producer = _registers_at_entry(plan, blocks), 40 if plan.producer_warps == 1 else 56
     consumer = (entry + (entry - producer) * WARPGROUP // plan.warps) // 8 * 8
     tradeable = plan.rings and plan.target.has_wgmma and plan.warps % WARPGROUP == 0
+    if any(ring.through_registers for ring in plan.rings):
+        return None
     return (producer, consumer) if tradeable and entry < consumer <= _MOST_REGISTERS else None
 
 
@@ -59,7 +62,10 @@ def registers_allow(program: Program, plan: Plan, blocks: int) -> bool:
     traded = _traded_registers(plan, blocks)
     available = traded[1] if traded else _registers_at_entry(plan, blocks)
     needed = words // (plan.warps * WARP_SIZE) + _SPARE_REGISTERS
-    return needed <= available and blocks * plan.threads <= 1536
+    # ptxas wants room for any one instruction in what the kernel starts with, before any trade.
+    widest = max((call.target.shape[-1] // 2 for call in program.calls_of(Product)), default=0)
+    starts = min(widest, MAX_WGMMA_N // 2) + _SPARE_REGISTERS <= _registers_at_entry(plan, blocks)
+    return starts and needed <= available and blocks * plan.threads <= 1536
 
 
 def set_occupancy(plan: Plan, blocks: int) -> None:
