@@ -5,6 +5,7 @@ import dataclasses
 import enum
 from typing import Annotated, NamedTuple
 
+import numpy as np
 import pytest
 import torch
 from support import DEVICE, launch
@@ -46,6 +47,48 @@ def records(n):
     for i in range(n):
         line = dataclasses.replace(line, offset=i) if i % 2 else line + Affine(offset=2, slope=i)
     return line(10), line.at_one, int(line == Affine(0, 1))
+
+
+@dataclasses.dataclass(frozen=True)
+class Residue:
+    value: int
+
+    def __eq__(self, other):
+        return self.value % 3 == other.value % 3
+
+    def __lt__(self, other):
+        return self.value % 3 < other.value % 3
+
+    def __bool__(self):
+        return self.value % 3 != 0
+
+    def __neg__(self):
+        return Residue(3 - self.value % 3)
+
+    def __contains__(self, number):
+        return self == Residue(number)
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    value: int
+    label: int = dataclasses.field(compare=False)
+
+
+def special_methods(n):
+    x, one = Residue(n), Residue(1)
+    return int(x == one), int(x != one), int(x > one), int(not x), (-x).value, int(7 in x)
+
+
+def equality(n):
+    return (
+        int((Residue(n), 0) == (Residue(1), 0)),
+        int(Point(n, 1) == (2, 1)),
+        int({"a": n, "b": 1} == {"b": 1, "a": 3}),
+        int({"a": n} == {"b": n}),
+        int(Labelled(n, 0) == Labelled(4, 1)),
+        int(Affine(n, 1) == (n, 1)),
+    )
 
 
 def named_tuples(n):
@@ -113,7 +156,18 @@ def early_exits(n):
 
 @pytest.mark.parametrize(
     "function",
-    [records, named_tuples, enums, dicts, unpacking, closures, global_values, early_exits],
+    [
+        special_methods,
+        equality,
+        records,
+        named_tuples,
+        enums,
+        dicts,
+        unpacking,
+        closures,
+        global_values,
+        early_exits,
+    ],
 )
 def test_a_kernel_agrees_with_python(function):
     @ct.kernel
@@ -246,6 +300,14 @@ def walrus(out):
     ct.scatter(out, 0, (x := 1))
 
 
+def compares_a_tile_with_none(out):
+    return ct.zeros((4,), ct.int32) == None  # noqa: E711
+
+
+def calls_numpy(out):
+    np.sum(out)
+
+
 def changes_a_field(out):
     line = Affine(1)
     line.slope = 2
@@ -266,6 +328,8 @@ def unpacks_too_few(out):
         (raises_a_string, "needs an exception"),
         (stray_exception, "after `raise`"),
         (walrus, "Unsupported syntax"),
+        (compares_a_tile_with_none, "Unsupported operand types for =="),
+        (calls_numpy, "numpy"),
         (changes_a_field, "immutable"),
         (changes_a_dict, "immutable"),
         (unpacks_too_few, "Too few values"),

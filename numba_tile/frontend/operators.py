@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import enum
 import inspect
 import operator
@@ -15,7 +16,7 @@ from ..language import arithmetic, checks
 from ..language.casts import as_tile, cast
 from ..language.dtypes import DType, bool_
 from ..language.lists import ArrayList
-from ..language.machine import Machine
+from ..language.machine import Machine, current_machine
 from ..language.matrices import matmul
 from ..language.shapes import reshape
 from ..language.values import Array, Scalar, Tile, describe, is_number, loosen
@@ -36,6 +37,8 @@ _BINARY: dict[type, tuple[str, str, Callable[..., Any]]] = {
     ast.LShift: ("<<", "lshift", arithmetic.bitwise_lshift),
     ast.RShift: (">>", "rshift", arithmetic.bitwise_rshift),
 }
+_UNARY: dict[type, str] = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _COMPARISONS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Eq: ("==", operator.eq),
     ast.NotEq: ("!=", operator.ne),
@@ -53,11 +56,16 @@ def _unsupported(symbol: str, left: Any, right: Any) -> TileTypeError:
 
 
 def _special_method(value: Any, name: str) -> Any:
-    return getattr(type(value), f"__{name}__", None) if is_record(value) else None
+    """A dataclass's method, if someone wrote it. Generated ones are compiled from text."""
+    method = getattr(type(value), f"__{name}__", None) if is_record(value) else None
+    written = isinstance(method, FunctionType) and method.__code__.co_filename != "<string>"
+    return method if written else None
 
 
 def truth(value: Any) -> bool | Tile:
     """What `if` sees: a constant, or a scalar bool."""
+    if method := _special_method(value, "bool") or _special_method(value, "len"):
+        return truth(current_machine().call(method, value))
     if isinstance(value, Array | ArrayList) or (isinstance(value, Tile) and value.spec.size > 1):
         raise TileTypeError(f"Expected a scalar as the condition, got {describe(value)}")
     return loosen(cast(reshape(value, ()), bool_)) if isinstance(value, Tile) else bool(value)
@@ -83,6 +91,8 @@ def binary(builder: Machine, op: ast.operator, left: Any, right: Any) -> Any:
 def unary(op: ast.unaryop, operand: Any) -> Any:
     if isinstance(op, ast.Not):
         return arithmetic.bitwise_not(truth(operand))
+    if method := _special_method(operand, _UNARY[type(op)]):
+        return current_machine().call(method, operand)
     if not isinstance(operand, Scalar):
         raise TileTypeError(f"Unsupported operand type for a unary operator: {describe(operand)}")
     if isinstance(op, ast.UAdd):
@@ -99,14 +109,25 @@ def compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     symbol, function = _COMPARISONS[type(op)]
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         return function(left, right)
+    if (result := _compare_by_method(function.__name__, left, right)) is not NotImplemented:
+        return result
     if isinstance(left, tuple) and isinstance(right, tuple) and symbol not in ("==", "!="):
         raise TileTypeError(f"Operator '{symbol}' is not supported for tuples")
     if isinstance(left, str) and isinstance(right, str):
         return function(left, right)
-    if symbol not in ("==", "!=") or isinstance(left, Array) or isinstance(right, Array):
+    has_elements = any(isinstance(x, Array | Tile) and x.ndim for x in (left, right))
+    if symbol not in ("==", "!=") or has_elements:
         raise _unsupported(symbol, left, right)
     same = _equal(left, right, "Comparing tuples is not supported for non-scalar elements")
     return same if symbol == "==" else arithmetic.bitwise_not(same)
+
+
+def _compare_by_method(name: str, left: Any, right: Any) -> Any:
+    if method := _special_method(left, name):
+        return current_machine().call(method, left, right)
+    if method := _special_method(right, _MIRRORED[name]):
+        return current_machine().call(method, right, left)
+    return NotImplemented
 
 
 def _identical(op: ast.cmpop, left: Any, right: Any) -> bool:
@@ -119,6 +140,8 @@ def _identical(op: ast.cmpop, left: Any, right: Any) -> bool:
 
 
 def _equal(left: Any, right: Any, not_scalar: str) -> Any:
+    if (result := _compare_by_method("eq", left, right)) is not NotImplemented:
+        return truth(result)
     for value in (left, right):
         if isinstance(value, Array | ArrayList):
             raise TileTypeError(
@@ -128,17 +151,34 @@ def _equal(left: Any, right: Any, not_scalar: str) -> Any:
             raise TileTypeError(not_scalar)
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         return loosen(left == right)
-    first, second = node_of(left), node_of(right)
+    first, second = _compared_parts(left), _compared_parts(right)
     if not (first and second):
         return not any(isinstance(value, Tile) for value in (left, right)) and left == right
-    same = first.kind == second.kind
-    for pair in zip(first.children, second.children):
+    (kind, ours), (other_kind, theirs) = first, second
+    same = kind == other_kind and ours.keys() == theirs.keys()
+    for key in ours:
         if same is not False:
-            same = loosen(same & _equal(*pair, not_scalar))
+            same = loosen(same & _equal(ours[key], theirs[key], not_scalar))
     return same
 
 
+def _compared_parts(value: Any) -> tuple[type, dict[Any, Any]] | None:
+    """What Python's `==` looks at in a compound value: its kind, and its parts by name."""
+    if isinstance(value, tuple):
+        return tuple, dict(enumerate(value))
+    if isinstance(value, dict):
+        return dict, value
+    if is_record(value) and value.__dataclass_params__.eq:
+        names = [field.name for field in dataclasses.fields(value) if field.compare]
+        return type(value), {name: getattr(value, name) for name in names}
+    if node_of(value):
+        raise TileTypeError(f"Objects of type {describe(value)} can't be compared in a kernel")
+    return None
+
+
 def _contains(container: Any, item: Any) -> Any:
+    if method := _special_method(container, "contains"):
+        return truth(current_machine().call(method, container, item))
     if isinstance(container, dict) or (isinstance(container, str) and isinstance(item, str)):
         return dict_key(item) in container
     if not isinstance(container, tuple):

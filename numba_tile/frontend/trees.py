@@ -115,4 +115,7 @@ def from_host(value: Any) -> Any:
         return node.rebuild([from_host(child) for child in node.children])
     kind = type(value)
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
-    raise TileTypeError(f"Cannot create constant from value of type {name}.")
+    hint = "A kernel can call this package's functions and plain Python ones, but not a kernel."
+    raise TileTypeError(
+        f"Cannot create constant from value of type {name}.", note=hint if callable(value) else ""
+    )
