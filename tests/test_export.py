@@ -7,7 +7,6 @@ import re
 
 import pytest
 import torch
-from support import ON_CPU
 
 import numba_tile as ct
 from numba_tile.compilation import (
@@ -23,6 +22,9 @@ from numba_tile.compilation import (
     mangle_kernel_name,
     read_export,
 )
+from numba_tile.runtime.kernel import is_simulating
+
+pytestmark = pytest.mark.skipif(is_simulating(), reason="the simulator compiles nothing")
 
 V1, V2 = CallingConvention.cutile_python_v1(), CallingConvention.cutile_python_v2()
 V3 = CallingConvention.from_code("t3")
@@ -199,7 +201,6 @@ def launch_from_manifest(file, symbol, grid, **args):
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(ON_CPU, reason="runs machine code")
 def test_the_file_alone_is_enough_to_launch():
     gpu_code = "sm_{}{}".format(*torch.cuda.get_device_capability())
     x, out = torch.randn(1001, device="cuda")[1:], torch.zeros(1000, device="cuda")

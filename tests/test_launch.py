@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import DEVICE, ON_CPU, launch
+from support import DEVICE, launch
 
 import numba_tile as ct
 from numba_tile.runtime import toolchain
+from numba_tile.runtime.kernel import is_simulating
 
-on_gpu = pytest.mark.skipif(ON_CPU, reason="needs streams")
+compiles = pytest.mark.skipif(is_simulating(), reason="the simulator compiles nothing")
 
 
 @ct.kernel
@@ -65,6 +66,7 @@ def test_grids():
             launch(add, x, 1, grid=grid)
 
 
+@compiles
 def test_replace_hints_leaves_the_original():
     wide = add.replace_hints(num_worker_warps=ct.ByTarget(sm_80=8, default=4))
     args = (zeros(4096), 1, 4096)
@@ -83,10 +85,10 @@ def test_launches_from_several_threads():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [[8 * number] * 256 for number in range(4)]
-    assert len(kernel._executables) == 2
+    assert len(kernel._executables) == (0 if is_simulating() else 2)
 
 
-@on_gpu
+@pytest.mark.gpu
 def test_launches_on_several_streams():
     @ct.kernel
     def bump(arrays, amount):
@@ -101,7 +103,7 @@ def test_launches_on_several_streams():
     assert counts.flatten().tolist() == [50, 50, 100, 100, 150, 150]
 
 
-@on_gpu
+@pytest.mark.gpu
 def test_a_graph_keeps_each_launch_s_arguments():
     x, graph, kernel = zeros(256), torch.cuda.CUDAGraph(), add.replace_hints()
     with torch.cuda.graph(graph):
@@ -126,6 +128,7 @@ def test_a_dependent_launch_sees_earlier_results():
     assert x.tolist() == [32] * 256
 
 
+@compiles
 def test_compiler_timeout(monkeypatch):
     compiled, released = add.compile(zeros(4), 1), threading.Event()
     with monkeypatch.context() as patch, ct.compiler_timeout(0.01):

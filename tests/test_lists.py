@@ -8,6 +8,9 @@ import torch
 from support import DEVICE, ON_CPU, launch
 
 import numba_tile as ct
+from numba_tile.runtime.kernel import is_simulating
+
+compiles = pytest.mark.skipif(is_simulating(), reason="the simulator compiles nothing")
 
 
 @ct.kernel
@@ -22,6 +25,7 @@ def numbers(*shape):
     return torch.randint(100, shape, dtype=torch.int32, device=DEVICE)
 
 
+@compiles
 def test_the_length_is_not_compiled_in():
     kernel, out = total.replace_hints(), numbers(64)
     for length in (1, 2, 5):
@@ -40,6 +44,7 @@ def test_only_what_holds_for_every_item_is_assumed(odd, position):
     assert torch.equal(out, sum(torch.nn.functional.pad(a, (0, 64 - len(a))) for a in arrays))
 
 
+@compiles
 def test_aligned_items_are_read_in_vectors():
     @ct.kernel
     def copy(arrays, out):

@@ -36,8 +36,6 @@ def export_kernel(
     is a cubin, followed by a manifest that says how to launch each kernel: see `read_export`.
     "cubin" is the only `output_format`, and `bytecode_version` is unused.
     """
-    from ..runtime.compiler import link
-
     name = checked_kernel(kernel)._function.__name__
     if output_format != "cubin":
         raise TileUnsupportedFeatureError(f'Only "cubin" can be exported, not {output_format!r}')
@@ -55,6 +53,8 @@ def export_kernel(
         compiled[symbol] = kernel._compile(arguments, target)
         _refuse_overlapping_writes(compiled[symbol], signature)
         entries.append(_entry(symbol, compiled[symbol], signature))
+    from ..runtime.compiler import link  # Numba takes a second to import.
+
     manifest = {"function": name, "gpu_code": str(target), "kernels": entries}
     write_export(output_file, link(compiled), manifest)
 

@@ -8,7 +8,7 @@ import threading
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..errors import TileTypeError
+from ..errors import TileTypeError, TileUnsupportedFeatureError
 from ..target import Target
 from .arguments import Arguments, Parameters
 from .hints import KernelHints
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from .compiler import CompiledKernel
 
 DEFAULT_TARGET = "sm_90"
+
+
+def is_simulating() -> bool:
+    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
 
 
 def requested_target() -> Target | None:
@@ -71,6 +75,10 @@ class kernel:
     def _compile(
         self, signature: Signature, target: Target, device: Target | None = None
     ) -> CompiledKernel:
+        if is_simulating():
+            raise TileUnsupportedFeatureError(
+                "Nothing can be compiled under NUMBA_ENABLE_CUDASIM, which removes Numba's compiler"
+            )
         from .compiler import CompiledKernel  # Numba takes a second to import.
 
         return CompiledKernel(

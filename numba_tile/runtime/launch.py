@@ -11,7 +11,7 @@ from ..errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
 from ..target import Target
 from .arguments import Arguments
 from .foreign_arrays import CPU
-from .kernel import DEFAULT_TARGET, checked_kernel, requested_target
+from .kernel import DEFAULT_TARGET, checked_kernel, is_simulating, requested_target
 from .kernel import kernel as Kernel
 
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
@@ -48,10 +48,6 @@ def launch(
         _run_on_gpu(kernel, sizes, arguments, programmatic_dependent_launch)
 
 
-def is_simulating() -> bool:
-    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
-
-
 def is_emulating() -> bool:
     return os.environ.get("NUMBA_TILE_EMULATE", "0") not in ("", "0")
 
@@ -79,6 +75,8 @@ def stream_handle(stream: Any) -> int:
         return stream.__cuda_stream__()[1] or 0
     if hasattr(stream, "ptr") or type(stream).__name__ == "CUstream":
         return int(getattr(stream, "ptr", stream))
+    if type(stream).__module__.startswith("numba.cuda.simulator."):
+        return 0
     raise TileTypeError(f"Expected a CUDA stream or None, got {type(stream).__name__}")
 
 

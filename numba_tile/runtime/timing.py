@@ -7,7 +7,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .launch import is_emulating, is_simulating
+from .kernel import is_simulating
+from .launch import is_emulating
 
 Stopwatch = Callable[[Callable[[], None]], float]
 
