@@ -148,6 +148,18 @@ def test_padding(mode, value):
     assert value != 0 or out[-1].signbit() == (mode == "NEG_ZERO")
 
 
+def test_a_tile_too_far_away_for_64_bits_is_still_outside():
+    @ct.kernel
+    def far(x, out, i):
+        index = (i.astype(ct.int64) << 31,)
+        ct.store(out, (0,), ct.load(x, index, (8,), padding_mode=ct.PaddingMode.ZERO))
+        ct.store(x, index, ct.ones(8, x.dtype))
+
+    x, out = blank(2, 8)
+    launch(far, x, out, 2**30)
+    assert (x.tolist(), out.tolist()) == ([77] * 8, [0] * 8)
+
+
 def test_the_grid_and_the_number_of_tiles():
     @ct.kernel
     def where_am_i(x, out):

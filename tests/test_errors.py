@@ -52,6 +52,8 @@ def underlined(error):
         ("y = «(1, 2)[2]»", "range"),
         ("y = «(1, 2)[n]»", "onstant"),
         ("y = «1 // 0»", "zero"),
+        ("y = «ct.cdiv(4, 0)»", "zero"),
+        ("y = «t == None»", "None"),
         ("y = «t(1)»", "call"),
         ("y = «(lambda a: a)(1, 2)»", "argument"),
         ("y = «ct.reduce(t, 0, lambda a, b: (a, b), 0)»", "1"),
