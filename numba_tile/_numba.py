@@ -1,16 +1,24 @@
 """The only importer of numba-cuda's private modules."""
 
+import contextlib
+import itertools
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
 import numpy
 
 # numba-cuda reads this name when it first compiles, and NumPy 2.5 removed it.
 if not hasattr(numpy, "row_stack"):
     vars(numpy)["row_stack"] = numpy.vstack
 
-from numba.cuda import cgutils, types, utils
+from numba.cuda import cgutils, compiler, dispatcher, is_available, types, utils
 from numba.cuda.core import analysis, bytecode, funcdesc, imputils, ir, targetconfig
 from numba.cuda.core.callconv import CUDACABICallConv
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.core.typed_passes import type_inference_stage
+from numba.cuda.cudadrv import driver
+from numba.cuda.cudadrv.nvvm import llvm_replace
 from numba.cuda.datamodel import models
 from numba.cuda.descriptor import cuda_target
 from numba.cuda.extending import register_model, typeof_impl
@@ -30,6 +38,7 @@ __all__ = [
     "global_compiler_lock",
     "imputils",
     "ir",
+    "llvm_replace",
     "models",
     "register_model",
     "targetconfig",
@@ -39,3 +48,41 @@ __all__ = [
     "types",
     "utils",
 ]
+
+# Numba asks only whether a GPU is older than this, so one compilation serves all of ours.
+_CAPABILITY = (8, 0)
+_numbers = itertools.count()
+
+
+@contextlib.contextmanager
+def imagined_device() -> Iterator[None]:
+    """Numba asks the current GPU for its capability whenever it types a device function's call."""
+    with global_compiler_lock:
+        original = dispatcher.get_current_device
+        if not is_available():
+            dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=_CAPABILITY)
+        try:
+            yield
+        finally:
+            dispatcher.get_current_device = original
+
+
+def compile_device_function(function: Any, argument_types: tuple[Any, ...]) -> Any:
+    """Compiles to LLVM modules, in C's calling convention. Needs no GPU."""
+    name = {"abi_name": f"device_function_{next(_numbers)}"}
+    with imagined_device():
+        return compiler.compile_cuda(
+            function, None, argument_types, cc=_CAPABILITY, abi="c", abi_info=name
+        )
+
+
+def linked_files(library: Any) -> list[Any]:
+    return list(library._linking_files)
+
+
+def compile_linked_files(files: list[Any], capability: tuple[Any, ...]) -> list[tuple[str, bytes]]:
+    """The kind and the content of an object for each file. CUDA C++ becomes LTO-IR."""
+    linker = driver._Linker(cc=capability, lto=True)
+    for file in files:
+        linker.add_file_guess_ext(file)
+    return [(code.code_type, bytes(code.code)) for code in linker._object_codes]

@@ -17,6 +17,13 @@ LIBDEVICE_PREFIX = "__nv_"
 _ROUNDING_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}  # as `llvm.set.rounding` numbers them
 _SMALLEST_NORMAL = 2.0**-126
 _CANONICAL_NAN = 0x7FFF_FFFF
+_C_NAMES = {
+    "isnand": "isnan",
+    "isinfd": "isinf",
+    "isfinited": "finite",
+    "signbitf": "__signbitf",
+    "signbitd": "__signbit",
+}
 _libm = ctypes.CDLL("libm.so.6")
 
 
@@ -57,7 +64,7 @@ def _rounded(
 
 def _call_libm(twin: Twin, name: str, operands: Sequence[ir.Value]) -> ir.Value:
     function = getattr(_libm, name, None)
-    if function is None:
+    if function is None or not twin.result_types:
         raise TileUnsupportedFeatureError(f"The emulator has no twin of {twin.name}")
     signature = ir.FunctionType(twin.result_types[0], [operand.type for operand in operands])
     address = I64(ctypes.cast(function, ctypes.c_void_p).value)
@@ -156,8 +163,16 @@ def convert(twin: Twin) -> None:
 
 
 def libdevice(twin: Twin) -> None:
-    name = twin.name.removeprefix(LIBDEVICE_PREFIX)
+    name = twin.name.removeprefix(LIBDEVICE_PREFIX).removeprefix("fast_")
     if name in ("rsqrt", "rsqrtf"):
         twin.finish([_reciprocal_root(twin, twin.operands[0])])
+    elif name == "fdividef":
+        twin.finish([twin.fdiv(*twin.operands)])
+    elif name in ("powi", "powif"):
+        base, exponent = twin.operands
+        operands = [base, twin.sitofp(exponent, base.type)]
+        twin.finish([_call_libm(twin, name.replace("i", ""), operands)])
+    elif name in ("brev", "brevll"):
+        twin.finish([twin.bitreverse(twin.operands[0])])
     else:
-        twin.finish([_call_libm(twin, name, twin.operands)])
+        twin.finish([_call_libm(twin, _C_NAMES.get(name, name), twin.operands)])

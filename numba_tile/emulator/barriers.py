@@ -19,6 +19,7 @@ class Meeting:
     def __init__(self, clock: np.ndarray, threads: int) -> None:
         self.clock, self.threads = clock, threads
         self.arrived = 0
+        self.votes = 0
         self.is_over = False
 
 
@@ -59,6 +60,17 @@ def barrier(call: Call) -> bool:
     if meeting.threads != threads:
         raise call.fault(f"Barrier {number} is in use for {meeting.threads} threads, not {threads}")
     return _try_leave(call, meeting, threads)
+
+
+def barrier_count(call: Call) -> bool:
+    attendance, votes = call.warp.state(Attendance), int(call.operands[:, 1].sum())
+    is_new = attendance.meeting is None
+    number, threads = call.operands.item(0, 0), call.site.options["threads"]
+    meeting = _attend(call, call.warp.block.state(Meetings), number, threads)
+    meeting.votes += votes * is_new
+    if _try_leave(call, meeting, threads):
+        call.set_results(np.array(meeting.votes))
+    return meeting.is_over
 
 
 def cluster_barrier(call: Call) -> bool:

@@ -8,7 +8,7 @@ import sys
 from ..errors import Location, TileExecutionError
 from .machine import Call
 
-_CONVERSION = re.compile(rb"%[-+ #0]*\d*(?:\.\d*)?(?:hh|h|ll|l)?([diouxXcaAeEfFgG%])")
+_CONVERSION = re.compile(rb"%[-+ #0]*\d*(?:\.\d*)?(?:hh|h|ll|l)?([diouxXcsaAeEfFgG%])")
 _SLOT_BYTES = 8
 _libc = ctypes.CDLL(None)
 

@@ -27,10 +27,13 @@ def _target_machine() -> llvm.TargetMachine:
 class MachineCode:
     """A compiled module. Its code lasts as long as this object does."""
 
-    def __init__(self, llvm_ir: str) -> None:
+    def __init__(self, *texts: str) -> None:
         machine = _target_machine()
-        module = llvm.parse_assembly(llvm_ir)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module, *others = map(llvm.parse_assembly, texts)
+        for each in (module, *others):
+            each.triple, each.data_layout = machine.triple, str(machine.target_data)
+        for other in others:
+            module.link_in(other)
         module.verify()
         _simplify(module, machine)
         self._engine = llvm.create_mcjit_compiler(module, machine)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -18,6 +19,7 @@ from .machine import Launch
 from .retarget import Retargeter, add_entry
 from .scheduler import run_grid
 from .sites import Program
+from .thread_code import adopt
 from .tma import find_flaw
 
 MAX_THREADS = 1024
@@ -27,10 +29,20 @@ _lock = threading.Lock()
 
 
 class EmulatedKernel:
-    """The kernel `name` of `module`. The module is rewritten, and of no use afterwards."""
+    """The kernel `name` of `module`. The module is rewritten, and of no use afterwards.
+
+    `linked` is the thread code that the lowering gave with it.
+    """
 
     def __init__(
-        self, module: ir.Module, name: str, *, threads: int, shared_bytes: int, cluster: int = 1
+        self,
+        module: ir.Module,
+        name: str,
+        *,
+        threads: int,
+        shared_bytes: int,
+        cluster: int = 1,
+        linked: Any = None,
     ) -> None:
         if threads not in range(fibers.LANES, MAX_THREADS + 1, fibers.LANES):
             raise TileValueError(
@@ -42,10 +54,11 @@ class EmulatedKernel:
         self._parameters = np.zeros(len(kernel.args), np.uint64)
         with _lock:
             fibers.install_switch()
-            retargeter = Retargeter(module)
+            others = adopt(module, linked) if linked else []
+            retargeter = Retargeter(module, linked.definitions if linked else ())
             retargeter.run()
             entry = add_entry(kernel, self._parameters.ctypes.data)
-            self._code = MachineCode(str(module))
+            self._code = MachineCode(str(module), *others)
             self._program = Program(
                 self._code.address_of(entry), retargeter.sites, threads, shared_bytes, cluster
             )

@@ -70,7 +70,7 @@ def _count_visit(twin: Twin) -> ir.Value:
     return twin.zext(visits, I64)
 
 
-def _pause_if_polling(twin: Twin) -> None:
+def pause_if_polling(twin: Twin) -> None:
     """A thread that comes back to an atomic may be waiting for another, so let the others run."""
     with twin.if_then(twin.icmp_unsigned(">", _count_visit(twin), I64(1))):
         twin.thread["polled"] = twin.site
@@ -92,7 +92,7 @@ def load(twin: Twin) -> None:
     if otherwise:
         _skip_unless_predicate(twin, otherwise)
     if twin.options["ordering"]:
-        _pause_if_polling(twin)
+        pause_if_polling(twin)
     kind = READS | ORDERED if twin.options["ordering"] else READS
     source = _checked(twin, space, kind, address, size, size)
     words = [
@@ -142,7 +142,7 @@ def atomic(twin: Twin) -> None:
     """Only one fiber runs at a time, so a load and then a store are atomic enough."""
     otherwise, address, *operands = twin.operands
     _skip_unless_predicate(twin, [otherwise])
-    _pause_if_polling(twin)
+    pause_if_polling(twin)
     size = twin.to_bits(otherwise).type.width // 8
     host_address = _checked(twin, GLOBAL, WRITES | ORDERED, address, size, size)
     target = twin.element(host_address, otherwise.type)

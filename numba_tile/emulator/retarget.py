@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 from llvmlite import ir
@@ -10,9 +10,10 @@ from llvmlite import ir
 from ..errors import Location, TileUnsupportedFeatureError
 from ..primitives.assembly import F32, I64, Primitive
 from ..primitives.memory import SHARED_MEMORY
-from . import arithmetic, fibers, memory, threads
+from . import arithmetic, fibers, memory, thread_code, threads
 from .sites import Site
-from .twin import FiberBuilder, Twin, result_types
+from .twin import FiberBuilder, Record, Twin, result_types
+from .warp_intrinsics import MASKED_TWINS
 from .warp_twins import WARP_TWINS
 
 
@@ -29,6 +30,8 @@ _NATIVE_TWINS: dict[str, Callable[[Twin], None]] = {
     "atomic": memory.atomic,
     "copy_async": memory.copy_async,
     "special_register": threads.special_register,
+    "lanemask_lt": threads.special_register,
+    thread_code.POLL: thread_code.poll,
     "shuffle": threads.shuffle,
     "shuffle_xor": threads.shuffle,
     # These steer hardware that has no counterpart here. Launches, for one, never overlap.
@@ -38,13 +41,20 @@ _NATIVE_TWINS: dict[str, Callable[[Twin], None]] = {
     "wait_for_earlier_grid": _pass_through,
     "let_later_grid_start": _pass_through,
 }
+_FAMILIES: dict[str, Callable[[Twin], None]] = {
+    arithmetic.LIBDEVICE_PREFIX: arithmetic.libdevice,
+    threads.REGISTER_PREFIX: threads.special_register,
+    "llvm.nvvm.atomic.load.": thread_code.atomic,
+    "llvm.nvvm.membar.": _pass_through,
+}
 _DIVISIONS = ("sdiv", "srem", "udiv", "urem")
 
 
 class Retargeter:
-    """Rewrites one module in place, and lists its sites."""
+    """Rewrites one module in place, and lists its sites. Others define the `linked` names."""
 
-    def __init__(self, module: ir.Module) -> None:
+    def __init__(self, module: ir.Module, linked: Container[str] = ()) -> None:
+        self._linked = linked
         self.sites: list[Site] = []
         self._module = module
         self._twins: dict[tuple[str, str, str], ir.Function] = {}
@@ -59,6 +69,8 @@ class Retargeter:
                         self._visit_call(instruction)
                     elif instruction.opname in _DIVISIONS:
                         _guard_division(instruction)
+                    elif instruction.opname == "inttoptr" and instruction.type.addrspace:
+                        _point_into_shared(instruction)
 
     def _visit_call(self, call: ir.CallInstr) -> None:
         callee = call.callee
@@ -70,7 +82,7 @@ class Retargeter:
             is_portable = callee.name.startswith("llvm.") and not callee.name.startswith(
                 ("llvm.nvvm.", "llvm.trap")
             )
-            if not is_portable:
+            if not is_portable and callee.name not in self._linked:
                 self._swap(call, callee.name, {}, None)
 
     def _swap(
@@ -97,10 +109,11 @@ class Retargeter:
 def _find_twin(name: str, location: Location | None) -> Callable[[Twin], None]:
     if name in _NATIVE_TWINS:
         return _NATIVE_TWINS[name]
-    if name in WARP_TWINS:
+    if name in WARP_TWINS or name in MASKED_TWINS:
         return threads.call_python
-    if name.startswith(arithmetic.LIBDEVICE_PREFIX):
-        return arithmetic.libdevice
+    for prefix, twin in _FAMILIES.items():
+        if name.startswith(prefix):
+            return twin
     raise TileUnsupportedFeatureError(f"The emulator has no twin of {name}", location)
 
 
@@ -123,6 +136,14 @@ def _remove_gpu_markings(module: ir.Module) -> None:
     for function in module.functions:
         for argument in function.args:
             argument.attributes.discard("byval")
+
+
+def _point_into_shared(cast: ir.Instruction) -> None:
+    builder = ir.IRBuilder()
+    builder.position_before(cast)
+    processor = Record(builder, fibers.PROCESSOR, I64(fibers.processor.ctypes.data))
+    origin = Record(builder, fibers.THREAD, processor["thread"])["shared_origin"]
+    _set_operands(cast, [builder.add(origin, builder.zext(cast.operands[0], I64))])
 
 
 def _guard_division(division: ir.Instruction) -> None:

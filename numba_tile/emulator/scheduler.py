@@ -15,6 +15,7 @@ from .fibers import ALL_LANES, EXITED, FAULTED, PAUSED
 from .machine import Call, Cluster, Launch, Triple, Warp, lanes_in
 from .sites import Site
 from .tma import require_stores_finished
+from .warp_intrinsics import MASKED_TWINS, serve_masked
 from .warp_twins import WARP_TWINS, WHOLE_WARP
 
 RESIDENT_BLOCKS = 132  # one for each multiprocessor of an H100
@@ -99,7 +100,9 @@ def _serve(warp: Warp) -> int:
     sites = warp.block.cluster.launch.program.sites
     served = 0
     for stop, lanes in warp.lanes_by_stop().items():
-        if stop >= 0 and _try_call(warp, sites[stop], lanes):
+        if stop >= 0 and sites[stop].name in MASKED_TWINS:
+            served |= serve_masked(Call(warp, sites[stop], lanes))
+        elif stop >= 0 and _try_call(warp, sites[stop], lanes):
             served |= lanes
     return served
 

@@ -6,15 +6,18 @@ from .fibers import LANES
 from .machine import BLOCK_REGISTERS
 from .twin import Twin
 
-_CONSTANT_REGISTERS = {"tid.y": 0, "tid.z": 0, "ntid.y": 1, "ntid.z": 1}
+REGISTER_PREFIX = "llvm.nvvm.read.ptx.sreg."
+_CONSTANT_REGISTERS = {"tid.y": 0, "tid.z": 0, "ntid.y": 1, "ntid.z": 1, "warpsize": LANES}
 
 
 def special_register(twin: Twin) -> None:
-    register = twin.options["register"]
+    register = twin.options.get("register") or twin.name.removeprefix(REGISTER_PREFIX)
     if register == "tid.x":
         value = twin.thread["tid"]
     elif register == "laneid":
         value = twin.urem(twin.thread["tid"], I64(LANES))
+    elif register == "lanemask_lt":
+        value = twin.sub(twin.shl(I64(1), twin.urem(twin.thread["tid"], I64(LANES))), I64(1))
     elif register in _CONSTANT_REGISTERS:
         value = I64(_CONSTANT_REGISTERS[register])
     elif register in BLOCK_REGISTERS:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from . import barriers, console, matrices, tensor_cores, tma
+from . import barriers, console, matrices, tensor_cores, tma, warp_intrinsics
 from .machine import Call
 
 
@@ -14,6 +14,8 @@ def refuse_copy(call: Call) -> None:
 # A twin returns False when its lanes must wait. It is then called again later.
 WARP_TWINS: dict[str, Callable[[Call], bool | None]] = {
     "barrier": barriers.barrier,
+    "barrier_count": barriers.barrier_count,
+    "activemask": warp_intrinsics.active_mask,
     "warp_barrier": barriers.warp_barrier,
     "cluster_barrier": barriers.cluster_barrier,
     "async_proxy_fence": barriers.async_proxy_fence,
@@ -42,6 +44,7 @@ WARP_TWINS: dict[str, Callable[[Call], bool | None]] = {
 WHOLE_WARP = frozenset(
     [
         "barrier",
+        "barrier_count",
         "warp_barrier",
         "cluster_barrier",
         "shuffle",

@@ -11,6 +11,7 @@ from ..language.combiners import CombinerRecorder
 from ..language.core.base import Operation, Spec
 from ..language.machine import current_machine
 from ..language.values import Tile, Value, literal_of
+from . import device_functions
 from .program import Call, Copy, Program, Variable, branch
 
 # The variables of every function that is being inlined, by frame and name.
@@ -41,6 +42,9 @@ class Builder:
         from .calls import call
 
         return call(self, function, args, kwargs)
+
+    def prepare(self, kind: type[Operation], function: Any, operands: Sequence[Value]) -> Any:
+        return device_functions.prepare(kind, function, [operand.spec for operand in operands])
 
     def emit(self, statement: Any) -> Any:
         self.program.blocks[self.path.label].append(statement)

@@ -10,6 +10,8 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from ..errors import TileTypeError, TileValueError
+from ..language import mixing
+from ..language.core.threads import is_device_function
 from ..language.dtypes import DType
 from ..language.machine import current_machine, is_builtin
 from ..language.values import Tile, describe, loosen
@@ -32,6 +34,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], inline: Inl
         return _call_python(function, args, kwargs)
     if isinstance(function, Closure | FunctionType):
         return inline(function, args, kwargs)
+    if is_device_function(function):
+        return _call_python(mixing.map, [function, *args], kwargs)
     if isinstance(function, type):
         return _construct(function, args, kwargs)
     if is_record(function) and callable(function):

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..errors import TileTypeError
 from ..language.core.base import TileSpec
+from ..language.core.threads import is_device_function
 from ..language.dtypes import DType, find_dtype
 from ..language.lists import ArrayList
 from ..language.values import Array, Tile
@@ -107,7 +108,7 @@ def from_host(value: Any) -> Any:
         return dtype
     if isinstance(value, np.generic) and (dtype := find_dtype(value.dtype)):
         return Tile(TileSpec(dtype), constant=np.asarray(value))
-    if isinstance(value, _AS_THEY_ARE):
+    if isinstance(value, _AS_THEY_ARE) or is_device_function(value):
         return value
     if is_record(value):
         check_record_type(type(value))

@@ -109,6 +109,7 @@ from .maths import (
     tanh,
 )
 from .matrices import matmul, mma, mma_scaled
+from .mixing import map, simt
 from .modes import MemoryOrder, MemoryScope, PaddingMode, RoundingMode
 from .packing import pack_to_bytes, unpack_from_bytes
 from .pieces import cat, extract, insert
@@ -215,6 +216,8 @@ __all__ = [
     "min",
     "minimum",
     "mma",
+    "map",
+    "simt",
     "mma_scaled",
     "mod",
     "mul",

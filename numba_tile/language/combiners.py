@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..errors import TileSyntaxError, TileTypeError
-from .casts import cast_implicitly
-from .core.base import Operation, Spec, TileSpec
-from .core.collective import Combiner, Combining, Step
+from .casts import cast, cast_implicitly
+from .core.base import BundleSpec, Operation, Spec, TileSpec
+from .core.collective import Combiner, Combining, Field, Step
 from .core.elementwise import Elementwise, Select
 from .core.numbers import Bitcast, Cast
+from .core.threads import Map, is_device_function
 from .core.views import Broadcast, Permute, Reshape
 from .dtypes import DType
 from .machine import Machine, current_machine, running_on
@@ -39,6 +40,9 @@ class CombinerRecorder:
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.outer.call(function, *args, **kwargs)
 
+    def prepare(self, kind: type[Operation], function: Any, operands: Sequence[Value]) -> Any:
+        return self.outer.prepare(kind, function, operands)
+
     def perform(self, operation: Operation, operands: Sequence[Value], result: Spec | None) -> Any:
         if not operation.is_pure:
             raise TileSyntaxError(
@@ -48,18 +52,19 @@ class CombinerRecorder:
             raise TileSyntaxError("Nested scan/reduction is not supported")
         if not any(isinstance(operand.handle, Node) for operand in operands):
             return self.outer.perform(operation, operands, result)
-        if not isinstance(result, TileSpec) or result.size > 1:
+        if not isinstance(result, TileSpec | BundleSpec) or result.size > 1:
             raise TileTypeError(f"The function of a {self.kind} can only work on scalars")
         if isinstance(operation, Reshape | Broadcast | Permute):
             return operands[0].handle
-        if not isinstance(operation, Elementwise | Select | Cast | Bitcast):
+        if not isinstance(operation, Elementwise | Select | Cast | Bitcast | Map | Field):
             raise TileSyntaxError(f"{operation.name}() is not supported inside {self.kind} body")
-        self.steps.append(Node(result.dtype, operation, [self.source(x) for x in operands]))
+        dtype = result.dtype if isinstance(result, TileSpec) else result.dtypes[0]
+        self.steps.append(Node(dtype, operation, [self.source(x) for x in operands]))
         return self.steps[-1]
 
     def source(self, tile: Any) -> Any:
         """The node, or the capture, that stands for `tile`."""
-        if tile.constant is not None:
+        if isinstance(tile, Tile) and tile.constant is not None:
             self.steps.append(Node(tile.dtype, literal_of(tile)))
             return self.steps[-1]
         if not isinstance(tile.handle, Node):
@@ -73,7 +78,8 @@ def record(kind: str, function: Any, dtypes: Sequence[DType]) -> tuple[Combiner,
     parameters = [Node(dtype) for dtype in (*dtypes, *dtypes)]
     with running_on(recorder):
         returned = recorder.call(function, *(Tile(TileSpec(p.dtype), p) for p in parameters))
-        results = [recorder.source(tile) for tile in _check_results(returned, dtypes)]
+        checked = _check_results(returned, dtypes, is_device_function(function))
+        results = [recorder.source(tile) for tile in checked]
     captures = [reshape(tile, ()) for tile in recorder.captures.values()]
     values = [*parameters, *recorder.captures, *recorder.steps]
     number = {value: index for index, value in enumerate(values)}
@@ -86,8 +92,10 @@ def record(kind: str, function: Any, dtypes: Sequence[DType]) -> tuple[Combiner,
     return Combiner(inputs, tuple(steps), tuple(number[x] for x in results)), captures
 
 
-def _check_results(returned: Any, dtypes: Sequence[DType]) -> list[Tile]:
+def _check_results(returned: Any, dtypes: Sequence[DType], from_threads: bool) -> list[Tile]:
     values = returned if isinstance(returned, tuple) else (returned,)
     if len(values) != len(dtypes) or any(getattr(value, "shape", ()) for value in values):
         raise TileTypeError(f"`func` must return {len(dtypes)} scalar(s), not {describe(returned)}")
+    if from_threads:  # Numba widens what it computes with.
+        return [cast(value, dtype) for value, dtype in zip(values, dtypes)]
     return [cast_implicitly(value, dtype, "func") for value, dtype in zip(values, dtypes)]

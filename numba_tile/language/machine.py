@@ -27,6 +27,9 @@ class Machine(Protocol):
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Calls a function that the user gave to an operation, as tile code."""
 
+    def prepare(self, kind: type[Operation], function: Any, operands: Sequence[Value]) -> Any:
+        """The `ThreadCode` with which a `Map` or a `Simt` calls a device function."""
+
 
 _machine: contextvars.ContextVar[Machine] = contextvars.ContextVar("machine")
 # Names the compile-time expression that is being evaluated, such as "static_eval()".

@@ -11,6 +11,7 @@ from . import (
     products,
     rings,
     scalars,
+    thread_code,
 )
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "products",
     "rings",
     "scalars",
+    "thread_code",
 ]

@@ -11,8 +11,9 @@ from llvmlite import ir
 from .._numba import cgutils
 from ..layout.linear import log2
 from ..layout.registers import Layout
+from ..passes.operations import SWIZZLE_ALIGNMENT
 from ..passes.plan import Plan
-from ..primitives import memory, threads
+from ..primitives import memory, thread_code, threads
 from ..primitives.assembly import I32, Builder
 from ..target import WARP_SIZE, WARPGROUP
 
@@ -20,18 +21,37 @@ _WHOLE_BLOCK, _CONSUMERS, _PRODUCERS = range(3)
 
 
 class TileBuilder(Builder):
-    def __init__(self, entry: ir.Block, plan: Plan) -> None:
+    def __init__(self, entry: ir.Block, plan: Plan, *, converged: bool = True) -> None:
+        """Unless `converged`, some lanes of a warp may call the function without the rest."""
         super().__init__(entry, plan.target)
         self.plan = plan
         self.in_producer = False
-        self.thread_in_block = threads.special_register(self, "tid.x")
+        self.thread_in_block = self._thread_in_block()
         # From a shuffle, ptxas knows that all lanes agree, and keeps what follows from it once.
         self.first_of_warp = self.thread_in_block
-        if plan.rings:
+        if plan.rings and converged:
             self.first_of_warp = threads.shuffle(self, self.thread_in_block, I32(0))
-        self.shared_base = memory.shared_base(self) if plan.shared_bytes else None
+        self.shared_base = self._shared_base() if plan.shared_bytes else None
         self.counters: dict[Any, ir.Value] = {}
         self.has_tma_stores = False
+        self.result: ir.Value | None = None  # of a cooperative function
+
+    def _thread_in_block(self) -> ir.Value:
+        """A kernel that calls a cooperative function may have blocks of two or three axes."""
+        if not self.plan.cooperative:
+            return threads.special_register(self, "tid.x")
+        x, y, z, width, height = (
+            threads.special_register(self, name)
+            for name in ("tid.x", "tid.y", "tid.z", "ntid.x", "ntid.y")
+        )
+        return self.add(x, self.mul(width, self.add(y, self.mul(height, z))))
+
+    def _shared_base(self) -> ir.Value:
+        if not self.plan.cooperative:
+            return thread_code.shared_base(self, memory.SHARED_MEMORY, 0, SWIZZLE_ALIGNMENT)
+        size = self.plan.shared_bytes
+        alignment = min(max(1 << (size - 1).bit_length(), 16), SWIZZLE_ALIGNMENT)
+        return thread_code.shared_base(self, f"{self.module.name}_shared", size, alignment)
 
     @property
     def thread_count(self) -> int:
@@ -111,12 +131,17 @@ class TileBuilder(Builder):
     def shared(self, offset: int) -> ir.Value:
         return self.add(self.shared_base, I32(offset))
 
+    @property
+    def barrier_number(self) -> ir.Value:
+        """That of the barrier at which this role's threads meet."""
+        role = _PRODUCERS if self.in_producer else _CONSUMERS
+        return I32(role if self.plan.rings else _WHOLE_BLOCK)
+
     def barrier(self, *, whole_block: bool = False) -> None:
-        if whole_block or not self.plan.rings:
+        if whole_block:
             threads.barrier(self, I32(_WHOLE_BLOCK), self.plan.threads)
         else:
-            number = _PRODUCERS if self.in_producer else _CONSUMERS
-            threads.barrier(self, I32(number), self.thread_count)
+            threads.barrier(self, self.barrier_number, self.thread_count)
 
     def counter(self, key: Any) -> ir.Value:
         """The address of an i32 of each thread's own, which starts at zero."""

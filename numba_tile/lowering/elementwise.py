@@ -10,6 +10,7 @@ from ..frontend.program import Copy
 from ..language.core.collective import Field
 from ..language.core.elementwise import TABLE, AssumeDivisible, Elementwise, Select
 from ..language.core.numbers import Bitcast, Cast, Literal
+from ..language.core.threads import Map
 from ..language.core.views import Broadcast, Iota, Permute, Reshape
 from ..language.dtypes import DType
 from ..layout import linear
@@ -22,6 +23,7 @@ from .casts import cast, working_dtype
 from .division import divide, shares_divisors
 from .elements import literal, register_type
 from .registry import Operand, Values, lowers
+from .thread_code import call_device_function
 
 
 def compute(
@@ -30,6 +32,10 @@ def compute(
     """Applies an element-wise operation to lists of elements."""
     if isinstance(operation, Literal):
         return [literal(operation)]
+    if isinstance(operation, Map):
+        return [call_device_function(builder, operation.code, row) for row in zip(*operands)]
+    if isinstance(operation, Field):
+        return [fields[operation.index] for fields in operands[0]]
     if isinstance(operation, Cast):
         return cast(builder, operands[0], dtypes[0], operation.dtype, operation.rounding)
     if isinstance(operation, Bitcast):
@@ -58,7 +64,7 @@ def _widened(builder: TileBuilder, values: Values, dtype: DType) -> Values:
     return [wide[id(value)] for value in values]
 
 
-@lowers(Literal, Cast, Bitcast, Select, Elementwise)
+@lowers(Literal, Cast, Bitcast, Select, Elementwise, Map)
 def lower_elementwise(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
     # After a broadcast many registers hold the same value, and need only be computed once.
     rows = list(zip(*(operand.values for operand in operands))) or [()]
@@ -81,7 +87,7 @@ def lower_copy(builder: TileBuilder, site: Site, operand: Operand) -> Values:
 
 @lowers(Field)
 def lower_field(builder: TileBuilder, site: Site, bundle: Operand) -> Values:
-    return [fields[site.operation.index] for fields in bundle.values]
+    return compute(builder, site.operation, [], [bundle.values])
 
 
 @lowers(Iota)

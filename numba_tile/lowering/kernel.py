@@ -22,6 +22,7 @@ from ..frontend.numba_types import (
     typing_registry,
 )
 from ..frontend.program import NOWHERE, Call, Program
+from ..language.core.threads import Return
 from ..passes.operations import StoreByTma
 from ..passes.plan import Plan
 from ..primitives.assembly import I32, I64
@@ -29,6 +30,7 @@ from ..primitives.entry import TENSOR_MAP, mark_kernel
 from .builder import TileBuilder
 from .elements import register_type, resize
 from .registry import Values, lowering_registry
+from .thread_code import ThreadModules, link_thread_code
 
 
 class _ListModel(models.DataModel):
@@ -87,11 +89,20 @@ register_model(ConstantType)(models.OpaqueModel)
 
 
 class KernelConvention(_numba.CUDACABICallConv):
+    """Only a cooperative function has a result, which its `Return` leaves with the builder."""
+
+    def __init__(self, context: Any, program: Program) -> None:
+        super().__init__(context)
+        self.results = [register_type(call.args[0].spec.dtype) for call in program.calls_of(Return)]
+
     def get_return_type(self, kind: Any) -> llvm.Type:
-        return llvm.VoidType()
+        return self.results[0] if self.results else llvm.VoidType()
 
     def return_value(self, builder: Any, value: Any) -> None:
-        builder.ret_void()
+        if self.results:
+            builder.ret(builder.result)
+        else:
+            builder.ret_void()
 
 
 class KernelLower(_numba.CUDALower):
@@ -198,13 +209,13 @@ def symbol_of(name: str) -> str:
     return "tile_" + re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
-def lower(program: Program, plan: Plan) -> llvm.Module:
+def lower(program: Program, plan: Plan) -> tuple[llvm.Module, ThreadModules]:
     typing, target = _contexts()
     function = _function_ir(program)
     arguments = tuple(numba_type(p.spec, p.layout) for p in program.parameters)
     with _numba.targetconfig.ConfigStack().enter(_numba.CUDAFlags()):
         typed = _numba.type_inference_stage(typing, target, function, arguments, None)
-        convention = KernelConvention(target)
+        convention = KernelConvention(target, program)
         descriptor = _numba.funcdesc.PythonFunctionDescriptor.from_specialized_function(
             function,
             typed.typemap,
@@ -220,8 +231,11 @@ def lower(program: Program, plan: Plan) -> llvm.Module:
         library = target.codegen().create_library(program.name)
         lowering = KernelLower(target, library, descriptor, function)
         lowering.plan, lowering.program = plan, program
+        lowering.module.name = symbol_of(program.name)
         with target.push_code_library(library):
             lowering.lower()
-    lowering.module.name = "kernel"
-    mark_kernel(lowering.function, plan.threads, plan.blocks_per_sm, plan.cluster)
-    return lowering.module
+    if plan.cooperative:
+        lowering.function.attributes.add("alwaysinline")
+    else:
+        mark_kernel(lowering.function, plan.threads, plan.blocks_per_sm, plan.cluster)
+    return lowering.module, link_thread_code(lowering.function, program, plan)

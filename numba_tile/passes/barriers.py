@@ -12,7 +12,9 @@ from typing import Any
 
 from ..frontend.program import Call, Program
 from ..language.core.memory import Access, TiledAccess
+from ..language.core.threads import Simt
 from .coalescing import AccessPlan, shape_of
+from .effects import written_by
 from .facts import Facts
 from .liveness import SharedLiveness
 from .operations import Barrier, Stage
@@ -24,7 +26,7 @@ EVERYWHERE = "all of global memory"
 
 @dataclass(frozen=True)
 class Touch:
-    place: Any  # an array parameter, a range of shared memory, or EVERYWHERE
+    place: Any  # an array, a range of shared memory, or EVERYWHERE
     writes: bool
     # Touches with equal owners give each element to the same thread, and so can't race.
     owner: Any = None
@@ -36,9 +38,13 @@ class Touch:
         elif isinstance(ours, range) or isinstance(theirs, range):
             overlap = False
         else:
-            overlap = ours is theirs or ours is EVERYWHERE or theirs is EVERYWHERE
+            overlap = ours == theirs or ours is EVERYWHERE or theirs is EVERYWHERE
         same_threads = self.owner is not None and self.owner == later.owner
         return overlap and (self.writes or later.writes) and not same_threads
+
+
+# The threads that call a cooperative function may use any array, before the call and after it.
+_CALLER = Touch(EVERYWHERE, writes=True, owner="the caller")
 
 
 class _Walk:
@@ -59,12 +65,15 @@ class _Walk:
         operation = call.operation
         for owner in self.liveness.used_by(call):
             if isinstance(owner.operation, Stage):
-                yield Touch(self.buffer(owner), writes=False)
+                yield Touch(self.buffer(owner), writes=isinstance(operation, Simt))
         if isinstance(operation, Stage):
             yield Touch(self.buffer(call), writes=True)
         if isinstance(operation, Access):
             for origin in self.facts[call.args[0]].origins:
                 yield Touch(origin, operation.writes, self.owner(call))
+        if isinstance(operation, Simt):
+            yield from (Touch(origin, writes=True) for origin in written_by(call, self.facts))
+            yield from (Touch(name, writes=True) for name in call.operation.code.shared_arrays)
 
     def owner(self, call: Call) -> Any:
         access, whole = call.operation, self.facts[call.args[0]].whole
@@ -97,12 +106,18 @@ class _Walk:
         if any(touch.conflicts(later) for touch in pending for later in self.ahead.get(label, ())):
             calls.append(self.program.call(Barrier(), []))
             pending = frozenset()
+        returns = self.plan.cooperative and not self.program.successors(label)
+        if returns and any(touch.conflicts(_CALLER) for touch in pending):
+            calls.append(self.program.call(Barrier(), []))
         return calls, pending
 
 
 def place_barriers(program: Program, plan: Plan, facts: Facts) -> None:
     walk = _Walk(program, plan, facts)
     at_start: dict[int, frozenset[Touch]] = dict.fromkeys(program.blocks, frozenset())
+    if plan.cooperative:
+        last_call = Touch(range(plan.shared_bytes), writes=True)
+        at_start[0] = frozenset([_CALLER, last_call])
     settled = False
     while not settled:
         before = dict(at_start)

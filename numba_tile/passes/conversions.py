@@ -8,6 +8,7 @@ from typing import Any
 from ..frontend.program import Call, Program, Variable
 from ..language.core.collective import Combining, Field, Reduce
 from ..language.core.memory import Atomic
+from ..language.core.threads import AfterSimt
 from ..language.core.views import Broadcast, Permute, Reshape
 from ..layout.conversion import (
     Conversion,
@@ -92,6 +93,9 @@ class Converter:
                     call.args[0], wanted.mapped(view_map(call.operation, call.args[0].shape))
                 )
             ]
+        elif isinstance(operation, AfterSimt):
+            (simt,) = self.definitions[call.args[0]]
+            call.operation, call.args = Fetch(), [simt.args[operation.position]]
         elif operation.takes_whole_tiles:
             call.args = [self.in_row_major(arg) if arg.shape else arg for arg in call.args]
         elif is_tile(call.target) and call.target.in_registers:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 from ..frontend.program import Call, Copy, Program, Variable
 from ..language.core.collective import Combining, Field, Reduce
+from ..language.core.threads import Map
 from ..language.core.views import Broadcast, Permute, Reshape
 from ..layout import linear
 from ..layout.registers import SCALAR, Layout, blocked
@@ -34,7 +35,9 @@ def recomputable_tiles(program: Program) -> set[Variable]:
     found: set[Variable] = set()
     for call in program.calls():
         operation = call.operation
-        local = operation.is_pure and not isinstance(operation, Copy | Combining | Field | Product)
+        local = operation.is_pure and not isinstance(
+            operation, Copy | Combining | Field | Map | Product
+        )
         from_found = all(arg in found for arg in call.args if is_tile(arg))
         if is_tile(call.target) and (isinstance(operation, Broadcast) or (local and from_found)):
             found.add(call.target)

@@ -15,11 +15,13 @@ from ..language.core.collective import Combining
 from ..language.core.elementwise import Elementwise, Select
 from ..language.core.memory import Access, Gather, Load
 from ..language.core.numbers import Bitcast, Cast
+from ..language.core.threads import Map
 from ..language.core.views import Permute, Reshape
 from ..layout.linear import axis_bits
 from ..layout.shared import BANK_BYTES, box_bits, boxed
 from .coalescing import footprint
 from .dead_code import backward_slice
+from .effects import written_arrays
 from .facts import Facts
 from .operations import (
     BeginRole,
@@ -98,18 +100,14 @@ def choose_loads(program: Program, facts: Facts) -> list[Call]:
 
 def _can_run_ahead(program: Program, facts: Facts, load: Call) -> bool:
     labels = program.labels()
-    written = {
-        origin
-        for call in program.calls_of(Access)
-        if call.operation.writes
-        for origin in facts[call.args[0]].origins
-    }
+    written = written_arrays(program, facts)
     waits = [labels[call] for call in program.calls() if getattr(call.operation, "acquires", False)]
 
     def is_safe(call: Call) -> bool:
         if isinstance(call.operation, Access) and facts[call.args[0]].origins & written:
             return False
-        return not (call.operation.has_effect or isinstance(call.operation, Combining | Product))
+        consumers_only = isinstance(call.operation, Combining | Map | Product)
+        return not (call.operation.has_effect or consumers_only)
 
     needed = (load, *Slice(program, [load]).calls)
     return all(map(is_safe, needed)) and labels[load] not in program.reachable(waits)

@@ -12,6 +12,8 @@ from .operations import Ring
 class Hints:
     occupancy: int | None = None
     warps: int | None = None
+    # Whether it is a function that all the threads of a numba.cuda kernel's block call.
+    cooperative: bool = False
 
 
 @dataclass
@@ -29,6 +31,13 @@ class Plan:
     # Registers for each thread of the producer and of the consumers, if they trade any.
     registers: tuple[int, int] | None = None
     shared_bytes: int = 0
+    # Where in shared memory each `cuda.shared.array` of the thread code is, by its symbol.
+    thread_arrays: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def cooperative(self) -> bool:
+        return self.hints.cooperative
+
     turn_mbarriers: int = 0
 
     @property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import re
 import sys
 from collections.abc import Iterator
 from types import FunctionType
@@ -16,10 +17,11 @@ from ..frontend.printer import format_program
 from ..frontend.specialise import Parameter, specialise
 from ..frontend.trees import make_record
 from ..language.core.base import ArraySpec, TileSpec
-from ..language.core.memory import Access
 from ..language.lists import ListSpec
 from ..lowering.kernel import lower, symbol_of
+from ..lowering.thread_code import ThreadModules
 from ..passes.dead_code import remove_dead_code
+from ..passes.effects import written_arrays
 from ..passes.facts import find_facts
 from ..passes.plan import Hints
 from ..passes.schedule import schedule
@@ -122,15 +124,15 @@ class CompiledKernel:
         """The same after the passes: with layouts, conversions, rings and barriers."""
         return format_program(self._program)
 
-    @functools.cached_property
+    @property
     def llvm_ir(self) -> str:
         """What Numba's lowering made, and libNVVM is given."""
-        return nvvm_text(self._lower(), self._device.capability)
+        return self._lowered[0]
 
     @functools.cached_property
     def ptx(self) -> str:
         """The kernel as PTX."""
-        return toolchain.to_ptx(self.llvm_ir, self._device)
+        return toolchain.to_ptx(self.llvm_ir, self._device, self._lowered[1].texts)
 
     @property
     def cubin(self) -> bytes:
@@ -144,7 +146,13 @@ class CompiledKernel:
 
     @functools.cached_property
     def _binary(self) -> toolchain.Binary:
-        return toolchain.to_binary(self.llvm_ir, self._device, self._opt_level)
+        text, linked = self._lowered
+        return toolchain.link([[text, *linked.texts]], self._device, self._opt_level, linked.files)
+
+    @functools.cached_property
+    def _lowered(self) -> tuple[str, ThreadModules]:
+        module, linked = self._lower()
+        return nvvm_text(module, self._device.capability), linked
 
     def _lower(self) -> Any:
         with _compiling(self._program.name):
@@ -152,13 +160,7 @@ class CompiledKernel:
 
     def _written_arrays(self) -> dict[int, str]:
         """The names of the arrays and lists that it may write, by their position among those."""
-        facts = find_facts(self._source, self._traits)
-        written = {
-            origin
-            for call in self._source.calls_of(Access)
-            if call.operation.writes
-            for origin in facts[call.args[0]].origins
-        }
+        written = written_arrays(self._source, find_facts(self._source, self._traits))
         arrays = [p for p in self._source.parameters if isinstance(p.spec, ArraySpec | ListSpec)]
         return {position: array.name for position, array in enumerate(arrays) if array in written}
 
@@ -166,8 +168,12 @@ class CompiledKernel:
 def link(kernels: dict[str, CompiledKernel]) -> bytes:
     """One cubin with variants of a kernel for one GPU, each under the symbol that is its key."""
     modules = [
-        compiled.llvm_ir.replace(f'@"{compiled.symbol}"', f'@"{symbol}"')
+        [
+            re.sub(f'@"{compiled.symbol}(?=["$])', f'@"{symbol}', text)
+            for text in (compiled.llvm_ir, *compiled._lowered[1].texts)
+        ]
         for symbol, compiled in kernels.items()
     ]
     first = next(iter(kernels.values()))
-    return toolchain.link(modules, first._device, first._opt_level).cubin
+    files = dict.fromkeys(file for each in kernels.values() for file in each._lowered[1].files)
+    return toolchain.link(modules, first._device, first._opt_level, list(files)).cubin

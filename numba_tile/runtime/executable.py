@@ -81,12 +81,14 @@ class EmulatedExecutable(Executable):
         from ..emulator import EmulatedKernel
 
         super().__init__(compiled)
+        module, linked = compiled._lower()
         self.kernel = EmulatedKernel(
-            compiled._lower(),
+            module,
             compiled.symbol,
             threads=compiled.threads,
             shared_bytes=compiled.shared_bytes,
             cluster=self.plan.cluster,
+            linked=linked,
         )
 
     def run(self, grid: Grid, values: list[Any], arguments: Arguments, **options: Any) -> None:

@@ -6,13 +6,16 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from cuda import pathfinder
 from cuda.bindings import nvjitlink, nvvm
 
-from ..errors import TileCompilerExecutionError
+from ..errors import TileCompilerExecutionError, TileValueError
 from ..target import Target
 from .timeout import within_timeout
+
+Object = tuple[str, bytes]  # its kind, such as "ltoir" or "cubin", and its content
 
 
 @dataclass(frozen=True)
@@ -21,22 +24,28 @@ class Binary:
     log: str  # what ptxas said: registers, spills and warnings
 
 
-def to_ptx(nvvm_ir: str, target: Target) -> str:
-    return _run_nvvm(nvvm_ir, target).decode().rstrip("\0")
+def to_ptx(nvvm_ir: str, target: Target, modules: Sequence[str] = ()) -> str:
+    return _run_nvvm([nvvm_ir, *modules], target).decode().rstrip("\0")
 
 
 def to_binary(nvvm_ir: str, target: Target, opt_level: int = 3) -> Binary:
-    return link([nvvm_ir], target, opt_level)
+    return link([[nvvm_ir]], target, opt_level)
 
 
-def link(modules: Sequence[str], target: Target, opt_level: int) -> Binary:
-    return within_timeout(lambda: _link(modules, target, opt_level))
+def link(
+    kernels: Sequence[Sequence[str]], target: Target, opt_level: int, files: Sequence[Any] = ()
+) -> Binary:
+    """Each kernel is some modules of NVVM IR. `files` are what `cuda.declare_device` links."""
+    objects = _compile_files(files, target)
+    return within_timeout(lambda: _link(kernels, objects, target, opt_level))
 
 
-def _link(modules: Sequence[str], target: Target, opt_level: int) -> Binary:
+def _link(
+    kernels: Sequence[Sequence[str]], objects: list[Object], target: Target, opt_level: int
+) -> Binary:
     # Given PTX, nvJitLink makes relocatable code, in which ptxas ignores `setmaxnreg` and runs
     # `wgmma`s one at a time. Given LTO-IR, it compiles the kernel as a whole program.
-    inputs = [_run_nvvm(nvvm_ir, target, "-gen-lto") for nvvm_ir in modules]
+    inputs = [("ltoir", _run_nvvm(modules, target, "-gen-lto")) for modules in kernels]
     options = [
         f"-arch=sm_{target.architecture}",
         "-lto",
@@ -46,8 +55,9 @@ def _link(modules: Sequence[str], target: Target, opt_level: int) -> Binary:
     ]
     linker = nvjitlink.create(len(options), options)
     try:
-        for lto_ir in inputs:
-            nvjitlink.add_data(linker, nvjitlink.InputType.LTOIR, lto_ir, len(lto_ir), "kernel")
+        for kind, data in inputs + objects:
+            input_type = getattr(nvjitlink.InputType, kind.upper())
+            nvjitlink.add_data(linker, input_type, data, len(data), "kernel")
         nvjitlink.complete(linker)
         cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
         nvjitlink.get_linked_cubin(linker, cubin)
@@ -62,13 +72,25 @@ def _link(modules: Sequence[str], target: Target, opt_level: int) -> Binary:
         nvjitlink.destroy(linker)
 
 
-def _run_nvvm(nvvm_ir: str, target: Target, *flags: str) -> bytes:
-    source = nvvm_ir.encode()
+def _compile_files(files: Sequence[Any], target: Target) -> list[Object]:
+    if not files:
+        return []
+    from .._numba import compile_linked_files
+
+    capability = (*divmod(target.capability, 10), target.architecture.lstrip("0123456789"))
+    try:
+        return compile_linked_files(list(files), capability)
+    except Exception as error:
+        raise TileValueError(f"Cannot compile the code that is linked in: {error}") from error
+
+
+def _run_nvvm(modules: Sequence[str], target: Target, *flags: str) -> bytes:
     options = [f"-arch=compute_{target.architecture}", *flags]
     program = nvvm.create_program()
     try:
-        nvvm.add_module_to_program(program, source, len(source), "kernel")
-        if "__nv_" in nvvm_ir:
+        for source in map(str.encode, modules):
+            nvvm.add_module_to_program(program, source, len(source), "kernel")
+        if any("__nv_" in module for module in modules):
             nvvm.lazy_add_module_to_program(program, _libdevice(), len(_libdevice()), "libdevice")
         nvvm.compile_program(program, len(options), options)
         result = bytearray(nvvm.get_compiled_result_size(program))

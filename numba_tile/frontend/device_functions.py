@@ -1,0 +1,145 @@
+"""Has Numba compile a device function for the operands that tile code gives it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import _numba
+from .._numba import types
+from ..errors import TileError, TileTypeError, TileUnsupportedFeatureError
+from ..language import dtypes
+from ..language.core.base import ArraySpec, Operation
+from ..language.core.threads import Map, Simt, ThreadCode
+from ..language.dtypes import DType
+from .program import Program
+
+NUMBA_TYPES = {
+    dtypes.bool_: types.boolean,
+    **{
+        dtypes.dtype_named(name): getattr(types, name)
+        for kind, widths in (("int", (8, 16, 32, 64)), ("uint", (8, 16, 32, 64)))
+        for name in (f"{kind}{width}" for width in widths)
+    },
+    dtypes.float16: types.float16,
+    dtypes.bfloat16: types.bfloat16,
+    dtypes.float32: types.float32,
+    dtypes.float64: types.float64,
+}
+DTYPES: dict[Any, Any] = {kind: dtype for dtype, kind in NUMBA_TYPES.items()}
+
+_SHARED = 3  # NVVM's address space
+_ABOUT_THREADS = re.compile(r"llvm\.nvvm\.(read\.ptx\.sreg|bar|shfl|vote|match)")
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledThreadCode(ThreadCode):
+    compiled: Any = None  # Numba's `CompileResult`
+    signature: Any = None
+
+    def __repr__(self) -> str:
+        return _name_of(self.function)
+
+    @property
+    def modules(self) -> list[Any]:
+        """Numba keeps these and uses them again, so they must not be changed."""
+        return list(dict.fromkeys(self.compiled.library.modules))
+
+    @property
+    def linked_files(self) -> list[Any]:
+        return _numba.linked_files(self.compiled.library)
+
+    @property
+    def shared_arrays(self) -> dict[str, tuple[int, int]]:
+        """The size and the alignment of each `cuda.shared.array`, by its symbol."""
+        size_of = _numba.cuda_target.target_context.get_abi_sizeof
+        return {
+            value.name: (size_of(value.value_type), value.align)
+            for module in self.modules
+            for value in module.global_values
+            if getattr(value, "addrspace", 0) == _SHARED
+        }
+
+
+def prepare(kind: type[Operation], function: Any, specs: Sequence[Any]) -> CompiledThreadCode:
+    if not getattr(function, "targetoptions", {}).get("device", True):
+        raise TileTypeError(f"{_name_of(function)}() is a kernel. Give it device=True.")
+    code = _compile(function, tuple(_argument_type(spec, kind is Simt) for spec in specs))
+    if kind is Map and (code.shared_arrays or any(map(_ABOUT_THREADS.match, _callees(code)))):
+        raise TileTypeError(
+            f"{code}() asks which thread or block it is in, or works with other threads,"
+            " so it can't be applied to elements. Use simt()."
+        )
+    if any(size == 0 for size, _ in code.shared_arrays.values()):
+        raise TileUnsupportedFeatureError(
+            f"{code}() uses dynamic shared memory, which the tiles need. Give its array a size."
+        )
+    return code
+
+
+def thread_code_in(program: Program) -> list[CompiledThreadCode]:
+    """That of every `map` and `simt`, also in the function of a reduction or scan."""
+    operations = [call.operation for call in program.calls()]
+    combiners = [operation.combiner for operation in operations if hasattr(operation, "combiner")]
+    operations += [step.operation for combiner in combiners for step in combiner.steps]
+    found: list[Any] = [each.code for each in operations if isinstance(each, Map | Simt)]
+    return list(dict.fromkeys(found))
+
+
+def _name_of(function: Any) -> str:
+    return getattr(function, "__name__", None) or function.name
+
+
+def _callees(code: CompiledThreadCode) -> list[str]:
+    return [function.name for module in code.modules for function in module.functions]
+
+
+def _argument_type(spec: Any, whole_tiles: bool) -> Any:
+    if spec.dtype not in NUMBA_TYPES:
+        raise TileTypeError(f"numba.cuda has no arrays of {spec.dtype}")
+    element = NUMBA_TYPES[spec.dtype]
+    if isinstance(spec, ArraySpec):
+        return types.Array(element, spec.ndim, "A")
+    return types.Array(element, len(spec.shape), "C") if whole_tiles and spec.shape else element
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(function: Any, argument_types: tuple[Any, ...]) -> CompiledThreadCode:
+    # Compiling a caller leaves defaults, declared signatures and external functions to Numba.
+    names = ", ".join(f"x{position}" for position in range(len(argument_types)))
+    caller = eval(f"lambda {names}: function({names})", {"function": function, "__name__": "tile"})
+    try:
+        compiled = _numba.compile_device_function(caller, argument_types)
+    except TileError:
+        raise
+    except Exception as error:
+        given = ", ".join(map(str, argument_types))
+        raise TileTypeError(
+            f"numba.cuda cannot compile {_name_of(function)}({given})", note=str(error)
+        ) from None
+    signature = compiled.signature
+    fences = any(
+        callee.name.startswith("llvm.nvvm.membar")
+        for module in compiled.library.modules
+        for callee in module.functions
+    )
+    return CompiledThreadCode(
+        function, _returned(function, signature.return_type), fences, compiled, signature
+    )
+
+
+def _returned(function: Any, kind: Any) -> DType | tuple[DType, ...] | None:
+    if kind == types.none:
+        return None
+    is_tuple = isinstance(kind, types.BaseTuple)
+    found: list[Any] = [
+        DTYPES.get(types.unliteral(part)) for part in (kind if is_tuple else [kind])
+    ]
+    if None in found:
+        raise TileTypeError(
+            f"{_name_of(function)}() returns {kind}, which is not a real number or a tuple of them"
+        )
+    return tuple(found) if is_tuple else found[0]

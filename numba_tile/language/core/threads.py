@@ -1,0 +1,82 @@
+"""Operations that run thread code: functions written for numba.cuda."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from ..dtypes import DType
+from .base import BundleSpec, Operation, TileSpec
+
+
+def is_device_function(value: Any) -> bool:
+    """Whether it comes from `cuda.jit` or `cuda.declare_device`, in Numba or in its simulator."""
+    names = {kind.__name__ for kind in type(value).__mro__ if kind.__module__.startswith("numba")}
+    return bool(names & {"CUDADispatcher", "ExternFunction", "FakeCUDAKernel"})
+
+
+@dataclass(frozen=True, eq=False)
+class ThreadCode:
+    """A device function, as a machine has prepared it for some operands."""
+
+    function: Any
+    returns: DType | tuple[DType, ...] | None = None
+    # Whether it has a memory fence, by which it may wait for another block or signal to one.
+    fences: bool = False
+
+
+@dataclass(frozen=True)
+class Map(Operation):
+    """Calls the function on each element of its operands, which have one shape."""
+
+    code: ThreadCode
+
+    def result(self, first: TileSpec, *others: TileSpec) -> BundleSpec:
+        returns = self.code.returns
+        assert returns
+        return BundleSpec(returns if isinstance(returns, tuple) else (returns,), first.shape)
+
+
+@dataclass(frozen=True)
+class Simt(Operation):
+    """Each thread calls the function, which may write the arrays and its copies of the tiles."""
+
+    has_effect: ClassVar[bool] = True
+    is_pure: ClassVar[bool] = False
+    takes_whole_tiles: ClassVar[bool] = True
+
+    code: ThreadCode
+
+    @property
+    def acquires(self) -> bool:
+        return self.code.fences
+
+    releases = acquires
+
+    def result(self, *operands: Any) -> BundleSpec:
+        """Only `AfterSimt` can open it."""
+        return BundleSpec((), ())
+
+
+@dataclass(frozen=True)
+class AfterSimt(Operation):
+    """The tile that was operand `position` of a `Simt`, as the threads left it."""
+
+    is_pure: ClassVar[bool] = False
+
+    position: int
+    spec: TileSpec = field(repr=False)
+
+    def result(self, simt: BundleSpec) -> TileSpec:
+        return self.spec
+
+
+@dataclass(frozen=True)
+class Return(Operation):
+    """Gives a scalar to each of the threads that called this tile function."""
+
+    has_effect: ClassVar[bool] = True
+    is_pure: ClassVar[bool] = False
+
+    def result(self, scalar: TileSpec) -> None:
+        return None

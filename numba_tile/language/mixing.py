@@ -1,0 +1,85 @@
+"""Calls between tile code and numba.cuda's thread code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import TileTypeError
+from . import checks
+from .casts import as_tile, cast
+from .core.base import TileSpec
+from .core.collective import Field
+from .core.threads import AfterSimt, Map, Return, Simt, is_device_function
+from .dtypes import float32, float64
+from .machine import apply, builtin, current_machine
+from .shapes import broadcast_together
+from .values import Array, Tile, describe, is_number
+
+
+def _check_function(fn: Any) -> None:
+    if not is_device_function(fn):
+        raise checks.unexpected("fn", "a function under @cuda.jit(device=True)", fn)
+
+
+def _widened(value: Any, parameter: str) -> Tile:
+    """Thread code computes with no float narrower than float32."""
+    tile = as_tile(value, parameter)
+    return cast(tile, float32) if tile.dtype.is_float and tile.dtype is not float64 else tile
+
+
+@builtin
+def map(fn: Any, /, *tiles: Any) -> Any:
+    """Applies a `@cuda.jit(device=True)` function to each element of the tiles, which broadcast.
+
+    The result has the dtype that `fn` returns, and is a tuple of tiles if `fn` returns a tuple.
+    Floats narrower than float32 arrive as float32. `fn` may branch and loop, but should have no
+    effects: it may run more than once for an element, or not at all if its result is unused.
+    """
+    _check_function(fn)
+    if not tiles:
+        raise TileTypeError("map() needs at least one tile")
+    operands = broadcast_together(*(_widened(tile, "tiles") for tile in tiles))
+    code = current_machine().prepare(Map, fn, operands)
+    if not code.returns:
+        raise TileTypeError("The function of map() must return a number, or a tuple of numbers")
+    bundle = apply(Map(code), *operands)
+    results = tuple(apply(Field(index), bundle) for index in range(len(bundle.spec.dtypes)))
+    return results if isinstance(code.returns, tuple) else results[0]
+
+
+@builtin
+def simt(fn: Any, /, *args: Any) -> tuple[Tile, ...]:
+    """Has every thread of the block call a `@cuda.jit(device=True)` function once.
+
+    Each tile arrives as an array in shared memory, of float32 if its floats are narrower. Arrays
+    and scalars pass as they are. Returns the tiles, as `fn` left them.
+    """
+    _check_function(fn)
+    operands = [arg if isinstance(arg, Array) else _widened(arg, "args") for arg in args]
+    code = current_machine().prepare(Simt, fn, operands)
+    if code.returns is not None:
+        raise TileTypeError("The function of simt() cannot return a value. Write it to a tile.")
+    done = apply(Simt(code), *operands)
+    return tuple(
+        cast(apply(AfterSimt(position, tile.spec), done), args[position].dtype)
+        for position, tile in enumerate(operands)
+        if isinstance(tile.spec, TileSpec) and tile.spec.shape
+    )
+
+
+def returning_to_threads(function: Any) -> Callable[..., None]:
+    """A kernel that calls `function`, and hands its result to the threads."""
+
+    def entry(*args: Any) -> None:
+        result = current_machine().call(function, *args)
+        if result is None:
+            return
+        if not (is_number(result) or (isinstance(result, Tile) and not result.shape)):
+            raise TileTypeError(
+                f"A cooperative function can return only a scalar, not {describe(result)}"
+            )
+        apply(Return(), _widened(result, "result"))
+
+    entry.__name__ = function.__name__
+    return entry
