@@ -16,8 +16,10 @@ from ..errors import TileExecutionError, TileUnsupportedFeatureError
 from ..primitives.copies import TENSOR_MAP_BYTES
 from ..primitives.tensor_map import TensorMap
 from ..target import Target
+from .native_launch import DriverCalls
 
 _Attribute = driver.CUdevice_attribute
+_ABI_VERSION = 12000
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -131,34 +133,44 @@ class Device:
 device = functools.cache(Device)
 
 
+def _encoding(itemsize: int, swizzle: int) -> tuple[Any, ...]:
+    """A tensor map's element type, interleaving, swizzle, L2 promotion and filling."""
+    width = f"{swizzle}B" if swizzle else "NONE"
+    return (
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"),
+        driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{width}"),
+        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+
+
 @functools.lru_cache(maxsize=1024)
 def encode(tensor_map: TensorMap) -> bytes:
-    kinds, swizzles = driver.CUtensorMapDataType, driver.CUtensorMapSwizzle
-    kind = {
-        1: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT8,
-        2: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT16,
-        4: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT32,
-        8: kinds.CU_TENSOR_MAP_DATA_TYPE_UINT64,
-    }
-    width = f"{tensor_map.swizzle}B" if tensor_map.swizzle else "NONE"
+    kind, *options = _encoding(tensor_map.itemsize, tensor_map.swizzle)
     u32, u64, rank = driver.cuuint32_t, driver.cuuint64_t, len(tensor_map.shape)
-    encoded = _checked(
-        driver.cuTensorMapEncodeTiled(
-            kind[tensor_map.itemsize],
-            rank,
-            tensor_map.address,
-            list(map(u64, tensor_map.shape)),
-            # The driver wants a list of strides even where there are none to read.
-            list(map(u64, tensor_map.byte_strides or (0,))),
-            list(map(u32, tensor_map.box)),
-            [u32(1)] * rank,
-            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(swizzles, f"CU_TENSOR_MAP_SWIZZLE_{width}"),
-            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-        )
+    # The driver wants a list of strides even where there are none to read.
+    sizes = [list(map(u64, part)) for part in (tensor_map.shape, tensor_map.byte_strides or (0,))]
+    box = [list(map(u32, part)) for part in (tensor_map.box, (1,) * rank)]
+    args = (kind, rank, tensor_map.address, *sizes, *box, *options)
+    return ctypes.string_at(
+        _checked(driver.cuTensorMapEncodeTiled(*args)).getPtr(), TENSOR_MAP_BYTES
     )
-    return ctypes.string_at(encoded.getPtr(), TENSOR_MAP_BYTES)
+
+
+def native_calls(device: Device, kernel: LoadedKernel) -> DriverCalls:
+    names = (b"cuCtxGetCurrent", b"cuTensorMapEncodeTiled", b"cuLaunchKernel")
+    get_context, encode_tensor_map, launch = (
+        int(_checked(driver.cuGetProcAddress(name, _ABI_VERSION, 0))) for name in names
+    )
+    return DriverCalls(
+        get_context,
+        encode_tensor_map,
+        launch,
+        int(device.context),
+        int(kernel.function),
+        lambda *args: tuple(map(int, _encoding(*args))),
+    )
 
 
 class LoadedKernel:

@@ -15,11 +15,11 @@ from ..primitives.tensor_map import TensorMap
 from .arguments import Arguments
 from .compiler import CompiledKernel
 from .foreign_arrays import ArrayView
+from .limits import MOST_PERSISTENT_BLOCKS
 
 Grid = tuple[int, int, int]
 
 _EMULATED_RESIDENTS = 4  # few, so that small tests go round a persistent kernel's loop
-_MOST_PERSISTENT_BLOCKS = 2**31 - 1
 
 
 class Executable:
@@ -43,7 +43,7 @@ class Executable:
                 raise TileValueError(f"The kernel writes to `{name}`, which is read-only")
         values = arguments.values
         if self.plan.persistent:
-            if math.prod(grid) > _MOST_PERSISTENT_BLOCKS:
+            if math.prod(grid) > MOST_PERSISTENT_BLOCKS:
                 raise TileValueError(f"The grid {grid} has too many blocks for a pipelined kernel")
             cluster = self.plan.cluster
             clusters = min(-(-math.prod(grid) // cluster), self.residents // cluster)
@@ -103,6 +103,7 @@ class GpuExecutable(Executable):
     def __init__(self, compiled: CompiledKernel, device: Any) -> None:
         super().__init__(compiled)
         self.device = device
+        self.launches_from_python = 0
         self.kernel = device.load(
             compiled.cubin,
             compiled.symbol,

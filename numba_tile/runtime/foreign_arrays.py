@@ -98,7 +98,7 @@ def _from_interface(interface: dict[str, Any]) -> ArrayView:
     )
 
 
-class _DLTensor(ctypes.Structure):
+class DLTensor(ctypes.Structure):
     _fields_ = [
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
@@ -124,7 +124,7 @@ _DLPACK_NAMES = {
 }
 _DLPACK_CPUS, _DLPACK_GPUS = (1, 3), (2, 13)  # each also has a pinned or managed kind
 _DLPACK_DEFAULT_STREAM = 1
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -139,7 +139,7 @@ def _from_dlpack(value: Any, stream: int) -> ArrayView:
         capsule = value.__dlpack__(**options)
     except BufferError as error:
         raise TileTypeError(f"The array can't be exported by DLPack: {error}") from None
-    tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
+    tensor = DLTensor.from_address(capsule_pointer(capsule, b"dltensor"))
     dtype = dtype_named(_DLPACK_NAMES.get(tensor.code, "").format(tensor.bits))
     if dtype is None or tensor.lanes != 1:
         raise TileTypeError(f"Arrays of DLPack's type code {tensor.code} are not supported")

@@ -51,6 +51,7 @@ class kernel:
         self._hints = KernelHints().updated(hints)
         self._parameters = Parameters(function)
         self._executables: dict[Any, Any] = {}
+        self._native_launchers: tuple[Any, ...] = ()
         self._lock = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:

@@ -13,8 +13,12 @@ from .arguments import Arguments
 from .foreign_arrays import CPU
 from .kernel import DEFAULT_TARGET, checked_kernel, is_simulating, requested_target
 from .kernel import kernel as Kernel
+from .limits import GRID_LIMITS
 
-_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+# A variant gets native code at these counts of launches that had none. Then one that is launched
+# once pays nothing, and one whose arguments never suit that code pays only a few times.
+_NATIVE_AT = (8, 64, 512, 4096)
+_MOST_NATIVE_LAUNCHERS = 16
 
 
 def launch(
@@ -35,9 +39,14 @@ def launch(
     With `programmatic_dependent_launch`, on sm_90 and later, it may start before the stream's
     previous kernel ends, and must call `grid_dependency_control_wait` before using its results.
     """
+    handle = stream_handle(stream)
+    if not programmatic_dependent_launch:
+        for launcher in getattr(kernel, "_native_launchers", ()):
+            if launcher(handle, grid, kernel_args):
+                return
     checked_kernel(kernel)
     sizes = _grid_sizes(grid)
-    arguments = Arguments(kernel._parameters, kernel_args, stream_handle(stream))
+    arguments = Arguments(kernel._parameters, kernel_args, handle)
     if is_simulating():
         from ..simulator import run
 
@@ -45,7 +54,10 @@ def launch(
     elif is_emulating():
         _emulate(kernel, sizes, arguments)
     else:
-        _run_on_gpu(kernel, sizes, arguments, programmatic_dependent_launch)
+        executable = _run_on_gpu(kernel, sizes, arguments, programmatic_dependent_launch)
+        executable.launches_from_python += 1
+        if executable.launches_from_python in _NATIVE_AT:
+            _go_native(kernel, executable, len(grid), kernel_args, arguments)
 
 
 def is_emulating() -> bool:
@@ -58,7 +70,7 @@ def _grid_sizes(grid: Any) -> tuple[int, int, int]:
     if len(grid) > 3:
         raise TileValueError(f"The grid must have at most 3 dimensions, got {grid!r}")
     x, y, z = sizes = (*map(operator.index, grid), 1, 1, 1)[:3]
-    for axis, (size, limit) in enumerate(zip(sizes, _GRID_LIMITS)):
+    for axis, (size, limit) in enumerate(zip(sizes, GRID_LIMITS)):
         if size < 0:
             raise TileValueError(f"Grid[{axis}] must not be negative, got {size}")
         if size > limit:
@@ -67,10 +79,9 @@ def _grid_sizes(grid: Any) -> tuple[int, int, int]:
 
 
 def stream_handle(stream: Any) -> int:
-    if stream is None or isinstance(stream, int):
-        return stream or 0
-    if hasattr(stream, "cuda_stream"):
-        return stream.cuda_stream
+    handle = getattr(stream, "cuda_stream", stream)
+    if handle is None or isinstance(handle, int):
+        return handle or 0
     if hasattr(stream, "__cuda_stream__"):
         return stream.__cuda_stream__()[1] or 0
     if hasattr(stream, "ptr") or type(stream).__name__ == "CUstream":
@@ -107,7 +118,7 @@ def _emulate(kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments) -
 
 def _run_on_gpu(
     kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments, dependent: bool
-) -> None:
+) -> Any:
     from . import driver
     from .executable import GpuExecutable
 
@@ -143,3 +154,19 @@ def _run_on_gpu(
         if all(grid):
             # Code for an older GPU has no way to wait, so it starts in the ordinary way.
             executable.launch(grid, arguments, dependent=dependent and target.capability >= 90)
+    return executable
+
+
+def _go_native(
+    kernel: Kernel, executable: Any, grid_rank: int, args: Any, arguments: Arguments
+) -> None:
+    from . import driver
+    from .native_launch import can_launch_natively, native_launcher
+
+    if can_launch_natively(args, arguments.signature):
+        calls = driver.native_calls(executable.device, executable.kernel)
+        with kernel._lock:
+            launcher = native_launcher(executable, calls, grid_rank, args, arguments.signature)
+            kernel._native_launchers = (launcher, *kernel._native_launchers)[
+                :_MOST_NATIVE_LAUNCHERS
+            ]

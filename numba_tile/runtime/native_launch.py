@@ -1,0 +1,243 @@
+"""Machine code for a launch that keeps coming back, in place of the Python that checks it.
+
+It is made from one example. It reads tensors through DLPack's C exchange API, and launches if
+they would choose the same variant as the example did. Otherwise it leaves the launch to Python.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from ..layout.registers import VECTOR_BYTES
+from ..passes.operations import TensorMapSpec
+from ..primitives.assembly import F32, I32, I64
+from ..primitives.copies import TENSOR_MAP_BYTES
+from .foreign_arrays import DLTensor, capsule_pointer
+from .guarded_function import GuardedFunction
+from .limits import GRID_LIMITS, MOST_PERSISTENT_BLOCKS
+from .signature import ArrayArgument, ConstantArgument, ScalarArgument, Signature
+
+_LARGEST_SIZE = 2**31 - 1
+_EXCHANGE_VERSION, _READ_TENSOR_OFFSET = 1, 40
+_PY_EQ = 2
+
+
+@dataclass(frozen=True)
+class DriverCalls:
+    """What the code needs from the driver: addresses of its functions, and its handles."""
+
+    get_context: int
+    encode_tensor_map: int
+    launch: int
+    context: int
+    function: int
+    encoding: Callable[[int, int], tuple[int, ...]]  # the options for an itemsize and a swizzle
+
+
+class Tensor(NamedTuple):
+    address: ir.Value
+    shape: list[ir.Value]
+    strides: list[ir.Value]
+    itemsize: int
+
+
+def _tensor_reader(value: Any) -> int | None:
+    capsule = getattr(type(value), "__dlpack_c_exchange_api__", None)
+    if type(capsule).__name__ != "PyCapsule":
+        return None
+    table = capsule_pointer(capsule, b"dlpack_exchange_api")
+    if ctypes.c_uint32.from_address(table).value != _EXCHANGE_VERSION:
+        return None
+    return ctypes.c_void_p.from_address(table + _READ_TENSOR_OFFSET).value
+
+
+def can_launch_natively(args: Sequence[Any], signature: Signature) -> bool:
+    def is_plain(value: Any, argument: Any) -> bool:
+        if isinstance(argument, ArrayArgument):
+            # DLPack can't say that a view is lazily negated, but those have no unit stride.
+            contiguous = any(axis.unit_stride for axis in argument.traits.axes) or not value.shape
+            return contiguous and bool(_tensor_reader(value))
+        simple = type(value) in (bool, int, float) and isinstance(argument, ScalarArgument)
+        return simple or isinstance(argument, ConstantArgument)
+
+    has_array = any(isinstance(argument, ArrayArgument) for argument in signature)
+    whole = type(args) is tuple and len(args) == len(signature)
+    return has_array and whole and all(map(is_plain, args, signature))
+
+
+def _require_constant(code: GuardedFunction, value: ir.Value, example: Any) -> None:
+    if type(example) is float:
+        bits = struct.unpack("q", struct.pack("d", example))[0]
+        return code.require_equal(code.bitcast(code.double(value), I64), bits)
+    expected = I64(code.address_of(example))
+    if type(example) not in (int, str):
+        return code.require(code.icmp_unsigned("==", value, expected))
+    code.require_type(value, type(example))
+    code.require_equal(
+        code.python("PyObject_RichCompareBool", I32, value, expected, I32(_PY_EQ)), 1
+    )
+
+
+def _scalar(code: GuardedFunction, value: ir.Value, argument: ScalarArgument) -> ir.Value:
+    if argument.dtype.is_float:
+        return code.fptrunc(code.double(value), F32)
+    if argument.dtype.is_integer:
+        return code.integer(value, *argument.dtype.limits)
+    code.require_type(value, bool)
+    return code.zext(code.icmp_unsigned("==", value, I64(id(True))), I64)
+
+
+def _require_alike(code: GuardedFunction, value: ir.Value, example: int, divisor: int) -> None:
+    """All that `array_argument` asks of a number is whether it is 0, 1, or a multiple."""
+    if example <= 1:
+        return code.require_equal(value, example)
+    code.require_within(value, 2, _LARGEST_SIZE)
+    _require_multiple(code, value, divisor, example % divisor == 0)
+
+
+def _require_multiple(code: GuardedFunction, value: ir.Value, divisor: int, is_one: bool) -> None:
+    code.require(
+        code.icmp_unsigned("==" if is_one else "!=", code.urem(value, I64(divisor)), I64(0))
+    )
+
+
+def _tensor(
+    code: GuardedFunction, value: ir.Value, example: Any, argument: ArrayArgument
+) -> Tensor:
+    reader, seen = _tensor_reader(example) or 0, DLTensor()
+    ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(reader)(
+        example, ctypes.addressof(seen)
+    )
+    code.require_type(value, type(example))
+    found = code.buffer(ctypes.sizeof(DLTensor))
+    code.require_equal(code.invoke(reader, I32, value, found), 0)
+
+    def field(name: str) -> ir.Value:
+        member = getattr(DLTensor, name)
+        return code.read(found, member.offset, ir.IntType(8 * member.size))
+
+    for name in ("device_type", "device", "ndim", "code", "bits", "lanes"):
+        code.require_equal(field(name), getattr(seen, name))
+    shape, strides = (
+        [code.read(field(name), 8 * axis, I64) for axis in range(seen.ndim)]
+        for name in ("shape", "strides")
+    )
+    address, itemsize = code.add(field("data"), field("byte_offset")), argument.spec.dtype.itemsize
+    _require_multiple(code, address, itemsize, True)
+    _require_multiple(code, address, VECTOR_BYTES, argument.traits.alignment == VECTOR_BYTES)
+    for axis, (size, stride) in enumerate(zip(shape, strides)):
+        vector = VECTOR_BYTES // itemsize
+        _require_alike(code, stride, seen.strides[axis], vector)
+        _require_alike(code, size, seen.shape[axis], vector if seen.strides[axis] == 1 else 1)
+    for values, known in ((shape, argument.static_shape), (strides, argument.static_strides)):
+        for axis, number in known:
+            code.require_equal(values[axis], number)
+    return Tensor(address, shape, strides, itemsize)
+
+
+def _tensor_map(
+    code: GuardedFunction, driver: DriverCalls, tensor: Tensor, spec: TensorMapSpec
+) -> ir.Value:
+    def byte_stride(axis: int) -> ir.Value:
+        single = code.icmp_signed("<=", tensor.shape[axis], I64(1))
+        return code.select(
+            single, I64(VECTOR_BYTES), code.mul(tensor.strides[axis], I64(tensor.itemsize))
+        )
+
+    encoded, rank = code.buffer(TENSOR_MAP_BYTES, TENSOR_MAP_BYTES), len(spec.axes)
+    kind, *options = map(I32, driver.encoding(tensor.itemsize, spec.swizzle))
+    lists = (
+        [tensor.shape[axis] for axis in spec.axes],
+        [*map(byte_stride, spec.axes[1:])],
+        [*map(I32, spec.box)],
+        [I32(1)] * rank,
+    )
+    args = (encoded, kind, I32(rank), tensor.address, *map(code.array, lists), *options)
+    code.require_equal(code.invoke(driver.encode_tensor_map, I32, *args), 0)
+    return encoded
+
+
+def _require_setting(code: GuardedFunction, variable: str) -> None:
+    value, found = os.environ.get(variable), code.python("getenv", I64, code.text(variable))
+    code.require(code.icmp_unsigned("==" if value is None else "!=", found, I64(0)))
+    if value is not None:
+        code.require_equal(code.python("strcmp", I32, found, code.text(value)), 0)
+
+
+def _resident_grid(code: GuardedFunction, grid: list[ir.Value], executable: Any) -> list[ir.Value]:
+    total, cluster = code.mul(code.mul(grid[0], grid[1]), grid[2]), executable.plan.cluster
+    code.require_within(total, 1, MOST_PERSISTENT_BLOCKS)
+    wanted, room = (
+        code.udiv(code.add(total, I64(cluster - 1)), I64(cluster)),
+        I64(executable.residents // cluster),
+    )
+    clusters = code.select(code.icmp_unsigned("<", wanted, room), wanted, room)
+    return [code.mul(clusters, I64(cluster)), I64(1), I64(1)]
+
+
+def native_launcher(
+    executable: Any,
+    driver: DriverCalls,
+    grid_rank: int,
+    args: tuple[Any, ...],
+    signature: Signature,
+) -> Callable[[int, Any, Any], bool]:
+    """A function of a stream's handle, a grid and the arguments, which says whether it launched."""
+    code = GuardedFunction(3)
+    stream, grid_tuple, argument_tuple = code.arguments
+    given = list(zip(code.items(argument_tuple, len(args)), args, signature))
+    # Constants come first, since they tell a kernel's variants apart most cheaply.
+    for value, example, argument in given:
+        if isinstance(argument, ConstantArgument):
+            _require_constant(code, value, example)
+    sizes = code.items(grid_tuple, grid_rank)
+    grid = [code.integer(size, 1, limit) for size, limit in zip(sizes, GRID_LIMITS)]
+    grid += [I64(1)] * (3 - grid_rank)
+
+    values, tensors = [], []
+    for value, example, argument in given:
+        if isinstance(argument, ScalarArgument):
+            values.append(_scalar(code, value, argument))
+        elif isinstance(argument, ArrayArgument):
+            tensors.append(tensor := _tensor(code, value, example, argument))
+            values += [tensor.address, *tensor.shape, *tensor.strides]
+    if executable.plan.persistent:
+        values, grid = values + grid, _resident_grid(code, grid, executable)
+
+    _require_setting(code, "NUMBA_TILE_ARCH")
+    context = code.buffer(8)
+    code.require_equal(code.invoke(driver.get_context, I32, context), 0)
+    code.require_equal(code.read(context, 0, I64), driver.context)
+    pointers = [code.array([value]) for value in values]
+    pointers += [_tensor_map(code, driver, tensors[i], spec) for i, spec in executable.tensor_maps]
+    _launch(code, driver, executable.plan, grid, code.integer(stream, 0, 2**63 - 1), pointers)
+    return code.finish()
+
+
+def _launch(
+    code: GuardedFunction,
+    driver: DriverCalls,
+    plan: Any,
+    grid: list[ir.Value],
+    stream: ir.Value,
+    pointers: list[ir.Value],
+) -> None:
+    sizes = [code.trunc(size, I32) for size in grid] + [
+        *map(I32, (plan.threads, 1, 1, plan.shared_bytes))
+    ]
+    parameters = code.array(pointers)
+    # A launch waits when the stream's queue is full, and other threads should run meanwhile.
+    state = code.python("PyEval_SaveThread", I64)
+    status = code.invoke(
+        driver.launch, I32, I64(driver.function), *sizes, stream, parameters, I64(0)
+    )
+    code.python("PyEval_RestoreThread", ir.VoidType(), state)
+    # After a failure Python tries again, and reports the driver's error.
+    code.require_equal(status, 0)

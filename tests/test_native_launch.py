@@ -1,0 +1,150 @@
+"""The generated launcher must do what Python would, or else decline."""
+
+import ctypes
+import itertools
+import struct
+from types import SimpleNamespace
+
+import pytest
+import torch
+from support import DEVICE, launch
+
+import numba_tile as ct
+from numba_tile.runtime.arguments import Arguments
+from numba_tile.runtime.native_launch import DriverCalls, can_launch_natively, native_launcher
+
+CONTEXT, FUNCTION = 0x1000, 0x2000
+POINTER, INT = ctypes.c_void_p, ctypes.c_int
+
+
+@ct.kernel
+def scale(x, out, factor, shift, negate, TILE: ct.Constant[int]):
+    tile = ct.load(x, (ct.bid(0), 0), (1, TILE)) * factor + shift
+    ct.store(out, (ct.bid(0), 0), -tile if negate else tile)
+
+
+class FakeDriver:
+    """Stands in for the CUDA driver, and keeps what it was asked to launch."""
+
+    def __init__(self, args):
+        self.launches, self.context, self.status = [], CONTEXT, 0
+        signature = Arguments(scale._parameters, args).signature
+        assert can_launch_natively(args, signature)
+        self.callbacks = [
+            ctypes.CFUNCTYPE(INT, ctypes.POINTER(POINTER))(self.get_context),
+            ctypes.CFUNCTYPE(INT, POINTER, *[INT] * 7, POINTER, ctypes.POINTER(POINTER), POINTER)(
+                self.record
+            ),
+        ]
+        get_context, record = (ctypes.cast(each, POINTER).value for each in self.callbacks)
+        plan = SimpleNamespace(persistent=False, threads=128, shared_bytes=16)
+        calls = DriverCalls(get_context, 0, record, CONTEXT, FUNCTION, None)
+        self.launch = native_launcher(
+            SimpleNamespace(plan=plan, tensor_maps=[]), calls, 1, args, signature
+        )
+
+    def get_context(self, result):
+        result[0] = self.context
+        return 0
+
+    def record(self, function, *rest):
+        *sizes, stream, pointers, _ = rest
+        values = [
+            struct.unpack(code, ctypes.string_at(pointers[i], struct.calcsize(code)))[0]
+            for i, code in enumerate("Qqqqq" * 2 + "fq?")
+        ]
+        self.launches.append((function, sizes, stream, values))
+        return self.status
+
+
+def example():
+    return (torch.zeros(4, 64), torch.zeros(4, 64), 0.5, 3, True, 64)
+
+
+def test_it_passes_what_python_would():
+    driver = FakeDriver(example())
+    args = (torch.zeros(9, 128)[2:, 4:], torch.zeros(7, 8), -2.25, -7, False, 64)
+    assert driver.launch(77, (5,), args)
+    expected = Arguments(scale._parameters, args).values
+    assert driver.launches == [(FUNCTION, [5, 1, 1, 128, 1, 1, 16], 77, expected)]
+
+
+def views():
+    room = torch.zeros(4096)
+    sizes, strides = (0, 1, 3, 8), (0, 1, 2, 8)
+    for offset, *shape, outer, inner in itertools.product((0, 1), sizes, sizes, strides, strides):
+        yield room.as_strided(shape, (outer, inner), offset)
+
+
+@pytest.mark.parametrize("first", [torch.zeros(4, 64), torch.zeros(5, 7)[1:], torch.zeros(8, 1)])
+def test_it_accepts_only_arrays_that_choose_the_same_variant(first):
+    args = (first, *example()[1:])
+    driver, signature = FakeDriver(args), Arguments(scale._parameters, args).signature
+    accepted = [view for view in (first, *views()) if driver.launch(0, (1,), (view, *args[1:]))]
+    assert accepted
+    for view in accepted:
+        assert Arguments(scale._parameters, (view, *args[1:])).signature == signature
+
+
+@pytest.mark.parametrize(
+    "position, value",
+    [
+        (0, torch.zeros(4, 64, dtype=torch.int32)),
+        (0, torch.zeros(256)),
+        (0, torch.zeros(4, 64).numpy()),
+        (0, torch.zeros(4, 64).to_sparse()),
+        (0, torch.zeros(4, 64, device="meta")),
+        (0, None),
+        (2, 1),
+        (3, 2**31),
+        (3, 2**70),
+        (3, True),
+        (4, 1),
+        (5, 32),
+        (5, 64.0),
+    ],
+)
+def test_it_declines_other_arguments(position, value):
+    args, driver = list(example()), FakeDriver(example())
+    args[position] = value
+    assert not driver.launch(0, (1,), tuple(args))
+    assert not driver.launches
+
+
+@pytest.mark.parametrize("grid", [(0,), (-1,), (2**31,), (1, 1), [1], 1, (1.0,)])
+def test_it_declines_other_grids(grid):
+    assert not FakeDriver(example()).launch(0, grid, example())
+
+
+def test_it_declines_in_other_surroundings(monkeypatch):
+    driver = FakeDriver(example())
+    assert not driver.launch(0, (1,), example()[:-1])
+    driver.context = CONTEXT + 1
+    assert not driver.launch(0, (1,), example())
+    driver.context, driver.status = CONTEXT, 1
+    assert not driver.launch(0, (1,), example())
+    driver.status = 0
+    monkeypatch.setenv("NUMBA_TILE_ARCH", "sm_86")
+    assert not driver.launch(0, (1,), example())
+
+
+@ct.kernel
+def matmul(a, b, out):
+    i, j, acc = ct.bid(0), ct.bid(1), ct.zeros((64, 64), ct.float32)
+    for k in range(ct.cdiv(a.shape[1], 32)):
+        left = ct.load(a, (i, k), (64, 32), padding_mode=ct.PaddingMode.ZERO)
+        acc = ct.mma(left, ct.load(b, (k, j), (32, 64), padding_mode=ct.PaddingMode.ZERO), acc)
+    ct.store(out, (i, j), acc)
+
+
+@pytest.mark.gpu
+def test_repeated_launches_stay_right():
+    for rows in range(2, 1500, 47):
+        x, out = torch.randint(9, (2, rows, 64), device=DEVICE).float()
+        launch(scale, x, out, 0.5, rows, rows % 2 == 0, 64, grid=(rows,))
+        assert torch.equal(out, (x * 0.5 + rows) * (1 if rows % 2 else -1))
+        b = torch.randint(9, (64, rows // 8 * 8 + 8), device=DEVICE).half()
+        product = torch.empty(rows, b.shape[1], device=DEVICE)
+        launch(matmul, x.half(), b, product, grid=(ct.cdiv(rows, 64), ct.cdiv(b.shape[1], 64)))
+        assert torch.equal(product, x @ b.float())
+    assert DEVICE == "cpu" or (scale._native_launchers and matmul._native_launchers)
