@@ -173,3 +173,16 @@ def test_constants_of_a_missing_dtype_are_folded(dtype, values):
     out = torch.zeros(len(values), device=DEVICE)
     launch(fold, out)
     assert_same(out, np.float32(values).astype(getattr(ml_dtypes, str(dtype))).astype(np.float32))
+
+
+def test_the_named_forms_of_operators():
+    @ct.kernel
+    def compare(out):
+        x = ct.arange(2, dtype=ct.int32)
+        column = ct.expand_dims(x, 1)
+        ct.store(out, (0, 0), ct.greater(column, x) + 2 * ct.greater_equal(column, x))
+        ct.store(out, (1, 0), ct.bitwise_not(column + x))
+
+    out = torch.zeros(4, 2, dtype=torch.int32, device=DEVICE)
+    launch(compare, out)
+    assert out.tolist() == [[2, 0], [3, 2], [-1, -2], [-2, -3]]

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -61,6 +62,23 @@ def test_constants_print_as_run_time_values_do(printed):
     assert printed(both, -7, 2.5) == 2 * expected
 
 
+def test_a_pipelined_loop_prints_once_in_each_iteration(printed):
+    @ct.kernel
+    def multiply(a, b, c):
+        acc = ct.zeros((64, 64), ct.float32)
+        for k in range(4):
+            left = ct.load(a, (0, k), (64, 32))
+            acc = ct.mma(left, ct.load(b, (k, 0), (32, 64)), acc)
+            ct.assert_(acc > 0)
+            print(k, acc.extract((5, 3), (1, 2)).astype(ct.int32))
+        ct.store(c, (0, 0), acc)
+
+    a, c = torch.ones(64, 128, device=DEVICE).half(), torch.zeros(64, 64, device=DEVICE)
+    expected = "".join(f"{k} [[{32 * k + 32}, {32 * k + 32}]]\n" for k in range(4))
+    assert printed(multiply, a, a.t().contiguous(), c) == expected
+    assert (c == 128).all()
+
+
 @dataclasses.dataclass(frozen=True)
 class Point:
     x: int
@@ -90,8 +108,8 @@ def test_compound_values_print_as_in_python(printed):
 @pytest.mark.parametrize(
     "use, message",
     [
-        (lambda x: ct.printf("%d", x), "needs integers"),
-        (lambda x: ct.printf("%s", x), "does not support"),
+        (lambda x: ct.printf("%d", x), "unexpected type of float32"),
+        (lambda x: ct.printf("%s", x), "is not supported"),
         (lambda x: ct.printf("%f %f", x), "Not enough"),
         (lambda x: ct.printf("", x), "Too many"),
         (lambda x: print(f"{x:^9}"), "format spec"),
@@ -128,5 +146,6 @@ def test_a_false_assertion_stops_the_kernel():
     command = [sys.executable, "-c", script, str(Path(__file__).parent)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode != 0
-    assert result.stdout == "not 100% positive\n"
-    assert "test_printing.py" in result.stderr
+    assert "test_printing.py" in result.stderr and "not 100% positive" in result.stderr
+    if os.environ.get("NUMBA_ENABLE_CUDASIM") != "1":
+        assert result.stdout == "not 100% positive\n"

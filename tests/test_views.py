@@ -55,6 +55,19 @@ def test_a_loop_can_change_a_views_array_but_not_its_tiling():
         launch(alternate, counting(4), counting(4), out, 2)
 
 
+@pytest.mark.parametrize("start, divisor", [(8, 8), (6, 6), (3, 1)])
+def test_a_promise_of_divisibility_leaves_the_values_alone(start, divisor):
+    @ct.kernel
+    def shift(x, out, start):
+        first = ct.assume_divisible_by(start, divisor)
+        ct.store(out, 0, ct.load(x.slice(0, first, x.shape[0]), 0, 1024))
+        ct.store(out, 1, ct.gather(x, first + ct.arange(1024, dtype=ct.int32)))
+
+    x, out = counting(1040), counting(2048)
+    launch(shift, x, out, start)
+    assert torch.equal(out, x[start : start + 1024].repeat(2))
+
+
 def test_raw_offsets_ignore_strides_and_see_earlier_stores():
     @ct.kernel
     def read_back(x, out):
@@ -90,6 +103,7 @@ def test_advanced_indexing_takes_chosen_rows(start):
 @pytest.mark.parametrize(
     "use, message",
     [
+        (lambda x, i: ct.assume_divisible_by(7, 2), "not divisible"),
         (lambda x, i: x.tiled_view(4), "length to be 2"),
         (lambda x, i: x.tiled_view((4, 4), traversal_steps=(1, 0)), "not positive"),
         (lambda x, i: x.tiled_view((2, 2)).store((0, 0), i), "not broadcastable"),

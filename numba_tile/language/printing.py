@@ -15,10 +15,10 @@ from .reductions import min
 from .strings import Interpolation as Interpolation
 from .strings import Slot, String, concatenate, convert_number, pieces_of, to_string
 from .strings import join_pieces as join_pieces
-from .strings import to_repr as to_repr
 from .values import loosen
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(?:hh|h|ll|l)?(.?)", re.DOTALL)
+_FOR_INTEGERS, _FOR_FLOATS = "diuoxX", "eEfFgGaA"
 
 
 def _write(string: String) -> None:
@@ -52,18 +52,24 @@ def printf(format: str, *args: Any) -> None:
 
     A conversion applies to each element of its tile. Its length, such as `ll`, is ignored.
     """
-    parts, values = _CONVERSION.split(checks.string(format, "format")), list(args)
+    parts, used = _CONVERSION.split(checks.string(format, "format")), 0
     strings: list[String] = [parts[0]]
     for options, letter, text in zip(parts[1::3], parts[2::3], parts[3::3]):
         if letter == "%":
             strings += ["%", text]
             continue
-        if not letter or letter not in "diuoxXeEfFgGaA":
-            raise TileTypeError(f"printf() does not support the conversion %{options}{letter}")
-        if not values:
+        if not letter.isalpha():
+            raise TileTypeError(f"Invalid format string {format!r}")
+        if letter not in _FOR_INTEGERS + _FOR_FLOATS:
+            raise TileTypeError(f"Specifier {letter} in {format!r} is not supported")
+        if used == len(args):
             raise TileTypeError("Not enough arguments for format string")
-        strings += [convert_number(checks.operand(values.pop(0), "args"), options, letter), text]
-    if values:
+        dtype = as_tile(args[used], "args").dtype
+        if dtype.is_float != (letter in _FOR_FLOATS):
+            raise TileTypeError(f"Format %{letter} for arg #{used} got unexpected type of {dtype}")
+        strings += [convert_number(args[used], options, letter), text]
+        used += 1
+    if used < len(args):
         raise TileTypeError("Too many arguments for format string")
     _write(concatenate(strings))
 

@@ -83,7 +83,7 @@ class TiledView:
             padding=padding_literal(self._padding_mode, self.dtype),
             **access_options(check_bounds, latency, allow_tma),
         )
-        tile = apply(operation, self._array, *tile_index(index, self._array.ndim))
+        tile = apply(operation, self._array, *self._index(index))
         return reshape(tile, self.tile_shape)
 
     @builtin
@@ -100,8 +100,7 @@ class TiledView:
         self._check_shape(tile, "Tile")
         tile = broadcast(cast_implicitly(tile, self.dtype, "tile"), self._box())
         options = access_options(check_bounds, latency, allow_tma)
-        index = tile_index(index, self._array.ndim)
-        apply(Store(steps=self.traversal_steps, **options), self._array, *index, tile)
+        apply(Store(steps=self._steps, **options), self._array, *self._index(index), tile)
 
     atomic_store_add = _atomic_method("add")
     atomic_store_max = _atomic_method("max")
@@ -109,6 +108,9 @@ class TiledView:
     atomic_store_and = _atomic_method("and")
     atomic_store_or = _atomic_method("or")
     atomic_store_xor = _atomic_method("xor")
+
+    def _index(self, index: Any) -> list[Tile]:
+        return tile_index(index, self._array.ndim, "tiled view")
 
     def _box(self) -> Shape:
         return self.tile_shape or (1,) * self._array.ndim
@@ -123,7 +125,7 @@ class TiledView:
     def _elements(self, index: Any) -> tuple[Tile, ...]:
         """For each axis, the indices of the elements of the tile at `index`."""
         indices = []
-        for axis, position in enumerate(tile_index(index, self._array.ndim)):
+        for axis, position in enumerate(self._index(index)):
             dtype = promote(position.dtype, self._array.spec.index_dtype)
             start = cast(position, dtype) * self.traversal_steps[axis]
             indices.append(start + positions(self._box(), axis))

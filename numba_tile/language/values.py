@@ -119,7 +119,8 @@ class Tile:
         )
 
     def __repr__(self) -> str:
-        return f"<tile[{self.dtype}, {self.shape}]>"
+        # The simulator knows the elements, and shows them in a debugger.
+        return getattr(self.handle, "text", None) or f"<tile[{self.dtype}, {self.shape}]>"
 
 
 class Array:

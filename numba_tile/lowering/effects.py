@@ -96,7 +96,8 @@ def lower_assert(builder: TileBuilder, site: Site, condition: Operand) -> None:
     with builder.if_then(builder.not_(condition.scalar), likely=False):
         with builder.if_then(_is_first_thread(builder)):
             # The message also goes where `print` does, after whatever led up to it.
-            console.printf(builder, f"{message}\n".replace("%", "%%") if message else "", [])
+            if message:
+                console.printf(builder, f"{message}\n".replace("%", "%%"), [])
             console.fail(builder, message)
         # No thread may go on to what the assertion guards.
         builder.barrier()

@@ -9,10 +9,8 @@ import numpy as np
 
 from ..language.core.base import Operation, TileSpec
 from ..language.core.collective import Combining, Mma, Reduce, Scan, Step
-from ..language.core.elementwise import Elementwise
-from ..language.core.numbers import Cast, convert
+from ..language.core.numbers import convert
 from ..language.dtypes import DType
-from .rounding import flush, round_as_asked
 
 Arrays = list[np.ndarray]
 
@@ -20,20 +18,6 @@ Arrays = list[np.ndarray]
 @functools.singledispatch
 def evaluate(operation: Operation, specs: list[Any], values: list[Any]) -> Any:
     return operation.evaluate(specs, values)
-
-
-@evaluate.register
-def _elementwise(operation: Elementwise, specs: list[Any], values: Arrays) -> np.ndarray:
-    if operation.flush_to_zero:
-        values = [flush(value) for value in values]
-    nearest = operation.evaluate(specs, values)
-    result = round_as_asked(operation.function, operation.rounding, values, nearest)
-    return flush(result) if operation.flush_to_zero else result
-
-
-@evaluate.register
-def _cast(operation: Cast, specs: list[Any], values: Arrays) -> np.ndarray:
-    return round_as_asked("cast", operation.rounding, values, operation.evaluate(specs, values))
 
 
 def _split(operation: Combining, values: Arrays) -> tuple[Arrays, Arrays]:
