@@ -1,10 +1,12 @@
 """Races numba-tile against Triton and PyTorch, and prints a Markdown table.
 
-python benchmarks/run.py [CASE ...]
+python benchmarks/run.py [--cutile CHECKOUT] [CASE ...]
 """
 
 import argparse
+from pathlib import Path
 
+import cutile_samples
 import torch
 import triton
 from cases import CASES
@@ -22,7 +24,11 @@ def row(result: Result) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
-    names = parser.parse_args().cases or list(CASES)
+    parser.add_argument("--cutile", type=Path, help="a checkout of cutile-python, for its samples")
+    options = parser.parse_args()
+    if options.cutile:
+        CASES.update(cutile_samples.cases(options.cutile))
+    names = options.cases or list(CASES)
     if unknown := set(names) - set(CASES):
         parser.error(f"no such case: {', '.join(unknown)}")
     torch.manual_seed(0)
