@@ -17,6 +17,7 @@ from ..frontend.trees import from_host
 from ..language.machine import is_builtin
 from . import hooks
 from .desugar import desugar
+from .device_functions import DeviceFunctions
 from .scopes import Host
 
 _MANAGER_CODE = contextlib.contextmanager(lambda: iter(())).__code__
@@ -29,6 +30,7 @@ class Functions:
         self._hosts: dict[FunctionType, Host] = {}
         self._desugared: dict[FunctionType, FunctionType] = {}
         self.module_attributes: dict[tuple[ModuleType, str], Any] = {}
+        self.device_functions = DeviceFunctions()
 
     def prepare(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Callable:
         """A call, ready to be made. `partial` adds no frame between a helper and its caller."""
@@ -54,7 +56,7 @@ class Functions:
         """Also reads the globals of the helpers that it names, which may not be called yet."""
         if function not in self._hosts:
             host = self._hosts[function] = Host(function)
-            for value in host.mentioned():
+            for value in map(host.names.get, host.mentioned()):
                 if _is_tile_code(value):
                     self._host(value)
         return self._hosts[function]

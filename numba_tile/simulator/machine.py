@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..errors import TileTypeError
 from ..language.core.base import Operation, Spec, TileSpec
 from ..language.core.memory import Access, BlockId, NumBlocks
+from ..language.core.threads import Return, Simt, ThreadCode
 from ..language.modes import MemoryOrder
 from ..language.values import Value
 from . import effects, memory  # noqa: F401  (They register the meanings of their operations.)
 from .elements import Elements, contents
 from .meanings import evaluate
 from .scheduler import Grid, Scheduler
+from .thread_code import prepare_map, run_simt
+from .threads import Threads
 
 if TYPE_CHECKING:
     from .functions import Functions
@@ -23,13 +29,33 @@ class Block:
         self.index, self.grid = index, grid
         self.functions, self.scheduler = functions, scheduler
         self.has_polled = False
+        self.returned: Any = None  # by a cooperative function, to the threads that called it
+
+    @functools.cached_property
+    def threads(self) -> Threads:
+        return Threads(self.index, self.grid, self.scheduler)
+
+    def prepare(self, kind: type[Operation], function: Any, operands: Sequence[Value]) -> Any:
+        function = self.functions.device_functions.rewritten(function)
+        try:
+            inspect.signature(function).bind(*operands)
+        except TypeError as error:
+            raise TileTypeError(f"{function.__name__}(): {error}") from None
+        return ThreadCode(function) if kind is Simt else prepare_map(function, operands)
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.functions.prepare(function, args, kwargs)()
 
     def perform(self, operation: Operation, operands: Sequence[Value], result: Spec | None) -> Any:
         if isinstance(operation, BlockId | NumBlocks):
-            value = (self.index if isinstance(operation, BlockId) else self.grid)[operation.axis]
+            value: Any = (self.index if isinstance(operation, BlockId) else self.grid)[
+                operation.axis
+            ]
+        elif isinstance(operation, Simt):
+            return run_simt(self.threads, operation.code.function, operands)
+        elif isinstance(operation, Return):
+            self.returned = contents(operands[0])[()]
+            return None
         else:
             specs = [operand.spec for operand in operands]
             value = evaluate(operation, specs, [contents(operand) for operand in operands])

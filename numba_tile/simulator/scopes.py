@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -33,11 +33,11 @@ class Host:
                 self.names[name] = cell.cell_contents
         self.kept: list[Any] = []
 
-    def mentioned(self) -> Iterator[Any]:
+    def mentioned(self) -> set[str]:
         codes = [self.function.__code__]
         for code in codes:
             codes += [part for part in code.co_consts if isinstance(part, CodeType)]
-            yield from map(self.names.get, code.co_names + code.co_freevars)
+        return {name for code in codes for name in code.co_names + code.co_freevars}
 
     def defines(self, name: str) -> bool:
         return name in self.names or name in vars(builtins)

@@ -1,0 +1,110 @@
+"""Rewrites `@cuda.jit` device functions, so that plain Python computes what Numba would."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+import math
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..errors import TileUnsupportedFeatureError
+from ..frontend.source import syntax_tree
+from ..language.core.threads import is_device_function
+from .expressions import hook, load, placed
+from .scopes import Host
+from .thread_maths import Libdevice, Math, binary
+from .threads import Cuda, go_round
+
+_MODULES = {"math": Math(), "numba.cuda": Cuda(), "numba.cuda.libdevice": Libdevice()}
+
+
+class _Wrapping(np.ndarray):
+    """An array whose stores wrap, where NumPy's would raise."""
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, np.asarray(value).astype(self.dtype))
+
+
+def _undeclared(name: str) -> NoReturn:
+    raise TileUnsupportedFeatureError(f"The simulator cannot call the linked function {name}()")
+
+
+_BUILTINS = vars(builtins) | {
+    "<binary>": binary,
+    "<go_round>": go_round,
+    "<undeclared>": _undeclared,
+    "<wrapping>": lambda x: x.view(_Wrapping) if isinstance(x, np.ndarray) else x,
+}
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, host: Host) -> None:
+        self.host = host
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        operands = self.visit(node.left), self.visit(node.right)
+        return placed(hook("binary", type(node.op).__name__, *operands), node)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        if not isinstance(node.target, ast.Name):
+            return self.generic_visit(node)
+        value = placed(ast.BinOp(load(node.target.id), node.op, node.value), node)
+        return placed(ast.Assign([node.target], self.visit(value)), node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Store):
+            node.value = placed(hook("wrapping", node.value), node.value)
+        return node
+
+    def visit_While(self, node: ast.While) -> ast.AST:
+        self.generic_visit(node)
+        node.test = placed(ast.BoolOp(ast.And(), [hook("go_round"), node.test]), node.test)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        # In Numba's simulator, `cuda.declare_device` gives None.
+        name, code = getattr(node.func, "id", ""), self.host.function.__code__
+        if self.host.names.get(name, ...) is None and name not in code.co_varnames:
+            return placed(hook("undeclared", name), node)
+        return self.generic_visit(node)
+
+
+class DeviceFunctions:
+    """Those of one variant of a kernel. Each sees its globals as they were at its first use."""
+
+    def __init__(self) -> None:
+        self._rewritten: dict[Any, FunctionType] = {}
+
+    def rewritten(self, device_function: Any) -> FunctionType:
+        if device_function in self._rewritten:
+            return self._rewritten[device_function]
+        function = device_function.py_func
+        host, node = Host(function), copy.deepcopy(syntax_tree(function))
+        tree = ast.Expr(node) if isinstance(node, ast.Lambda) else node
+        tree = placed(_Rewriter(host).visit(tree), node)
+        vars(node)["decorator_list"] = []
+        compiled = compile(ast.Module([tree], []), function.__code__.co_filename, "exec")
+        *_, code = (part for part in compiled.co_consts if isinstance(part, CodeType))
+        namespace = host.names | {"__builtins__": _BUILTINS}
+        result = FunctionType(code, namespace, None, function.__defaults__)
+        self._rewritten[device_function] = result
+        for name in host.mentioned() & host.names.keys():
+            namespace[name] = self._stand_in(namespace[name])
+        return result
+
+    def _stand_in(self, value: Any) -> Any:
+        if is_device_function(value):
+            return self.rewritten(value)
+        if type(value).__name__ == "FakeCUDAModule":  # A kernel of Numba's is running.
+            return _MODULES["numba.cuda"]
+        if isinstance(value, ModuleType):
+            return _MODULES.get(value.__name__, value)
+        home = getattr(value, "__module__", None)
+        if callable(value) and home in (math.__name__, "numba.cuda.libdevice"):
+            return getattr(_MODULES[home], value.__name__)
+        return value
