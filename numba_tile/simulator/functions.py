@@ -56,7 +56,7 @@ class Functions:
         """Also reads the globals of the helpers that it names, which may not be called yet."""
         if function not in self._hosts:
             host = self._hosts[function] = Host(function)
-            for value in map(host.names.get, host.mentioned()):
+            for value in (host.names[name] for name in host.mentioned() & host.names.keys()):
                 if _is_tile_code(value):
                     self._host(value)
         return self._hosts[function]

@@ -1,0 +1,68 @@
+"""Tile functions that the threads of one of Numba's simulated kernels call together."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from ..errors import TileTypeError, TileValueError
+from ..language.core.base import ArraySpec
+from ..language.dtypes import find_dtype
+from ..language.machine import running_on
+from ..language.mixing import returning_to_threads
+from ..language.values import Array
+from ..runtime.arguments import Expectation, Parameters
+from .elements import scalar
+from .functions import Functions
+from .locations import locating_errors
+from .machine import Block
+from .scheduler import Scheduler
+from .thread_maths import typed
+
+
+def cooperative(function: FunctionType, threads: int) -> Callable[..., Any]:
+    functions, parameters = Functions(), Parameters(function)
+    entry = returning_to_threads(function)
+    outcome: list[Any] = [None]  # Numba runs one block at a time.
+
+    def run(thread: Any, args: Any) -> Any:
+        values = list(map(_value, parameters.complete(args), parameters.expectations))
+        no_other_blocks = Scheduler((0, 0, 0), lambda index: None)
+        block = Block(tuple(thread.blockIdx), thread._manager._grid_dim, functions, no_other_blocks)
+        with running_on(block), locating_errors():
+            entry(*values)
+        return block.returned
+
+    def call(*args: Any) -> Any:
+        thread: Any = threading.current_thread()
+        if not hasattr(thread, "syncthreads"):
+            raise TileTypeError(f"{function.__name__}() must be called from a @cuda.jit kernel")
+        if (size := math.prod(thread._manager._block_dim)) != threads:
+            raise TileValueError(
+                f"{function.__name__}() needs a block of {threads} threads, but this one has {size}"
+            )
+        thread.syncthreads()
+        if thread.thread_id == 0:
+            outcome[0] = run(thread, args)
+        thread.syncthreads()
+        return outcome[0]
+
+    return call
+
+
+def _value(argument: Any, expected: Expectation) -> Any:
+    if expected.constant:
+        return argument
+    # Numba wraps a kernel's arrays twice, and its shared arrays not at all.
+    value = typed(getattr(argument, "_ary", argument))
+    dtype = find_dtype(value.dtype) if isinstance(value, np.ndarray | np.generic) else None
+    if dtype is None:
+        raise TileTypeError(f"Expected an array or a number, got {type(argument).__name__}")
+    if isinstance(value, np.generic):
+        return scalar(value, dtype)
+    return Array(ArraySpec(dtype, value.ndim, expected.array.index_dtype), value)
