@@ -193,6 +193,6 @@ def test_it_needs_neither_numba_nor_nvidias_packages(tmp_path):
 
 def test_the_tests_of_mixing_pass():
     """Numba reads its switch only once, so they need a process of their own."""
-    names = ("mixing_map", "mixing_simt", "mixing_launch", "mixing_cooperative", "thread_numbers")
-    files = [TESTS / f"test_{name}.py" for name in names]
-    assert " passed" in python("-m", "pytest", "--tile-mode=simulator", *files)
+    files = {*TESTS.glob("test_mixing_*.py"), TESTS / "test_thread_numbers.py"}
+    files -= {TESTS / "test_mixing_compiled.py"}
+    assert " passed" in python("-m", "pytest", "--tile-mode=simulator", *sorted(files))

@@ -161,7 +161,7 @@ class Desugarer(Expressions):
         header = node.iter if isinstance(node, ast.For) else node.test
         yield _assign(loop, placed(hook("loop", tuple(names), *steps), header if steps else node))
         head = [placed(part, header) for part in (carry, leave, *start)]
-        yield ast.While(ast.Constant(True), head + body, [])
+        yield placed(ast.While(ast.Constant(True), head + body, []), _NOWHERE)
         yield from self._join(load(loop), names)
 
     def _Break(self, node: ast.Break | ast.Continue) -> Statements:
