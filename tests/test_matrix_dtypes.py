@@ -1,5 +1,7 @@
 """Matrix products of every dtype and of small shapes, and the dtypes that only some GPUs have."""
 
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -97,6 +99,7 @@ def test_every_narrow_value_unpacks_widens_and_packs_again(blackwell, dtype):
         (lambda x: ct.grid_dependency_control_wait(), 89, 90, "dependent launch"),
     ],
 )
+@pytest.mark.skipif(os.environ.get("NUMBA_ENABLE_CUDASIM") == "1", reason="nothing is compiled")
 def test_what_a_gpu_lacks_is_refused_by_name(use, missing, present, message):
     @ct.kernel
     def demanding(x):

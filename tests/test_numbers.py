@@ -186,3 +186,23 @@ def test_the_named_forms_of_operators():
     out = torch.zeros(4, 2, dtype=torch.int32, device=DEVICE)
     launch(compare, out)
     assert out.tolist() == [[2, 0], [3, 2], [-1, -2], [-2, -3]]
+
+
+@pytest.mark.parametrize("to, digits", [(ct.bfloat16, 8), (ct.tfloat32, 11)], ids=str)
+@pytest.mark.parametrize("of, top", [(ct.int32, 30), *((ct.int64, top) for top in (24, 41, 62))])
+def test_a_large_integer_is_rounded_only_once(of, top, to, digits):
+    half = 2 ** (top - digits)
+    tie = 2**top + half
+    values = (tie + 1, tie - 1, tie, -tie - 1, -tie + 1, -tie - 2 * half, 0, -1)
+    up, down = tie + half, tie - half
+    expected = torch.tensor([up, down, down, -up, -down, -up - 2 * half, 0, -1]).double()
+    for result in folded_and_run(lambda x, y: x.astype(to).astype(of), values, of):
+        assert_same(result[:: len(values)].double(), expected)
+
+
+@pytest.mark.parametrize("to, digits", [(ct.float16, 11), (ct.bfloat16, 8), (ct.float8_e5m2, 3)])
+def test_a_double_beside_a_tie_goes_to_the_nearer_side(to, digits):
+    half = 2.0**-digits
+    values = (1 + half + 2**-40, -1 - 3 * half + 2**-40)
+    for result in folded_and_run(lambda x, y: x.astype(to), values, ct.float64):
+        assert result[::2].tolist() == [1 + 2 * half, -1 - 2 * half]

@@ -10,7 +10,8 @@ from .. import language as api  # Used only once the package is whole.
 from ..errors import TileTypeError, TileValueError
 from . import checks
 from .core.base import TileSpec
-from .core.numbers import Bitcast, Cast, convert
+from .core.elementwise import Select
+from .core.numbers import Bitcast, Cast
 from .core.rounding import DIRECTED
 from .dtypes import (
     FLOAT8,
@@ -25,12 +26,14 @@ from .dtypes import (
     float32,
     float64,
     tfloat32,
+    uint32,
 )
 from .machine import apply, builtin, current_machine
 from .modes import RoundingMode
 from .promotion import casts_implicitly, default_dtype, fits
 from .values import Number, Scalar, Tile, describe
 
+_SINGLE_DIGITS = 24
 # Besides to nearest. A conversion that is always exact takes any mode.
 _ROUNDINGS_TO = {
     **dict.fromkeys((float32, float16, bfloat16), DIRECTED),
@@ -43,9 +46,8 @@ def constant(number: Number, dtype: DType) -> Tile:
     """A loose constant as a scalar of `dtype`. An integer wraps if it does not fit."""
     if dtype in MICROSCALING:
         api.microscaling.check_constant(number, dtype)
-        return cast(constant(number, float32), dtype)
     exact = float64 if isinstance(number, float) else default_dtype(number)
-    return Tile(TileSpec(dtype), constant=convert(np.array(number, exact.numpy), dtype))
+    return cast(Tile(TileSpec(exact), constant=np.array(number, exact.numpy)), dtype)
 
 
 def as_tile(value: Any, parameter: str = "x") -> Tile:
@@ -60,10 +62,30 @@ def cast(value: Scalar, dtype: DType, rounding: RoundingMode | None = None) -> T
         return value
     if value.dtype in MICROSCALING:
         return cast(api.microscaling.decode(value), dtype, rounding)
+    if dtype.is_float and dtype not in (float32, float64):
+        value = _single_for(value, dtype)
     if dtype in MICROSCALING:
-        single = cast(value, float32, rounding if value.dtype is float64 else None)
-        return api.microscaling.encode(single, dtype, rounding or RoundingMode.RN)
+        return api.microscaling.encode(cast(value, float32), dtype, rounding or RoundingMode.RN)
     return apply(Cast(dtype, rounding), value)
+
+
+def _single_for(tile: Tile, dtype: DType) -> Tile:
+    """`tile`, cut down to what float32 can hold on the way to the narrower `dtype`.
+
+    Rounding to nearest twice could go wrong. Setting the last bit kept, whenever anything was
+    dropped, leaves the second rounding all that it needs to know.
+    """
+    if tile.dtype is float64:
+        single = cast(tile, float32, RoundingMode.RZ)
+        inexact = cast(cast(single, float64) != tile, uint32)
+        return from_bits(to_bits(single) | inexact, float32)
+    if tile.dtype.is_integer and dtype in (bfloat16, tfloat32, float8_e8m0fnu):
+        # Each step keeps at least 13 leading bits: tfloat32's digits, and two more.
+        for top in range(_SINGLE_DIGITS, tile.dtype.bitwidth, 12):
+            low, high = (1 << top - 12) - 1, tile >> top
+            cut = (tile | ((tile & low) + low)) >> top - 12 << top - 12
+            tile = apply(Select(), high == high >> 1, tile, cut)
+    return tile
 
 
 def cast_exactly(value: Scalar, dtype: DType) -> Tile:

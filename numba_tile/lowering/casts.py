@@ -136,8 +136,7 @@ def _convert(
         return _saturate(builder, value, source, result)
     if result is float64:
         return builder.fpext(value, F64)
-    # Ties are only ever broken away from zero in a narrower float, and truncating keeps them.
-    return convert(builder, "f64", "f32", "rz" if mode == "ra" else mode, [value])
+    return convert(builder, "f64", "f32", mode, [value])
 
 
 def _saturate(builder: Builder, value: ir.Value, source: DType, result: DType) -> ir.Value:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from ..dtypes import FLOAT8, DType, Kind, float32, float64, tfloat32
+from ..dtypes import FLOAT8, DType, Kind, float64, tfloat32
 from ..modes import RoundingMode
 from .base import Operation, TileSpec
 from .rounding import redirect
@@ -49,11 +49,9 @@ class Cast(Operation):
     def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> np.ndarray:
         if self.rounding is None:
             return convert(values[0], self.dtype)
-        exact = values[0].astype(np.float64)
         if self.dtype is tfloat32:
-            first = RoundingMode.RZ if self.rounding is RoundingMode.RA else self.rounding
-            return _round_to_tfloat32(_round(exact, float32, first), self.rounding)
-        return _round(exact, self.dtype, self.rounding)
+            return _round_to_tfloat32(values[0].astype(np.float32), self.rounding)
+        return _round(values[0].astype(np.float64), self.dtype, self.rounding)
 
 
 @dataclass(frozen=True)
