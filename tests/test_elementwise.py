@@ -109,6 +109,12 @@ def test_narrowing_rounds_to_nearest(dtype, bits):
     assert_same(result, (x * 2**bits).round() / 2**bits)
 
 
+def test_a_double_is_rounded_only_once():
+    x = torch.tensor([1 + 2**-11 + 2**-40, 1 + 2**-8 + 2**-40], dtype=torch.float64)
+    half, brain = evaluate([cast_to(ct.float16), cast_to(ct.bfloat16)], x)
+    assert (half[0].item(), brain[1].item()) == (1 + 2**-10, 1 + 2**-7)
+
+
 def dtype_of(function, *operands):
     seen = []
 
