@@ -6,11 +6,12 @@ from . import errors as _errors
 from . import language as _language
 from .errors import *
 from .interop.alias import install_alias
+from .interop.numba_cuda import cooperative
 from .language import *
 from .runtime import api as _runtime
 from .runtime.api import *
 
-__all__ = ["compilation", "install_alias", "tune"]
+__all__ = ["compilation", "cooperative", "install_alias", "tune"]
 __all__ += _errors.__all__
 __all__ += _language.__all__
 __all__ += _runtime.__all__

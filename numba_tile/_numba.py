@@ -12,17 +12,19 @@ import numpy
 if not hasattr(numpy, "row_stack"):
     vars(numpy)["row_stack"] = numpy.vstack
 
-from numba.cuda import cgutils, compiler, dispatcher, is_available, types, utils
+from numba.cuda import cgutils, compiler, dispatcher, external_stream, is_available, types, utils
+from numba.cuda.codegen import ExternalCodeLibrary
 from numba.cuda.core import analysis, bytecode, funcdesc, imputils, ir, targetconfig
 from numba.cuda.core.callconv import CUDACABICallConv
 from numba.cuda.core.compiler_lock import global_compiler_lock
 from numba.cuda.core.typed_passes import type_inference_stage
-from numba.cuda.cudadrv import driver
+from numba.cuda.cudadrv import devicearray, driver
 from numba.cuda.cudadrv.nvvm import llvm_replace
 from numba.cuda.datamodel import models
 from numba.cuda.descriptor import cuda_target
-from numba.cuda.extending import register_model, typeof_impl
+from numba.cuda.extending import _intrinsic, register_model, typeof_impl
 from numba.cuda.flags import CUDAFlags
+from numba.cuda.launchconfig import current_launch_config
 from numba.cuda.lowering import CUDALower
 from numba.cuda.typing import templates
 
@@ -34,6 +36,7 @@ __all__ = [
     "bytecode",
     "cgutils",
     "cuda_target",
+    "current_launch_config",
     "funcdesc",
     "global_compiler_lock",
     "imputils",
@@ -52,6 +55,8 @@ __all__ = [
 # Numba asks only whether a GPU is older than this, so one compilation serves all of ours.
 _CAPABILITY = (8, 0)
 _numbers = itertools.count()
+
+literal_intrinsic = _intrinsic(target="cuda", prefer_literal=True)
 
 
 @contextlib.contextmanager
@@ -86,3 +91,26 @@ def compile_linked_files(files: list[Any], capability: tuple[Any, ...]) -> list[
     for file in files:
         linker.add_file_guess_ext(file)
     return [(code.code_type, bytes(code.code)) for code in linker._object_codes]
+
+
+class TextModule(str):
+    """NVVM IR that Numba can link: it only looks at functions to change their linkage."""
+
+    functions = ()
+
+
+class TextLibrary(ExternalCodeLibrary):
+    def __init__(self, texts: list[str], files: list[Any]) -> None:
+        super().__init__(cuda_target.target_context.codegen(), "numba_tile")
+        self._texts = [TextModule(text) for text in texts]
+        for file in files:
+            self.add_linking_file(file)
+
+    @property
+    def modules(self) -> list[TextModule]:
+        return self._texts
+
+
+def copy_to_device(array: numpy.ndarray, stream: int) -> Any:
+    """As for an argument of one of Numba's kernels, with its warning."""
+    return devicearray.auto_device(array, external_stream(stream) if stream else 0)[0]

@@ -120,6 +120,10 @@ def _compile(function: Any, argument_types: tuple[Any, ...]) -> CompiledThreadCo
         raise TileTypeError(
             f"numba.cuda cannot compile {_name_of(function)}({given})", note=str(error)
         ) from None
+    if any(isinstance(module, _numba.TextModule) for module in compiled.library.modules):
+        raise TileUnsupportedFeatureError(
+            f"{_name_of(function)}() calls a cooperative function. Call that from the tile code."
+        )
     signature = compiled.signature
     fences = any(
         callee.name.startswith("llvm.nvvm.membar")

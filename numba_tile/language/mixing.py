@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from ..errors import TileTypeError
@@ -68,7 +67,7 @@ def simt(fn: Any, /, *args: Any) -> tuple[Tile, ...]:
     )
 
 
-def returning_to_threads(function: Any) -> Callable[..., None]:
+def returning_to_threads(function: Any) -> Any:
     """A kernel that calls `function`, and hands its result to the threads."""
 
     def entry(*args: Any) -> None:

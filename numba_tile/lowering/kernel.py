@@ -235,7 +235,9 @@ def lower(program: Program, plan: Plan) -> tuple[llvm.Module, ThreadModules]:
         with target.push_code_library(library):
             lowering.lower()
     if plan.cooperative:
+        lowering.function.linkage = "linkonce_odr"
         lowering.function.attributes.add("alwaysinline")
+        lowering.function.attributes.add("convergent")
     else:
         mark_kernel(lowering.function, plan.threads, plan.blocks_per_sm, plan.cluster)
     return lowering.module, link_thread_code(lowering.function, program, plan)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from ..target import WARP_SIZE, WARPGROUP, Target
 from .operations import Ring
 
+_STATIC_SHARED_BYTES = 48 * 1024
+
 
 @dataclass(frozen=True)
 class Hints:
@@ -33,6 +35,10 @@ class Plan:
     shared_bytes: int = 0
     # Where in shared memory each `cuda.shared.array` of the thread code is, by its symbol.
     thread_arrays: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def shared_limit(self) -> int:
+        return _STATIC_SHARED_BYTES if self.cooperative else self.target.shared_bytes
 
     @property
     def cooperative(self) -> bool:

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from ..errors import TileUnsupportedFeatureError
 from ..frontend.program import Call, Program, Variable
-from ..language.core.threads import Simt
 from ..language.features import check_features
 from ..target import WARPGROUP, Target
 from .barriers import place_barriers
 from .block_order import blocks_are_independent, grid_axes_behind, sharing_axes, start_longest_first
 from .conversions import insert_conversions
 from .dead_code import remove_dead_code
-from .effects import written_by
 from .facts import ArrayTraits, Facts, find_facts
 from .layouts import assign_layouts
 from .operations import SWIZZLE_ALIGNMENT
@@ -22,7 +20,7 @@ from .pipelining import Slice, add_producer, choose_loads, tma_load_axes
 from .plan import Hints, Plan
 from .products import choose_units
 from .shared_memory import OutOfSharedMemory, plan_shared_memory
-from .thread_code import allows_producer, place_thread_arrays
+from .thread_code import allows_producer
 from .tma_stores import use_tma_stores
 from .turns import take_turns
 from .waits import place_waits
@@ -45,7 +43,7 @@ def schedule(
         return program, plan
     raise TileUnsupportedFeatureError(
         f"{source.name}() needs {plan.shared_bytes:,} bytes of shared memory, and {target} has"
-        f" {target.shared_bytes:,}. Use smaller tiles."
+        f" {plan.shared_limit:,} for it. Use smaller tiles."
     )
 
 
@@ -57,16 +55,12 @@ def _run_passes(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) ->
         _pipeline(program, plan, traits)
     facts = find_facts(program, traits)
     assign_layouts(program, plan, facts)
-    if not any(written_by(call, facts) for call in program.calls_of(Simt)):
-        use_tma_stores(program, plan, facts)
+    use_tma_stores(program, plan, facts)
     insert_conversions(program, plan, facts)
     remove_dead_code(program)
     overlapped = overlap_iterations(program)
     place_waits(program, overlapped)
     plan_shared_memory(program, plan)
-    plan.shared_bytes = place_thread_arrays(program, plan, plan.shared_bytes)
-    if plan.shared_bytes > plan.target.shared_bytes:
-        raise OutOfSharedMemory
     place_barriers(program, plan, facts)
     take_turns(program, plan, overlapped)
 

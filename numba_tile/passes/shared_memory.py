@@ -9,6 +9,7 @@ from ..target import RESERVED_SHARED_BYTES
 from .liveness import SharedLiveness
 from .operations import SWIZZLE_ALIGNMENT, Stage, StoreByTma
 from .plan import Plan
+from .thread_code import place_thread_arrays
 from .warps import registers_allow, set_occupancy
 
 _DEEPEST_RING = 8
@@ -90,12 +91,13 @@ def _lay_out_rings(plan: Plan, start: int, depth: int) -> int:
 
 def plan_shared_memory(program: Program, plan: Plan) -> None:
     """Tries the hinted occupancy, or else two blocks at once, which hide each other's pauses."""
-    fixed, hint = _place_buffers(program, plan), plan.hints.occupancy
+    fixed = place_thread_arrays(program, plan, _place_buffers(program, plan))
+    hint = plan.hints.occupancy
     hinted = [(blocks, 2) for blocks in range(hint or 0, 1, -1)]
     for blocks, least_depth in [*hinted, *[(2, 3)] * (bool(plan.rings) and not hint), (1, 2)]:
         if blocks > 1 and not registers_allow(program, plan, blocks):
             continue
-        room = (plan.target.shared_bytes + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES
+        room = (plan.shared_limit + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES
         for depth in range(_DEEPEST_RING, least_depth - 1, -1):
             plan.shared_bytes = _lay_out_rings(plan, fixed, depth)
             if plan.shared_bytes <= room:

@@ -6,9 +6,11 @@ from collections import Counter
 
 from ..frontend.program import Call, Program
 from ..language.core.memory import Access, Store
+from ..language.core.threads import Simt
 from ..layout.linear import log2
 from ..layout.registers import VECTOR_BYTES, leading_run
 from ..layout.shared import box_bits, boxed
+from .effects import written_by
 from .facts import Facts
 from .layouts import recomputable_tiles
 from .operations import SWIZZLE_ALIGNMENT, StoreByTma
@@ -25,6 +27,7 @@ def use_tma_stores(program: Program, plan: Plan, facts: Facts) -> None:
     ):
         return
     touches = Counter(origin for call in accesses for origin in facts[call.args[0]].origins)
+    touches.update(origin for call in program.calls_of(Simt) for origin in written_by(call, facts))
     recomputable = recomputable_tiles(program)
     for call in program.calls_of(Store):
         # Barriers don't order TMA's writes, so this store must be all that touches the array.

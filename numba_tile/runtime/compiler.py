@@ -37,7 +37,7 @@ _EXTRA_RECURSION = 20_000
 
 
 @contextlib.contextmanager
-def _compiling(name: str) -> Iterator[None]:
+def compiling(name: str) -> Iterator[None]:
     with global_compiler_lock:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + _EXTRA_RECURSION)
@@ -89,7 +89,7 @@ class CompiledKernel:
         level = hints.value("opt_level", target)
         self._opt_level = 3 if level is None else level
         traits: dict[str, ArrayTraits] = {}
-        with _compiling(function.__name__):
+        with compiling(function.__name__):
             args = [_stand_in(name, argument, traits) for name, argument in zip(names, signature)]
             self._source = specialise(function, args)
             remove_dead_code(self._source)
@@ -155,7 +155,7 @@ class CompiledKernel:
         return nvvm_text(module, self._device.capability), linked
 
     def _lower(self) -> Any:
-        with _compiling(self._program.name):
+        with compiling(self._program.name):
             return lower(self._program, self._plan)
 
     def _written_arrays(self) -> dict[int, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import threading
+from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -56,6 +57,14 @@ class kernel:
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TileTypeError("Tile kernels cannot be called directly. Use ct.launch() instead.")
+
+    def __getitem__(self, key: Any) -> Callable[..., None]:
+        """Numba's way to launch: `kernel[grid](*args)` or `kernel[grid, stream](*args)`."""
+        from ..interop.numba_cuda import configured
+
+        return configured(self, key)
+
+    __iter__ = None
 
     def __repr__(self) -> str:
         return f"<tile kernel {self._function.__qualname__}>"

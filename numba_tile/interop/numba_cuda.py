@@ -1,0 +1,101 @@
+"""Numba's way to launch a kernel, and tile functions that Numba's kernels can call."""
+
+from __future__ import annotations
+
+import functools
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from ..errors import TileTypeError, TileValueError
+from ..runtime.launch import is_emulating, is_simulating, launch, stream_handle
+
+_BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
+
+
+def cooperative(fn: Any = None, /, threads: int = 128) -> Any:
+    """Makes a tile function that all the threads of a `@cuda.jit` kernel's block call together.
+
+    It takes global arrays, `cuda.shared.array`s and scalars, which must be the same in every
+    thread. A scalar that it returns reaches them all. The block must have `threads` threads.
+    """
+    if not isinstance(threads, int) or threads not in _BLOCK_SIZES:
+        raise TileValueError(f"`threads` must be a power of two from 32 to 1024, got {threads!r}")
+    if fn is None:
+        return functools.partial(cooperative, threads=threads)
+    if not isinstance(fn, FunctionType):
+        raise TileTypeError("`cooperative` must be applied to a Python function")
+    if is_simulating():
+        from .. import simulator
+
+        return simulator.cooperative(fn, threads)
+    from .tile_functions import as_intrinsic  # Numba takes a second to import.
+
+    return as_intrinsic(fn, threads)
+
+
+def configured(kernel: Any, key: Any) -> functools.partial[None]:
+    """What `kernel[key]` gives."""
+    return functools.partial(_launch, kernel, *_grid_and_stream(key))
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, int | np.integer)
+
+
+def _grid_and_stream(key: Any) -> tuple[Any, Any]:
+    """Python gives `kernel[(4, 2)]` and `kernel[4, 2]` the same key, so both are a 2-D grid."""
+    is_pair = isinstance(key, tuple) and len(key) == 2
+    if is_pair and all(map(_is_size, key)) and key[1] == 0:
+        raise TileValueError(
+            f"{key} could be an empty grid, or a grid and the default stream."
+            f" Write kernel[{key}, None] or kernel[{key[0]}]."
+        )
+    grid, stream = key if is_pair and not all(map(_is_size, key)) else (key, None)
+    if isinstance(stream, tuple | list) or (_is_size(stream) and stream != 0):
+        raise TileTypeError(
+            f"A tile kernel takes [grid] or [grid, stream], and no block size such as {stream}"
+        )
+    return ((grid,) if _is_size(grid) else grid), stream
+
+
+def _launch(kernel: Any, grid: Any, stream: Any, *args: Any) -> None:
+    if is_simulating() or is_emulating():
+        launch(stream, grid, kernel, args)
+        return
+    copies = _HostCopies(stream_handle(stream))
+    launch(stream, grid, kernel, copies.to_device(args))
+    copies.bring_back()
+
+
+class _HostCopies:
+    """The NumPy arrays among a launch's arguments, and their copies on the GPU."""
+
+    def __init__(self, stream: int) -> None:
+        self.stream = stream
+        self.copies: dict[int, tuple[np.ndarray, Any]] = {}
+
+    def to_device(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.to_device(item) for item in value]
+        if isinstance(value, tuple):
+            return tuple.__new__(type(value), map(self.to_device, value))
+        if not isinstance(value, np.ndarray):
+            return value
+        if id(value) not in self.copies:
+            from .._numba import copy_to_device
+            from ..runtime.driver import require_gpu
+
+            require_gpu()
+            packed = value if value.flags.forc else value.copy()
+            self.copies[id(value)] = value, copy_to_device(packed, self.stream)
+        return self.copies[id(value)][1]
+
+    def bring_back(self) -> None:
+        for host, device in self.copies.values():
+            if host.flags.writeable:
+                copy = device.copy_to_host()  # on the stream that it was made for
+                if device.stream:
+                    device.stream.synchronize()
+                host[...] = copy
