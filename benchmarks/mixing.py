@@ -27,7 +27,16 @@ def gelu_of_tile(x):
 
 
 @cuda.jit(device=True)
-def logistic_of_element(x):
+def logistic_by_while(x):
+    step = 0
+    while step < 128:
+        x, step = float32(2.5) * x * (float32(1) - x), step + 1
+    return x
+
+
+@cuda.jit(device=True)
+def logistic_by_range(x):
+    """Numba's `range` leaves a comparison and a selection in each step, in its own kernels too."""
     for _ in range(128):
         x = float32(2.5) * x * (float32(1) - x)
     return x
@@ -126,9 +135,8 @@ def cases():
         gelu_of_tile,
         lambda x: torch.nn.functional.gelu(x, approximate="tanh"),
     )
-    yield map_case(
-        "map: 128 logistic steps", logistic_of_element, logistic_of_tile, logistic_of_tile
-    )
+    for loop, function in (("while", logistic_by_while), ("range", logistic_by_range)):
+        yield map_case(f"map: 128 steps of `{loop}`", function, logistic_of_tile, logistic_of_tile)
     yield sum_case()
 
 

@@ -19,6 +19,12 @@ from test_mixing_simt import (
 import numba_tile as ct
 
 
+@pytest.fixture(autouse=True)
+def _needs_the_compiler(tile_mode):
+    if tile_mode == "simulator":
+        pytest.skip("the simulator compiles nothing")
+
+
 def calling(function, how):
     gives_tuple = how is ct.simt
 
@@ -125,3 +131,31 @@ def test_linked_cpp_runs():
 def test_the_emulator_names_what_it_cannot_run(function, name):
     with pytest.raises(ct.TileUnsupportedFeatureError, match=name):
         launch(calling(function, ct.map), torch.zeros(256))
+
+
+@cuda.jit(device=True)
+def poke(array, index):
+    array[index] = 1
+
+
+@pytest.mark.skipif(not ON_CPU, reason="about the emulator")
+@pytest.mark.parametrize("index", [4, 1 << 30])
+def test_the_emulator_checks_the_bounds_of_thread_code(index):
+    @ct.kernel
+    def kernel(x, index):
+        ct.simt(poke, x, index)
+
+    with pytest.raises(ct.TileExecutionError, match="Out of bounds.*store in thread code"):
+        launch(kernel, torch.zeros(4), index)
+
+
+@pytest.mark.skipif(not ON_CPU, reason="about the emulator")
+def test_the_emulator_would_notice_a_missing_barrier_around_thread_code(monkeypatch):
+    monkeypatch.setattr("numba_tile.passes.schedule.place_barriers", lambda *args: None)
+
+    @ct.kernel
+    def kernel(x):
+        ct.store(x, (0,), ct.simt(poke, ct.load(x, (0,), (1024,)), 1000)[0])
+
+    with pytest.raises(ct.TileExecutionError, match="(?s)Race in shared memory.*thread code"):
+        launch(kernel, torch.zeros(1024))

@@ -81,7 +81,7 @@ def test_a_result_reaches_every_thread_of_any_block_in_a_loop(run, block):
 
 
 @ct.cooperative(threads=64)
-def scan_in_place(values, size: ct.Constant[int], reverse=False):
+def scan_in_place(values, size: ct.Constant[int], reverse: ct.Constant[bool] = False):
     ct.store(values, (0,), ct.cumsum(ct.load(values, (0,), (size,)), 0, reverse=reverse))
 
 

@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
-from numba import cuda, float32
+from numba import cuda, float32, int32
 from support import DEVICE, launch
 
 import numba_tile as ct
@@ -129,6 +130,27 @@ def test_libdevice(name, dtype):
     x, out = torch.rand(2, 64, dtype=dtype, device=DEVICE) + 0.5
     launch(kernel, x, out)
     torch.testing.assert_close(out, getattr(torch, name)(x) + x**3)
+
+
+SQUARES = np.arange(8, dtype=np.int32) ** 2
+
+
+@cuda.jit(device=True)
+def sum_of_squares(n):
+    sums = cuda.local.array(8, int32)
+    for i in range(8):
+        sums[i] = SQUARES[i] + (sums[i - 1] if i else 0)
+    return sums[n % 8]
+
+
+def test_local_and_constant_arrays():
+    @ct.kernel
+    def kernel(out):
+        ct.store(out, (0,), ct.int32(sum_of_squares(ct.arange(64, dtype=ct.int32))))
+
+    out = torch.zeros(64, dtype=torch.int32, device=DEVICE)
+    launch(kernel, out)
+    assert out.tolist() == SQUARES.cumsum().tolist() * 8
 
 
 @cuda.jit(device=True)

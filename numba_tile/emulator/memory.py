@@ -21,13 +21,13 @@ def shared_base(twin: Twin) -> None:
     twin.finish([twin.trunc(twin.thread["shared_base"], I32)])
 
 
-def _checked(
+def checked(
     twin: Twin,
     space: int,
     kind: int,
     address: ir.Value,
     size: ir.Value | int,
-    alignment: int,
+    alignment: ir.Value | int,
     *,
     instance: ir.Value | int = 0,
     stream: Stream = Stream.THREAD,
@@ -94,7 +94,7 @@ def load(twin: Twin) -> None:
     if twin.options["ordering"]:
         pause_if_polling(twin)
     kind = READS | ORDERED if twin.options["ordering"] else READS
-    source = _checked(twin, space, kind, address, size, size)
+    source = checked(twin, space, kind, address, size, size)
     words = [
         twin.load(twin.element(source, _word_in_memory(twin, word), index))
         for index, word in enumerate(twin.result_types)
@@ -109,7 +109,7 @@ def store(twin: Twin) -> None:
     instance = twin.or_(twin.shl(twin.statement, I64(32)), _count_visit(twin))
     _skip_unless_predicate(twin)
     kind = WRITES | ORDERED if twin.options["ordering"] else WRITES
-    target = _checked(
+    target = checked(
         twin, space, kind, address, size, size, instance=instance if space == GLOBAL else 0
     )
     for index, word in enumerate(words):
@@ -124,13 +124,13 @@ def copy_async(twin: Twin) -> None:
     """The data moves at once, but by an agent of which only `arrive_after_copies` tells."""
     shared, source, valid = twin.operands
     size, stream = twin.options["size"], Stream.COPY_ASYNC
-    target = twin.element(_checked(twin, SHARED, WRITES, shared, size, size, stream=stream), I8)
+    target = twin.element(checked(twin, SHARED, WRITES, shared, size, size, stream=stream), I8)
     fill = declare(twin.module, "llvm.memset.p0.i32", ir.VoidType(), target.type, I8, I32, I1)
     twin.call(fill, [target, I8(0), I32(size), I1(0)])
     with twin.if_then(twin.icmp_unsigned(">", valid, I32(size))):
         twin.stop(twin.site)  # for `refuse_copy`
     with twin.if_then(twin.icmp_unsigned("!=", valid, I32(0))):
-        data = twin.element(_checked(twin, GLOBAL, READS, source, valid, size, stream=stream), I8)
+        data = twin.element(checked(twin, GLOBAL, READS, source, valid, size, stream=stream), I8)
         copy = declare(
             twin.module, "llvm.memcpy.p0.p0.i32", ir.VoidType(), target.type, data.type, I32, I1
         )
@@ -144,7 +144,7 @@ def atomic(twin: Twin) -> None:
     _skip_unless_predicate(twin, [otherwise])
     pause_if_polling(twin)
     size = twin.to_bits(otherwise).type.width // 8
-    host_address = _checked(twin, GLOBAL, WRITES | ORDERED, address, size, size)
+    host_address = checked(twin, GLOBAL, WRITES | ORDERED, address, size, size)
     target = twin.element(host_address, otherwise.type)
     old = twin.load(target)
     new = _updated(twin, old, *operands)

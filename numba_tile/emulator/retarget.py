@@ -31,7 +31,7 @@ _NATIVE_TWINS: dict[str, Callable[[Twin], None]] = {
     "copy_async": memory.copy_async,
     "special_register": threads.special_register,
     "lanemask_lt": threads.special_register,
-    thread_code.POLL: thread_code.poll,
+    **thread_code.TWINS,
     "shuffle": threads.shuffle,
     "shuffle_xor": threads.shuffle,
     # These steer hardware that has no counterpart here. Launches, for one, never overlap.

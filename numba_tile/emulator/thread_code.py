@@ -12,20 +12,35 @@ from typing import Any
 from llvmlite import ir
 
 from ..errors import TileUnsupportedFeatureError
-from ..primitives.assembly import I32
+from ..primitives.assembly import I1, I8, I32, I64
 from . import memory
-from .twin import Twin, declare
+from .history import GLOBAL, HISTORY, ORDERED, READS, SHARED, WRITES
+from .twin import Record, Twin, declare
 
-POLL = "poll"
+_ACCESSES = {"load in thread code": READS, "store in thread code": WRITES}
 _SYMBOL = re.compile(r'@"([^"]+)"')
 _ASSEMBLY = re.compile(r'call (\S+) asm\s+(?:sideeffect\s+)?"([^"]*)", "[^"]*"\s*\(.*\)')
 _KNOWN_ASSEMBLY = {
-    "activemask.b32 $0;": "activemask",
-    "mov.u32 $0, %lanemask_lt;": "lanemask_lt",
-    "nanosleep.u32 $0;": POLL,
+    "activemask.b32 $0;": 'call i32 @"activemask"()',
+    "mov.u32 $0, %lanemask_lt;": 'call i32 @"lanemask_lt"()',
+    "nanosleep.u32 $0;": 'call void @"poll"(i1 false)',
 }
-# A thread that comes back to one of these may be waiting for a lock.
-_EXCHANGE = re.compile(r"^.* = (?:cmpxchg|atomicrmw xchg|atomicrmw \w+ .*, i\d+ 0 )", re.MULTILINE)
+_OUR_CALLS = {
+    "activemask": ir.FunctionType(I32, []),
+    "lanemask_lt": ir.FunctionType(I32, []),
+    "poll": ir.FunctionType(ir.VoidType(), [I1]),
+    **dict.fromkeys(_ACCESSES, ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I64, I1])),
+}
+_SIZES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8}
+_ACCESS = re.compile(
+    r"^ +(?:\S+ = )?(?P<opcode>load|store|cmpxchg|atomicrmw \w+|call \w+ @.llvm.nvvm.atomic)"
+    rf".*?(?P<type>{'|'.join(_SIZES)})\* (?P<pointer>%[^\s,]+)(?:,.*)?$",
+    re.MULTILINE,
+)
+# A thread that comes back to one of these, and changes nothing, may be waiting for a lock.
+_MAY_WAIT = re.compile(r"cmpxchg|atomicrmw xchg|atomicrmw .*, i\d+ 0 ")
+_CONSTANT_ARRAY = "_cudapy_cmem"
+_STACK_BYTES = 1 << 20
 
 
 def adopt(module: ir.Module, linked: Any) -> list[str]:
@@ -38,7 +53,9 @@ def adopt(module: ir.Module, linked: Any) -> list[str]:
         for name, signature in linked.externals.items()
         if name.startswith("llvm.nvvm.") or not name.startswith("llvm.")
     }
-    texts = [_adopted(text, forwarded) for text in linked.texts]
+    # Constant arrays are outside the arguments, so with them only shared accesses can be checked.
+    check_global = not any(_CONSTANT_ARRAY in text for text in linked.texts)
+    texts = [_adopted(text, forwarded, check_global) for text in linked.texts]
     for name, signature in forwarded.items():
         builder = ir.IRBuilder(
             ir.Function(module, signature, f"forward.{name}").append_basic_block()
@@ -52,30 +69,75 @@ def adopt(module: ir.Module, linked: Any) -> list[str]:
     return texts
 
 
-def _adopted(text: str, forwarded: dict[str, ir.FunctionType]) -> str:
-    added: dict[str, ir.Type] = {}
-
-    def call_of(name: str) -> str:
-        added[name] = ir.VoidType() if name == POLL else I32
-        return f'call {added[name]} @"{name}"()'
-
-    def for_assembly(match: re.Match[str]) -> str:
-        if match[2] not in _KNOWN_ASSEMBLY:
-            raise TileUnsupportedFeatureError(f"The emulator has no twin of the PTX {match[2]!r}")
-        return call_of(_KNOWN_ASSEMBLY[match[2]])
-
-    text = _ASSEMBLY.sub(for_assembly, text)
-    text = _EXCHANGE.sub(lambda match: f"{call_of(POLL)}\n{match[0]}", text)
-    for name, result in added.items():
-        forwarded[name] = ir.FunctionType(result, [])
-        text += f'\ndeclare {result} @"{name}"()'
+def _adopted(text: str, forwarded: dict[str, ir.FunctionType], check_global: bool) -> str:
+    text = _ASSEMBLY.sub(_for_assembly, text)
+    text = "\ndefine".join(_with_checks(part, check_global) for part in text.split("\ndefine"))
+    for name, signature in _OUR_CALLS.items():
+        if f'@"{name}"' in text:
+            forwarded[name] = signature
+            operands = ", ".join(map(str, signature.args))
+            text += f'\ndeclare {signature.return_type} @"{name}"({operands})'
     text = text.replace(" alwaysinline", "")  # which would only slow compilation down
     return _SYMBOL.sub(lambda at: f'@"forward.{at[1]}"' if at[1] in forwarded else at[0], text)
 
 
-def poll(twin: Twin) -> None:
+def _for_assembly(match: re.Match[str]) -> str:
+    if match[2] not in _KNOWN_ASSEMBLY:
+        raise TileUnsupportedFeatureError(f"The emulator has no twin of the PTX {match[2]!r}")
+    return _KNOWN_ASSEMBLY[match[2]]
+
+
+def _with_checks(function: str, check_global: bool) -> str:
+    variables = set(re.findall(r"(%\S+) = alloca", function))
+
+    def checked(match: re.Match[str]) -> str:
+        line, kind, pointer = match[0], match["type"], match["pointer"]
+        if pointer in variables:
+            return line
+        name = f"{'load' if match['opcode'] == 'load' else 'store'} in thread code"
+        lines = [
+            f'call void @"{name}"(ptr {pointer}, i64 {_SIZES[kind]}, i1 {check_global:d})',
+            line,
+        ]
+        if _MAY_WAIT.search(line):
+            old, new, changed = (f"%{word}.{match.start()}" for word in ("old", "new", "changed"))
+            lines.insert(1, f"{old} = load {kind}, ptr {pointer}")
+            lines += [
+                f"{new} = load {kind}, ptr {pointer}",
+                f"{changed} = icmp ne {kind} {old}, {new}",
+                f'call void @"poll"(i1 {changed})',
+            ]
+        return "\n".join(lines)
+
+    return _ACCESS.sub(checked, function)
+
+
+def _access(twin: Twin) -> None:
+    """Thread code may race with itself on purpose, so it is checked only against tile code."""
+    pointer, size, check_global = twin.operands
+    address, kind = twin.ptrtoint(pointer, I64), _ACCESSES[twin.name] | ORDERED
+    below_stack = twin.sub(twin.ptrtoint(twin.alloca(I8), I64), I64(_STACK_BYTES))
+    in_stack = twin.icmp_unsigned("<", twin.sub(address, below_stack), I64(2 * _STACK_BYTES))
+    shared = twin.sub(address, twin.thread["shared_origin"])
+    shared_bytes = Record(twin, HISTORY, twin.thread["history"])["shared_bytes"]
+    in_shared = twin.icmp_unsigned("<", twin.sub(shared, twin.thread["shared_base"]), shared_bytes)
+    with twin.if_else(in_shared) as (if_shared, otherwise):
+        with if_shared:
+            memory.checked(twin, SHARED, kind, shared, size, size)
+        with otherwise, twin.if_then(twin.and_(check_global, twin.not_(in_stack))):
+            memory.checked(twin, GLOBAL, kind, address, size, size)
+    twin.finish()
+
+
+def _poll(twin: Twin) -> None:
+    with twin.if_then(twin.operands[0]):
+        twin.processor["wrote"] = True
+        twin.finish()
     memory.pause_if_polling(twin)
     twin.finish()
+
+
+TWINS = {"poll": _poll, **dict.fromkeys(_ACCESSES, _access)}
 
 
 def atomic(twin: Twin) -> None:
