@@ -98,13 +98,13 @@ def _overlap(
         for element in (corner, [start + size - 1 for start, size in zip(corner, shape)]):
             if not all(0 <= position < extent for position, extent in zip(element, array.shape)):
                 raise _out_of_bounds(element, array)
-    in_array, in_tile = [], []
-    for start, size, extent in zip(corner, shape, array.shape):
-        first = max(start, 0)
-        last = max(min(start + size, extent), first)
-        in_array.append(slice(first, last))
-        in_tile.append(slice(first - start, last - start))
-    return tuple(in_array), tuple(in_tile)
+    # A tile that starts outside the array has nothing in common with it.
+    counts = [
+        min(size, extent - start) if 0 <= start < extent else 0
+        for start, size, extent in zip(corner, shape, array.shape)
+    ]
+    in_array = tuple(slice(start, start + count) for start, count in zip(corner, counts))
+    return in_array, tuple(map(slice, counts))
 
 
 @evaluate.register

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from . import planted
 from .compare import check
 from .search import Search
 
@@ -56,6 +57,13 @@ def _gather(options, folder):
     return total
 
 
+def _hunt_planted(seed):
+    for bug in planted.BUGS:
+        search = planted.hunt(bug, seed)
+        outcome = next(iter(search.failures), "not found")
+        print(f"{bug.__name__}, after {len(search.tried)} programs: {outcome}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
     parser.add_argument("--programs", type=int, default=200)
@@ -64,7 +72,10 @@ def main():
     parser.add_argument("--seconds", type=float, default=86400, help="start nothing after this")
     parser.add_argument("--shrink-seconds", type=float, default=20, help="for each failure")
     parser.add_argument("--replay", type=Path, help="check one saved program")
+    parser.add_argument("--planted", action="store_true", help="look for the planted bugs")
     options = parser.parse_args()
+    if options.planted:
+        return _hunt_planted(options.seed)
     if options.replay:
         return check(options.replay.read_text())
     start = time.monotonic()

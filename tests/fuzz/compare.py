@@ -45,7 +45,7 @@ def arguments(program, device="cpu"):
 def check(text):
     """Raises if the two runs differ, or if either fails."""
     with loaded(text) as program:
-        kernel, grid = program.kernel, (program.BLOCKS, 1, 1)
+        kernel, grid = program.kernel, (*program.GRID, 1)
         expected, args = arguments(program)
         simulator.run(kernel._function, grid, args, Arguments(kernel._parameters, args))
         actual, args = arguments(program, "cpu" if is_emulating() else "cuda")

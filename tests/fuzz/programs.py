@@ -37,6 +37,7 @@ class Generator(Accesses):
     def __init__(self, draw):
         super().__init__(draw)
         self.architecture = self.choose("sm_90", "sm_90", "sm_80")
+        self.chained = False
         self.budget = self.choose(*range(1, 9))
 
     def tile(self, dtype, shape):
@@ -227,10 +228,22 @@ class Generator(Accesses):
         operands, depth = self.choose(*known), self.choose(16, 32, 64, 32, 4)
         if operands in ("float32", "float64"):
             depth = max(min(depth, 16384 // math.prod(shape)), 1)  # Each term is an instruction.
-        x = self._factor(operands, (*shape[:-1], depth))
+        if operands in ("float16", "bfloat16") and not self.chained and self.sometimes(5):
+            x = self._earlier_product(operands, (*shape[:-1], depth))
+        else:
+            x = self._factor(operands, (*shape[:-1], depth))
         y = self._factor(operands, (*shape[:-2], depth, shape[-1]))
         # Tensor cores truncate, which is as bad as rounding twice.
         return f"{x}, {y}", x.bound.times(y.bound).summed(depth), 2 * depth + 2
+
+    def _earlier_product(self, dtype, shape):
+        """A left operand that is worked out from another product, as in attention."""
+        self.chained = True
+        x = self.modest(self.product("float32", shape))
+        if self.sometimes():
+            text = f"{x} - ct.max({x}, -1, keepdims=True)"
+            x = self.define(text, "float32", shape, x.bound.plus(x.bound).rounded("float32"))
+        return self._convert(x, dtype)
 
     def product(self, dtype, shape):
         operands, term, roundings = self._product_term(dtype, shape)
@@ -328,14 +341,14 @@ class Generator(Accesses):
         hints = self.choose("", "", "", "(num_worker_warps=4)", "(num_worker_warps=8)")
         return "\n".join(
             [
-                _HEADER + f"ARCHITECTURE, BLOCKS = {self.architecture!r}, {self.blocks}",
+                _HEADER + f"ARCHITECTURE, GRID = {self.architecture!r}, {self.grid}",
                 f"COUNT = {self.choose(1, 0, 3, 4, MOST_TRIPS)}",
                 "ARRAYS = {",
                 *(f"    {name!r}: {array}," for name, array in self.arrays.items()),
                 "}\n\n",
                 f"@ct.kernel{hints}",
                 f"def kernel(count, {', '.join(self.arrays)}):",
-                "    block = ct.bid(0)",
+                "    block = ct.bid(0)" + " + ct.bid(1) * ct.num_blocks(0)" * (self.grid[1] > 1),
                 *self.lines,
                 "",
             ]

@@ -45,9 +45,12 @@ class Writer:
         self.draw = draw
         self.lines, self.depth, self.names = [], 1, 0
         self.arrays = {}
-        self.blocks = self.choose(1, 2, 3, 6)
+        self.grid = self.choose((1, 1), (2, 1), (3, 1), (2, 2), (3, 2))
+        self.blocks = math.prod(self.grid)
         self.tiles = []
         self.indices = [Index("0", 1), Index("block", self.blocks)]
+        if self.grid[1] > 1:
+            self.indices[1:1] = [Index(f"ct.bid({axis})", self.grid[axis]) for axis in (0, 1)]
 
     def choose(self, *options):
         return options[self.draw(st.integers(0, len(options) - 1))]

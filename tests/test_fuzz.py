@@ -1,0 +1,53 @@
+"""A quick batch of random programs, and checks that the fuzzer itself is doing its job."""
+
+import re
+
+import pytest
+from fuzz import planted
+from fuzz.compare import arguments, check, loaded
+from fuzz.search import Search
+
+
+@pytest.fixture(autouse=True)
+def _needs_the_compiler(tile_mode):
+    if tile_mode == "simulator":
+        pytest.skip("compares the simulator with compiled code")
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_random_programs_agree(seed):
+    search = Search().run(50, seed)
+    assert len(search.tried) == 50 and not search.failures, search.report()
+
+
+def test_the_programs_reach_every_schedule():
+    words = set()
+
+    def schedule(text):
+        with loaded(text) as program:
+            _, args = arguments(program)
+            compiled = program.kernel.compile(*args, target=program.ARCHITECTURE)
+        words.update(re.findall(r"\w+", compiled.scheduled_ir.lower()))
+
+    search = Search(check=schedule).run(400, seed=0)
+    assert not search.failures, search.report()
+    rings = {"fill_by_tma", "fill_by_copy", "fill_from_registers", "resident"}
+    moves = {"convert", "stage", "store_by_tma", "barrier", "gather", "scatter", "atomic"}
+    assert not {*rings, *moves, "wgmma", "mma_sync", "fma", "reduce", "scan"} - words
+
+
+@pytest.mark.parametrize("bug", planted.BUGS)
+def test_a_planted_bug_is_found(bug, tile_mode):
+    if tile_mode == "gpu":
+        pytest.skip("these bugs could hang or fault a real GPU")
+    ((text, _),) = planted.hunt(bug, seed=0).examples.values()
+    check(text)  # Without the bug, the same program is fine.
+
+
+def test_a_failure_shrinks_to_a_small_kernel():
+    def refuse_scans(text):
+        assert "cumsum" not in text
+
+    search = Search(check=refuse_scans).run(2000, seed=0, stop_at_failure=True)
+    ((text, _),) = search.examples.values()
+    assert "cumsum" in text and len(text.partition("def kernel")[2].splitlines()) <= 8, text
