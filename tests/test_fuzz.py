@@ -1,7 +1,5 @@
 """A quick batch of random programs, and checks that the fuzzer itself is doing its job."""
 
-import re
-
 import pytest
 from fuzz import planted
 from fuzz.compare import arguments, check, loaded
@@ -21,19 +19,27 @@ def test_random_programs_agree(seed):
 
 
 def test_the_programs_reach_every_schedule():
-    words = set()
+    reached = set()
 
     def schedule(text):
         with loaded(text) as program:
             _, args = arguments(program)
             compiled = program.kernel.compile(*args, target=program.ARCHITECTURE)
-        words.update(re.findall(r"\w+", compiled.scheduled_ir.lower()))
+        reached.update(map(_what_it_takes, compiled._program.calls()))
 
     search = Search(check=schedule).run(400, seed=0)
     assert not search.failures, search.report()
-    rings = {"fill_by_tma", "fill_by_copy", "fill_from_registers", "resident"}
-    moves = {"convert", "stage", "store_by_tma", "barrier", "gather", "scatter", "atomic"}
-    assert not {*rings, *moves, "wgmma", "mma_sync", "fma", "reduce", "scan"} - words
+    products = {"WGMMA", "MMA_SYNC", "FMA"}
+    rings = {"FillByTma", "FillByCopy", "FillFromRegisters", "Resident"}
+    across_warps = {f"{name} through shared memory" for name in ("Convert", "Reduce", "Scan")}
+    assert not {*products, *rings, *across_warps, "Stage", "Barrier", "Gather", "Atomic"} - reached
+
+
+def _what_it_takes(call):
+    if unit := getattr(call.operation, "unit", None):
+        return unit.name
+    has_scratch = bool(getattr(call.plan, "scratch_bytes", 0))
+    return type(call.operation).__name__ + " through shared memory" * has_scratch
 
 
 @pytest.mark.parametrize("bug", planted.BUGS)

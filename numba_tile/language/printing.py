@@ -12,9 +12,7 @@ from .core.effects import Assert, Print
 from .dtypes import bool_
 from .machine import apply, builtin
 from .reductions import min
-from .strings import Interpolation as Interpolation
 from .strings import Slot, String, concatenate, convert_number, pieces_of, to_string
-from .strings import join_pieces as join_pieces
 from .values import loosen
 
 _CONVERSION = re.compile(r"%([-+ #0]*\d*(?:\.\d*)?)(?:hh|h|ll|l)?(.?)", re.DOTALL)

@@ -56,7 +56,8 @@ def cooperative(function: FunctionType, threads: int) -> Callable[..., Any]:
 
 
 def _value(argument: Any, expected: Expectation) -> Any:
-    if expected.constant:
+    # Numba would pass a literal as a constant, and here any Python integer may be one.
+    if expected.constant or type(argument) in (int, bool):
         return argument
     # Numba wraps a kernel's arrays twice, and its shared arrays not at all.
     value = typed(getattr(argument, "_ary", argument))

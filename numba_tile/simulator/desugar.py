@@ -34,13 +34,24 @@ def _member(owner: str, name: str) -> ast.expr:
     return ast.Attribute(load(owner), name, ast.Load())
 
 
+def _yields(node: ast.stmt | ast.Lambda) -> Statements:
+    """Those that are outside of any loop or branch."""
+    for part in node.body if isinstance(node, ast.FunctionDef | ast.With) else ():
+        if isinstance(part, ast.With):
+            yield from _yields(part)
+        elif isinstance(part, ast.Expr) and isinstance(part.value, ast.Yield):
+            yield part
+
+
 class Desugarer(Expressions):
     loops: tuple[str, ...] = ()  # the kinds of those around the statement: for, while or static
+    yields: Sequence[ast.stmt] = ()  # the function's `yield` statements that are rightly placed
 
     def function(self, node: FunctionNode) -> Any:
         result: Any = copy.copy(node)
         result.args = self._parameters(node.args)
-        outer, self.loops = self.loops, ()
+        outer = self.loops, self.yields
+        self.loops, self.yields = (), list(_yields(node))
         with self.binding(local_names(node)):
             if isinstance(node, ast.Lambda):
                 body = ast.BoolOp(ast.Or(), [hook("enter"), self.expression(node.body)])
@@ -51,7 +62,7 @@ class Desugarer(Expressions):
                 start.append(ast.Expr(hook("enter")))
                 result.body = [placed(part, _NOWHERE) for part in start] + self.block(node.body)
                 result.decorator_list, result.returns = [], None
-        self.loops = outer
+        self.loops, self.yields = outer
         return result
 
     def _parameters(self, original: ast.arguments) -> ast.arguments:
@@ -98,7 +109,7 @@ class Desugarer(Expressions):
         yield node
 
     def _Expr(self, node: ast.Expr) -> Statements:
-        if isinstance(node.value, ast.Yield) and not self.loops:
+        if isinstance(node.value, ast.Yield) and node in self.yields:
             yield ast.Expr(ast.Yield(self.expression(node.value.value)))
         else:
             yield ast.Expr(self.expression(node.value))
@@ -173,6 +184,10 @@ class Desugarer(Expressions):
     _Continue = _Break
 
     def _Return(self, node: ast.Return) -> Statements:
+        if self.yields:
+            raise TileSyntaxError(
+                "Returning from a generator-based context manager is not supported"
+            )
         if set(self.loops) - {"while"}:
             raise TileSyntaxError("Returning from a for loop is not supported")
         yield ast.Return(self.expression(node.value))

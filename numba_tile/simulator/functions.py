@@ -44,7 +44,7 @@ class Functions:
         body = self._desugar(function.__wrapped__ if is_manager else function)
         callables.bind(body.__name__, _signature(body), args, kwargs)
         if is_manager:
-            return functools.partial(hooks.Manager, body, args, kwargs)
+            return functools.partial(hooks.GeneratorContextManager, body, args, kwargs)
         if inspect.isgeneratorfunction(body):
             raise TileTypeError(hooks.MISPLACED_YIELD)
         return functools.partial(body, *args, **kwargs)

@@ -15,7 +15,7 @@ from ..frontend import operators
 from ..frontend.callables import MAX_CALL_DEPTH
 from ..frontend.frames import Unusable
 from ..frontend.trees import from_host
-from ..language import printing
+from ..language import strings
 from ..language.machine import current_machine, static_context
 from ..language.values import describe, loosen
 from . import paths, scopes
@@ -77,7 +77,7 @@ def _refuse(error: Any) -> NoReturn:
     raise type(error)(error.message)
 
 
-class Manager:
+class GeneratorContextManager:
     """What calling a function under `contextlib.contextmanager` gives."""
 
     def __init__(self, generator: Callable, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -86,7 +86,7 @@ class Manager:
 
 @contextlib.contextmanager
 def _manage(manager: Any) -> Any:
-    if not isinstance(manager, Manager):
+    if not isinstance(manager, GeneratorContextManager):
         raise TileTypeError(
             f"`with` needs a function under contextlib.contextmanager, not {describe(manager)}"
         )
@@ -107,11 +107,11 @@ _HOOKS: dict[str, Callable[..., Any]] = {
     "binary": lambda op, *pair: operators.binary(current_machine(), _operator(op), *pair),
     "compare": lambda op, *pair: operators.compare(_operator(op), *pair),
     "enter": _enter,
-    "field": printing.Interpolation,
+    "field": strings.Interpolation,
     "from_host": from_host,
     "get_item": lambda *args: operators.get_item(current_machine(), *args),
     "holds": paths.holds,
-    "join_pieces": printing.join_pieces,
+    "join_pieces": strings.join_pieces,
     "joined": paths.joined,
     "key": operators.dict_key,
     "known": _known_at_compile_time,

@@ -23,7 +23,7 @@ class Accesses(Writer):
         return array, [position.text for position in index], Bound(LARGEST_FLOAT, 0, whole)
 
     def load(self, dtype, shape):
-        order = self.permutation(len(shape)) if self.sometimes(3) else tuple(range(len(shape)))
+        order = self.permutation(len(shape)) if self.sometimes(4) else tuple(range(len(shape)))
         array, index, bound = self._source(dtype, shape, order)
         options = f", order={order}" * (list(order) != sorted(order))
         options += ", allow_tma=False" * self.sometimes(8)

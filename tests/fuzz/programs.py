@@ -13,7 +13,7 @@ _MODEST = 16  # products and sums of floats this size overflow no dtype
 
 # The operands' dtypes, by the accumulator's.
 _OPERANDS = {
-    "float32": ("float16", "float16", "bfloat16", "tfloat32", "float32", "float8_e4m3fn"),
+    "float32": (*("float16", "bfloat16") * 3, "tfloat32", "float32", "float8_e4m3fn"),
     "float64": ("float64",),
     "int32": ("int8", "uint8"),
 }
@@ -36,7 +36,7 @@ ZERO = ct.PaddingMode.ZERO
 class Generator(Accesses):
     def __init__(self, draw):
         super().__init__(draw)
-        self.architecture = self.choose("sm_90", "sm_90", "sm_80")
+        self.architecture = self.choose("sm_90", "sm_90", "sm_90", "sm_80")
         self.chained = False
         self.budget = self.choose(*range(1, 9))
 
@@ -220,7 +220,7 @@ class Generator(Accesses):
         if dtype.startswith("float8"):
             self.load(dtype, shape)
             return self.tiles.pop()
-        return self.modest(self.choose(*[self.load] * 3, self.gather, self.tile)(dtype, shape))
+        return self.modest(self.choose(*[self.load] * 4, self.gather, self.tile)(dtype, shape))
 
     def _product_term(self, dtype, shape):
         """The operands of a product, the bound of `x @ y`, and how often it rounds."""
@@ -228,7 +228,7 @@ class Generator(Accesses):
         operands, depth = self.choose(*known), self.choose(16, 32, 64, 32, 4)
         if operands in ("float32", "float64"):
             depth = max(min(depth, 16384 // math.prod(shape)), 1)  # Each term is an instruction.
-        if operands in ("float16", "bfloat16") and not self.chained and self.sometimes(5):
+        if operands in ("float16", "bfloat16") and not self.chained and self.sometimes(4):
             x = self._earlier_product(operands, (*shape[:-1], depth))
         else:
             x = self._factor(operands, (*shape[:-1], depth))
@@ -321,8 +321,8 @@ class Generator(Accesses):
         return total._replace(bound=bound.rounded(total.dtype, MOST_TRIPS * roundings))
 
     def statement(self):
-        if self.sometimes(4):
-            shape = (self.choose(16, 64, 64, 32, 128), self.choose(8, 16, 32, 64))
+        if self.sometimes(3):
+            shape = (self.choose(64, 64, 128, 128, 16, 32), self.choose(8, 16, 32, 32, 64))
             self.budget //= 2
             total = self.loop(self.choose("float32", "float32", "float32", "int32"), shape, True)
             ending = self.choose(None, None, "float16", "any")

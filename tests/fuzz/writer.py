@@ -93,7 +93,7 @@ class Writer:
 
     def array(self, dtype, shape, *, whole=True, written=False):
         """A new parameter. Most are dense or aligned, since those take the fast paths."""
-        kind = self.choose("dense", "aligned", "aligned", "aligned", "permuted", "odd", "sparse")
+        kind = self.choose("dense", *["aligned"] * 5, "permuted", "odd", "sparse")
         order = self.permutation(len(shape)) if kind == "permuted" else range(len(shape))
         strides, stride = [0] * len(shape), 2 if kind == "sparse" else 1
         for axis in reversed(order):
