@@ -93,10 +93,16 @@ def compile_linked_files(files: list[Any], capability: tuple[Any, ...]) -> list[
     return [(code.code_type, bytes(code.code)) for code in linker._object_codes]
 
 
-class TextModule(str):
-    """NVVM IR that Numba can link: it only looks at functions to change their linkage."""
+class TextModule:
+    """NVVM IR that Numba can link. It stands in for its functions too, whose linkage Numba sets."""
 
-    functions = ()
+    is_declaration, linkage = False, "linkonce_odr"
+
+    def __init__(self, text: str) -> None:
+        self.text, self.functions = text, [self]
+
+    def __str__(self) -> str:
+        return self.text.replace("define linkonce_odr ", f"define {self.linkage} ")
 
 
 class TextLibrary(ExternalCodeLibrary):

@@ -1,5 +1,6 @@
 """What the compiler makes of thread code, and what only it can refuse."""
 
+import math
 import re
 
 import pytest
@@ -69,6 +70,19 @@ def test_ptxas_accepts_warp_intrinsics_votes_and_atomics():
     for target in ("sm_80", "sm_90"):
         assert "bar.red.popc" in (compiled := kernel.compile(*args, target=target)).ptx
         assert compiled.cubin
+
+
+@pytest.mark.parametrize(
+    "options", [{"debug": True, "opt": False}, {"lineinfo": True}, {"fastmath": True}]
+)
+def test_a_device_function_may_have_numba_s_options(options):
+    kernel = calling(cuda.jit(device=True, **options)(lambda x: math.tanh(x) / x), ct.map)
+    x = torch.rand(256, device=DEVICE) + 1
+    expected = x.tanh() / x
+    assert kernel.compile(x).cubin
+    launch(kernel, x)
+    # The hardware's approximate tanh is good to 2 ** -11.
+    torch.testing.assert_close(x, expected, rtol=1e-3 if "fastmath" in options else 1e-6, atol=0)
 
 
 def test_numba_s_own_copy_of_a_function_is_left_alone():

@@ -159,6 +159,13 @@ def test_it_is_inlined_with_only_the_barriers_that_it_needs(compiler):
     assert "bar.sync" not in compile_ptx(kernel, whole(1))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("options", [{"debug": True, "opt": False}, {"lto": False}])
+def test_the_kernel_may_have_numba_s_options(run, options):
+    x, out = run(cuda.jit(**options)(sum_rows.py_func), 3, 128, whole(3, 1000), whole(3))
+    assert np.array_equal(out, x.sum(1))
+
+
 def test_a_block_of_another_size_is_refused_at_the_first_launch(tile_mode):
     if tile_mode == "emulator":
         pytest.skip("the emulator can't launch it")

@@ -12,22 +12,24 @@ from typing import Any
 from llvmlite import ir
 
 from ..errors import TileUnsupportedFeatureError
-from ..primitives.assembly import I1, I8, I32, I64
+from ..primitives.assembly import F32, I1, I8, I32, I64
 from . import memory
 from .history import GLOBAL, HISTORY, ORDERED, READS, SHARED, WRITES
 from .twin import Record, Twin, declare
 
 _ACCESSES = {"load in thread code": READS, "store in thread code": WRITES}
 _SYMBOL = re.compile(r'@"([^"]+)"')
-_ASSEMBLY = re.compile(r'call (\S+) asm\s+(?:sideeffect\s+)?"([^"]*)", "[^"]*"\s*\(.*\)')
+_ASSEMBLY = re.compile(r'call (\S+) asm\s+(?:sideeffect\s+)?"([^"]*)", "[^"]*"\s*\((.*)\)')
 _KNOWN_ASSEMBLY = {
     "activemask.b32 $0;": 'call i32 @"activemask"()',
     "mov.u32 $0, %lanemask_lt;": 'call i32 @"lanemask_lt"()',
     "nanosleep.u32 $0;": 'call void @"poll"(i1 false)',
+    "tanh.approx.f32 $0, $1;": 'call float @"__nv_fast_tanhf"({})',
 }
 _OUR_CALLS = {
     "activemask": ir.FunctionType(I32, []),
     "lanemask_lt": ir.FunctionType(I32, []),
+    "__nv_fast_tanhf": ir.FunctionType(F32, [F32]),
     "poll": ir.FunctionType(ir.VoidType(), [I1]),
     **dict.fromkeys(_ACCESSES, ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I64, I1])),
 }
@@ -73,7 +75,7 @@ def _adopted(text: str, forwarded: dict[str, ir.FunctionType], check_global: boo
     text = _ASSEMBLY.sub(_for_assembly, text)
     text = "\ndefine".join(_with_checks(part, check_global) for part in text.split("\ndefine"))
     for name, signature in _OUR_CALLS.items():
-        if f'@"{name}"' in text:
+        if f'@"{name}"' in text and not re.search(f'declare .*@"{name}"', text):
             forwarded[name] = signature
             operands = ", ".join(map(str, signature.args))
             text += f'\ndeclare {signature.return_type} @"{name}"({operands})'
@@ -84,7 +86,7 @@ def _adopted(text: str, forwarded: dict[str, ir.FunctionType], check_global: boo
 def _for_assembly(match: re.Match[str]) -> str:
     if match[2] not in _KNOWN_ASSEMBLY:
         raise TileUnsupportedFeatureError(f"The emulator has no twin of the PTX {match[2]!r}")
-    return _KNOWN_ASSEMBLY[match[2]]
+    return _KNOWN_ASSEMBLY[match[2]].format(match[3])
 
 
 def _with_checks(function: str, check_global: bool) -> str:
