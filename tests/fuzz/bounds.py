@@ -4,6 +4,7 @@ Whole numbers that are small enough are exact in any order, fused or not. So mos
 bound of zero, and a single wrong element shows.
 """
 
+import math
 from typing import NamedTuple
 
 SIGNIFICAND_BITS = {"float16": 11, "bfloat16": 8, "float32": 24, "float64": 53, "tfloat32": 11}
@@ -36,7 +37,7 @@ class Bound(NamedTuple):
             return Bound()
         if self.whole and self.size <= 2 ** SIGNIFICAND_BITS[dtype]:
             return self
-        growth = (1 + 2.0 ** -SIGNIFICAND_BITS[dtype]) ** times - 1
+        growth = math.expm1(times * math.log1p(2.0 ** -SIGNIFICAND_BITS[dtype]))
         drift = self.size * growth + times * _UNDERFLOW.get(dtype, 2.0**-126)
         return Bound(self.size + drift, self.error + 2 * drift, False)
 

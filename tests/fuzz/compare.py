@@ -62,6 +62,6 @@ def _compare(name, array, expected, actual):
     if not agree.all():
         wrong = np.flatnonzero(~agree)
         raise Difference(
-            f"{name} differs in {len(wrong)} elements. At the offsets {wrong[:6]}, the simulator"
-            f" has {expected[wrong[:6]]} and the compiled kernel has {actual[wrong[:6]]}."
+            f"{array.dtype} differs, in {len(wrong)} elements of {name}. At {wrong[:6]}, the"
+            f" simulator has {expected[wrong[:6]]} and the compiled kernel has {actual[wrong[:6]]}."
         )

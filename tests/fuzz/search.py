@@ -12,7 +12,7 @@ import hypothesis
 from numba_tile import TileExecutionError
 from numba_tile.runtime.launch import is_emulating
 
-from .compare import check
+from .compare import Difference, check
 from .programs import programs
 
 _BATCH = 250  # Hypothesis starts each run with small programs, and then varies those it has seen.
@@ -30,8 +30,8 @@ def kind_of(error):
     """Failures of one kind probably have one cause."""
     while error.__cause__:
         error = error.__cause__
-    if isinstance(error, TileExecutionError):
-        return " ".join(error.message.split()[:2])
+    if isinstance(error, TileExecutionError | Difference):
+        return " ".join(str(error).split()[:2]).strip(",:")
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} in {place.name}"
 
