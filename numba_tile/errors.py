@@ -35,6 +35,14 @@ class Location:
     end_column: int
     caller: Location | None = None
 
+    @property
+    def frames(self) -> list[Location]:
+        """The calls that led here, from the kernel's own line, and then this."""
+        frames = [self]
+        while frames[-1].caller:
+            frames.append(frames[-1].caller)
+        return frames[::-1]
+
     def __str__(self) -> str:
         """Every frame, outermost first, each with its line of source and carets."""
         text = linecache.getline(self.filename, self.line).rstrip("\r\n")

@@ -29,6 +29,7 @@ from ..primitives.assembly import I32, I64
 from ..primitives.entry import TENSOR_MAP, mark_kernel
 from .builder import TileBuilder
 from .elements import register_type, resize
+from .line_info import LineTable
 from .registry import Values, lowering_registry
 from .thread_code import ThreadModules, link_thread_code
 
@@ -110,6 +111,7 @@ class KernelLower(_numba.CUDALower):
 
     plan: Plan
     program: Program
+    line_info: bool
 
     def init(self) -> None:
         self.assigned: dict[str, Any] = {}
@@ -119,6 +121,8 @@ class KernelLower(_numba.CUDALower):
         super().setup_function(descriptor)
         self.builder = TileBuilder(self.entry_block, self.plan)
         self.builder.has_tma_stores = bool(self.program.calls_of(StoreByTma))
+        first = next((call.location for call in self.program.calls() if call.location), None)
+        self.lines = LineTable(self.function, first) if self.line_info and first else None
         for variable, calls in self.program.definitions().items():
             if len(calls) > 1:
                 model = self.context.data_model_manager[self.typeof(variable.name)]
@@ -131,6 +135,8 @@ class KernelLower(_numba.CUDALower):
 
     def lower_inst(self, statement: Any) -> None:
         self.builder.location = getattr(statement, "location", None)
+        if self.lines and self.builder.location:
+            self.builder.debug_metadata = self.lines.entry(self.builder.location)
         super().lower_inst(statement)
 
     def storevar(self, value: Any, name: str, argidx: Any = None) -> None:
@@ -209,7 +215,7 @@ def symbol_of(name: str) -> str:
     return "tile_" + re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
-def lower(program: Program, plan: Plan) -> tuple[llvm.Module, ThreadModules]:
+def lower(program: Program, plan: Plan, *, line_info: bool = False) -> tuple[llvm.Module, ThreadModules]:
     typing, target = _contexts()
     function = _function_ir(program)
     arguments = tuple(numba_type(p.spec, p.layout) for p in program.parameters)
@@ -230,7 +236,7 @@ def lower(program: Program, plan: Plan) -> tuple[llvm.Module, ThreadModules]:
         )
         library = target.codegen().create_library(program.name)
         lowering = KernelLower(target, library, descriptor, function)
-        lowering.plan, lowering.program = plan, program
+        lowering.plan, lowering.program, lowering.line_info = plan, program, line_info
         lowering.module.name = symbol_of(program.name)
         with target.push_code_library(library):
             lowering.lower()

@@ -151,12 +151,12 @@ class CompiledKernel:
 
     @functools.cached_property
     def _lowered(self) -> tuple[str, ThreadModules]:
-        module, linked = self._lower()
+        module, linked = self._lower(line_info=True)
         return nvvm_text(module, self._device.capability), linked
 
-    def _lower(self) -> Any:
+    def _lower(self, line_info: bool = False) -> Any:
         with compiling(self._program.name):
-            return lower(self._program, self._plan)
+            return lower(self._program, self._plan, line_info=line_info)
 
     def _written_arrays(self) -> dict[int, str]:
         """The names of the arrays and lists that it may write, by their position among those."""

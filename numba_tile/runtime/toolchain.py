@@ -49,6 +49,7 @@ def _link(
     options = [
         f"-arch=sm_{target.architecture}",
         "-lto",
+        "-lineinfo",
         "-Xptxas=-v",
         f"-Xptxas=-O{opt_level}",
         "-no-cache",

@@ -1,0 +1,67 @@
+"""Tells profilers and sanitizers which line of the user's source each instruction came from."""
+
+from __future__ import annotations
+
+import os
+
+from llvmlite import ir
+
+from ..errors import Location
+
+
+class LineTable:
+    """LLVM's debug information for one kernel, cut down to lines so that the code is the same.
+
+    A helper is always inlined, so its lines say where it was inlined at.
+    """
+
+    def __init__(self, kernel: ir.Function, first: Location) -> None:
+        self._module = module = kernel.module
+        outermost = first.frames[0]
+        self._unit = module.add_debug_info(
+            "DICompileUnit",
+            {
+                "language": ir.DIToken("DW_LANG_C_plus_plus"),
+                "file": self._file(outermost),
+                "producer": "numba-tile",
+                "isOptimized": True,
+                "emissionKind": ir.DIToken("DebugDirectivesOnly"),
+            },
+            is_distinct=True,
+        )
+        module.add_named_metadata("llvm.dbg.cu", self._unit)
+        word = ir.IntType(32)
+        module.add_named_metadata("llvm.module.flags", [word(2), "Debug Info Version", word(3)])
+        self._kernel = self._subprogram(outermost, kernel.name)
+        kernel.set_metadata("dbg", self._kernel)
+        self._entries: dict[Location, ir.DIValue] = {}
+
+    def entry(self, location: Location) -> ir.DIValue:
+        if location not in self._entries:
+            fields = {"line": location.line, "column": location.column + 1, "scope": self._kernel}
+            if location.caller:
+                fields["scope"] = self._subprogram(location, location.function)
+                fields["inlinedAt"] = self.entry(location.caller)
+            self._entries[location] = self._module.add_debug_info("DILocation", fields)
+        return self._entries[location]
+
+    def _file(self, location: Location) -> ir.DIValue:
+        # A name that is not valid UTF-8 has surrogates, which LLVM's text can't hold.
+        path = location.filename.encode(errors="replace").decode()
+        directory, name = os.path.split(path)
+        return self._module.add_debug_info("DIFile", {"filename": name, "directory": directory})
+
+    def _subprogram(self, location: Location, symbol: str) -> ir.DIValue:
+        """llvmlite gives the same node again for the same fields."""
+        file, module = self._file(location), self._module
+        fields = {
+            "name": location.function,
+            "linkageName": symbol,
+            "scope": file,
+            "file": file,
+            "type": module.add_debug_info("DISubroutineType", {"types": module.add_metadata([])}),
+            "isDefinition": True,
+            "isOptimized": True,
+            "unit": self._unit,
+        }
+        return module.add_debug_info("DISubprogram", fields, is_distinct=True)
