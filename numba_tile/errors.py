@@ -13,6 +13,7 @@ __all__ = [
     "TileError",
     "TileExecutionError",
     "TileInternalError",
+    "TilePerformanceWarning",
     "TileRecursionError",
     "TileStaticAssertionError",
     "TileStaticEvalError",
@@ -126,3 +127,7 @@ class TileCompilerExecutionError(TileInternalError):
 
 class TileCompilerTimeoutError(TileInternalError):
     """NVIDIA's compilers took longer than `compiler_timeout` allows."""
+
+
+class TilePerformanceWarning(UserWarning):
+    """A kernel will give the right result, but slowly: its tiles do not fit in the registers."""

@@ -215,7 +215,9 @@ def symbol_of(name: str) -> str:
     return "tile_" + re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
-def lower(program: Program, plan: Plan, *, line_info: bool = False) -> tuple[llvm.Module, ThreadModules]:
+def lower(
+    program: Program, plan: Plan, *, line_info: bool = False
+) -> tuple[llvm.Module, ThreadModules]:
     typing, target = _contexts()
     function = _function_ir(program)
     arguments = tuple(numba_type(p.spec, p.layout) for p in program.parameters)

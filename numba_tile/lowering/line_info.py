@@ -46,8 +46,8 @@ class LineTable:
         return self._entries[location]
 
     def _file(self, location: Location) -> ir.DIValue:
-        # A name that is not valid UTF-8 has surrogates, which LLVM's text can't hold.
-        path = location.filename.encode(errors="replace").decode()
+        # LLVM's text can't hold what is not valid UTF-8, and ptxas can't read an escaped quote.
+        path = location.filename.encode(errors="replace").decode().replace('"', "?")
         directory, name = os.path.split(path)
         return self._module.add_debug_info("DIFile", {"filename": name, "directory": directory})
 

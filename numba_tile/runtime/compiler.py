@@ -97,7 +97,7 @@ class CompiledKernel:
                 hints.value("occupancy", target), hints.value("num_worker_warps", target)
             )
             self._program, self._plan = schedule(self._source, traits, target, wishes)
-        self._traits = traits
+        self._function, self._traits = function, traits
 
     @property
     def symbol(self) -> str:
