@@ -3,6 +3,7 @@
 import argparse
 import collections
 import functools
+import gc
 import multiprocessing
 import pickle
 import tempfile
@@ -18,6 +19,7 @@ from .search import Search
 
 def _work(options, number, folder):
     torch.set_num_threads(1)
+    gc.set_threshold(100_000)  # By default, a tenth of the time goes to looking for garbage.
 
     def check_and_leave_trace(text):
         (folder / f"{number}.py").write_text(text)
