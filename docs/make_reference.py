@@ -22,6 +22,7 @@ SECTIONS = {
     "Making and reshaping tiles": "creation shapes pieces casts packing",
     "Element-wise operations": "arithmetic maths",
     "Reductions, scans and products": "reductions matrices",
+    "Sorting": "sorting",
     "Compile time": "static",
     "Printing and checking": "printing",
     "Thread code": "mixing numba_cuda",

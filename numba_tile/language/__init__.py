@@ -4,6 +4,7 @@ from . import arrays as arrays
 from . import casts as casts
 from . import microscaling as microscaling
 from . import promotion as promotion
+from . import random as random
 from . import raw_memory as raw_memory
 from . import shapes as shapes
 from . import tiled_views as tiled_views
@@ -232,6 +233,7 @@ __all__ = [
     "print",
     "printf",
     "prod",
+    "random",
     "reduce",
     "reshape",
     "rsqrt",
