@@ -46,3 +46,10 @@ def assert_fail(call: Call) -> None:
     location = Location(_text_at(filename), _text_at(function), line, indent, line, len(source))
     thread = call.warp.name_lanes(single.lanes)
     raise TileExecutionError(f"Assertion failed in {thread}: {_text_at(message)}", location)
+
+
+def fail(call: Call) -> None:
+    message = call.site.options["message"]
+    raise TileExecutionError(
+        f"Assertion failed in {call.warp.name_lanes(call.lanes)}: {message}", call.site.location
+    )

@@ -38,6 +38,7 @@ WARP_TWINS: dict[str, Callable[[Call], bool | None]] = {
     "wgmma_wait": tensor_cores.wgmma_wait,
     "vprintf": console.vprintf,
     "__assertfail": console.assert_fail,
+    "fail_in_emulator": console.fail,
 }
 
 # These wait until all 32 lanes are at the same site. By then `fibers.advance` serves a shuffle.

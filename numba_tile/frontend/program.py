@@ -8,6 +8,7 @@ All threads of a block take the same path, and both targets of a branch have no 
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from typing import Any
 
 from .._numba import analysis, ir
 from ..errors import Location
-from ..language.core.base import Operation, Spec
+from ..language.core.base import Operation, Spec, padded
 from ..layout.registers import Layout
 from ..layout.shared import SharedLayout
 
@@ -42,6 +43,10 @@ class Variable(ir.Var):
     @property
     def shape(self) -> tuple[int, ...]:
         return getattr(self.spec, "shape", ())
+
+    @property
+    def padded_size(self) -> int:
+        return math.prod(padded(self.shape))
 
     @property
     def in_shared_memory(self) -> bool:

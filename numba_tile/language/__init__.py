@@ -6,7 +6,7 @@ from . import microscaling as microscaling
 from . import promotion as promotion
 from . import random as random
 from . import raw_memory as raw_memory
-from . import shapes as shapes
+from . import slicing as slicing
 from . import tiled_views as tiled_views
 from .advanced_indexing import Slice, load_advanced_indexing, store_advanced_indexing
 from .annotations import (

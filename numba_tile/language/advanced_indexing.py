@@ -18,7 +18,7 @@ from .values import Array, Tile
 
 @dataclass(frozen=True)
 class Slice:
-    """`length` neighbouring elements from `start`. The length is a constant power of two."""
+    """`length` neighbouring elements from `start`. The length is a constant."""
 
     start: Any
     length: int

@@ -6,7 +6,7 @@ import enum
 import math
 from typing import Any, TypeVar
 
-from .core.base import Shape
+from .core.base import Shape, padded
 from .dtypes import DType, find_dtype
 from .machine import BadArgument
 from .values import Array, Scalar, Tile, describe, is_number, loosen
@@ -104,10 +104,9 @@ def integers(value: Any, parameter: str) -> tuple[int, ...]:
 def tile_shape(value: Any, parameter: str = "shape") -> Shape:
     shape = integers(value, parameter)
     for position, size in enumerate(shape):
-        if size < 1 or size & (size - 1):
-            wanted = "positive" if size < 1 else "a power of two"
-            raise BadArgument(parameter, f"Dimension #{position} of shape {shape} is not {wanted}")
-    if math.prod(shape) > MAX_TILE_ELEMENTS:
+        if size < 1:
+            raise BadArgument(parameter, f"Dimension #{position} of shape {shape} is not positive")
+    if math.prod(padded(shape)) > MAX_TILE_ELEMENTS:
         raise BadArgument(
             parameter,
             f"A tile of shape {shape} is past the limit of {MAX_TILE_ELEMENTS:,} elements",

@@ -41,8 +41,6 @@ def ones(shape: Any, dtype: Any) -> Tile:
 def arange(size: int, /, *, dtype: Any, start: Any = 0, step: Any = 1) -> Tile:
     """The `size` values `start`, `start + step` and so on."""
     size, dtype = checks.integer(size, "size"), checks.dtype(dtype)
-    if size & (size - 1):
-        raise BadArgument("size", f"Result tile shape must be power of 2, got {size}")
     checks.tile_shape(size, "size")
     start, step = checks.scalar(start, "start"), checks.scalar(step, "step")
     if dtype.kind == Kind.BOOL:
@@ -70,8 +68,8 @@ def _flatten(value: Any, path: str) -> tuple[Shape, list[Scalar]]:
             f"Expected scalar elements at {path}, got {describe(value)}."
             " Expected a scalar or (possibly nested) tuple of scalars."
         )
-    if not value or len(value) & (len(value) - 1):
-        raise TileTypeError(f"Tuple length {len(value)} at {path} is not a power of 2")
+    if not value:
+        raise TileTypeError(f"The tuple at {path} is empty, and a tile can't be")
     shapes, rows = zip(*(_flatten(item, f"{path}[{i}]") for i, item in enumerate(value)))
     if len(set(shapes)) > 1:
         raise TileTypeError(f"Tuple has non-uniform inner shapes at {path}: {shapes}")
@@ -87,5 +85,5 @@ def astile(value: Any, /, *, dtype: Any) -> Tile:
     # Each bit of an element's index halves the candidates.
     while len(tiles) > 1:
         is_even, index = index % 2 == 0, index // 2
-        tiles = [where(is_even, *pair) for pair in zip(tiles[::2], tiles[1::2])]
+        tiles = [where(is_even, *pair) for pair in zip(tiles[::2], [*tiles[1::2], tiles[-1]])]
     return reshape(tiles[0], shape)

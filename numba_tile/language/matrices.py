@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from ..errors import TileTypeError
 from . import checks
 from .arithmetic import promoted
 from .casts import as_tile, cast
+from .core.base import padded
 from .core.collective import Mma
 from .creation import zeros
 from .dtypes import (
@@ -27,7 +29,6 @@ from .dtypes import (
     uint8,
 )
 from .machine import apply, arithmetic_builtin, builtin
-from .pieces import extract
 from .shapes import broadcast, common_shape, reshape
 from .values import Tile
 
@@ -80,13 +81,11 @@ def _product_shape(name: str, x: Tile, y: Tile) -> tuple[int, ...]:
 
 def _accumulate(x: Tile, y: Tile, total: Tile) -> Tile:
     """`x @ y + total`. Operands that are too large are taken in halves."""
-    depth = x.shape[-1]
-    if depth > 1 and (x.spec.size + y.spec.size) * x.dtype.itemsize > _LARGEST_OPERAND_BYTES:
-        for half in range(2):
-            corner = (0,) * (x.ndim - 2)
-            left = extract(x, (*corner, 0, half), (*x.shape[:-1], depth // 2))
-            right = extract(y, (*corner, half, 0), (*y.shape[:-2], depth // 2, y.shape[-1]))
-            total = _accumulate(left, right, total)
+    half = padded(x.shape)[-1] // 2
+    elements = sum(math.prod(padded(tile.shape)) for tile in (x, y))
+    if half and elements * x.dtype.itemsize > _LARGEST_OPERAND_BYTES:
+        for part in (slice(half), slice(half, None)):
+            total = _accumulate(x[..., part], y[..., part, :], total)
         return total
     return apply(Mma(), x, y, total)
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from ..errors import TileTypeError
 from . import checks
-from .arithmetic import where
+from .arithmetic import maximum, minimum, where
 from .casts import as_tile, cast, cast_implicitly, from_bits, to_bits
 from .core.base import Shape
-from .creation import arange
+from .creation import arange, positions
 from .dtypes import int32
-from .machine import BadArgument, builtin
+from .machine import builtin
 from .reductions import sum
-from .shapes import broadcast, reshape
+from .shapes import pick, reshape
 from .values import Tile, is_number, loosen
 
 
@@ -71,28 +71,31 @@ def insert(x: Any, /, index: Any, value: Any) -> Tile:
 
 @builtin
 def cat(tiles: Any, /, axis: int) -> Tile:
-    """Joins two tiles of one shape along `axis`."""
+    """Joins a tuple of tiles along `axis`. Their other sizes must agree."""
     if not isinstance(tiles, tuple) or not tiles:
         raise checks.unexpected("tiles", "a tuple of tiles", tiles)
-    if len(tiles) > 2:
-        raise BadArgument("tiles", f"cat() supports at most 2 tiles, got {len(tiles)}")
-    first, second = as_tile(tiles[0], "tiles"), as_tile(tiles[-1], "tiles")
+    first = as_tile(tiles[0], "tiles")
     axis = checks.axis(axis, first.ndim)
     if len(tiles) == 1:
         return first
+    first, second = cat(tiles[: len(tiles) // 2], axis), cat(tiles[len(tiles) // 2 :], axis)
     if first.dtype is not second.dtype:
         raise TileTypeError(f"Expected tiles to have the same dtype: {first} and {second}")
     if first.ndim != second.ndim:
         raise TileTypeError(f"Expected tiles to have the same rank: {first} and {second}")
-    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    before, size, after = first.shape[:axis], first.shape[axis], first.shape[axis + 1 :]
     if (before, after) != (second.shape[:axis], second.shape[axis + 1 :]):
         raise TileTypeError(
             f"Expected tiles to have the same shape for non axis dimensions: {first} and {second}"
         )
-    if first.shape != second.shape:
-        raise TileTypeError(f"Result tile shape must be power of 2: {first} and {second}")
-    size = first.shape[axis]
-    halves = [reshape(tile, (*before, 1, size, *after)) for tile in (first, second)]
-    is_first = reshape(arange(2, dtype=int32) == 0, (2, 1) + (1,) * len(after))
-    joined = broadcast(where(is_first, *halves), (*before, 2, size, *after))
-    return reshape(joined, (*before, 2 * size, *after))
+    shape = checks.tile_shape((*before, size + second.shape[axis], *after), "tiles")
+    if first.shape == second.shape and not size & (size - 1):
+        halves = [reshape(tile, (*before, 1, size, *after)) for tile in (first, second)]
+        return reshape(where(positions((2, size, *after), 0) == 0, *halves), shape)
+    indices = [positions(shape, other) for other in range(len(shape))]
+    along = indices[axis]
+    left, right = (
+        pick(tile, [*indices[:axis], index, *indices[axis + 1 :]], shape)
+        for tile, index in ((first, minimum(along, size - 1)), (second, maximum(along - size, 0)))
+    )
+    return where(along < size, left, right)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..errors import TileTypeError
 from . import checks
 from .casts import as_tile
 from .core.base import Shape
-from .core.views import Broadcast, Permute, Reshape
+from .core.views import Broadcast, Iota, Permute, Pick, Reshape
 from .machine import BadArgument, apply, builtin
 from .values import Tile
 
@@ -61,7 +62,32 @@ def reshape(x: Any, /, shape: Any) -> Tile:
     shape = checks.tile_shape(tuple(rest if size == -1 else size for size in sizes))
     if math.prod(shape) != x.spec.size:
         raise TileTypeError(f"Cannot reshape {x.shape} to {sizes}")
+    if _padded_runs(shape) != _padded_runs(x.shape):
+        return _reshape_by_picking(x, shape)
     return x if shape == x.shape else apply(Reshape(shape), x)
+
+
+def _padded_runs(shape: Shape) -> list[int]:
+    """The sizes of the runs of axes that flatten with no padding between their elements."""
+    runs = [1]
+    for size in shape:
+        runs += [size] if size & (size - 1) else [runs.pop() * size]
+    return [run for run in runs if run > 1]
+
+
+def _reshape_by_picking(x: Tile, shape: Shape) -> Tile:
+    flat: Any = 0
+    for axis, size in enumerate(shape):
+        flat = flat * size + reshape(apply(Iota(size)), (size, *(1,) * len(shape[axis + 1 :])))
+    indices = [flat // math.prod(x.shape[axis + 1 :]) % size for axis, size in enumerate(x.shape)]
+    return pick(x, indices, shape)
+
+
+def pick(tile: Tile, indices: Sequence[Tile], shape: Shape) -> Tile:
+    """The elements of `tile` at `indices`, which broadcast to `shape`."""
+    if tile.spec.size == 1:
+        return broadcast(reshape(tile, ()), shape)
+    return apply(Pick(), tile, *(broadcast(index, shape) for index in indices))
 
 
 @builtin
@@ -95,23 +121,3 @@ def expand_dims(x: Any, /, axis: int) -> Tile:
     x = as_tile(x)
     axis = checks.axis(axis, x.ndim + 1)
     return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
-
-
-def add_axes(tile: Tile, index: Any) -> Tile:
-    """`tile[index]`, where `index` is made of `None`, `:` and `...`."""
-    items = index if isinstance(index, tuple) else (index,)
-    adds_axes = isinstance(index, tuple) or index is None or index is ...
-    if not (adds_axes and all(item is None or item is ... or _is_whole(item) for item in items)):
-        raise TileTypeError(
-            "Directly indexing a tile is not supported, except to add axes, as in"
-            " `x[:, None]`. Use extract() or item()."
-        )
-    try:
-        shape = np.broadcast_to(0, tile.shape)[items].shape
-    except IndexError as error:
-        raise TileTypeError(f"Cannot index a tile of shape {tile.shape}: {error}") from None
-    return reshape(tile, shape)
-
-
-def _is_whole(item: Any) -> bool:
-    return isinstance(item, slice) and item.start is item.stop is item.step is None

@@ -84,7 +84,12 @@ class Tile:
         return api.insert(self, index, value)
 
     def __getitem__(self, index: Any) -> Tile:
-        return api.shapes.add_axes(self, index)
+        """NumPy's basic indexing: slices of constants, `None`, `...` and integers.
+
+        An integer may be known only at run time. If it is then out of range, a GPU takes the
+        nearest element, and the emulator and the simulator raise an error.
+        """
+        return api.slicing.subscript(self, index)
 
     __add__, __radd__ = _operator_pair("add")
     __sub__, __rsub__ = _operator_pair("sub")

@@ -30,8 +30,6 @@ class ThroughShared:
 
     shared: SharedLayout
     rounds: Columns
-    # Whether the writer, and the reader, may use instructions that need the whole warp.
-    matrices: tuple[bool, bool]
 
     @property
     def scratch_bytes(self) -> int:
@@ -63,12 +61,17 @@ def through_shared(source: Layout, result: Layout, itemsize: int, stmatrix: bool
         reverse=True,
     )
     rounds = tuple(candidates[: max(len(source.bits) - log2(ROUND_BYTES // itemsize), 0)])
-    matrices = (
-        stmatrix and not source.has_copies and not set(rounds) & set(source.warps),
-        not set(rounds) & set(result.warps),
-    )
+    # `stmatrix` takes the whole warp, so it can't leave out copies or sit out a round.
+    matrices = (stmatrix and not source.has_copies and not set(rounds) & set(source.warps), True)
     shared = best_between(source.without(rounds), result.without(rounds), itemsize, matrices)
-    return ThroughShared(shared, rounds, matrices)
+    return ThroughShared(shared, rounds)
+
+
+def in_order(layout: Layout, itemsize: int) -> ThroughShared:
+    """Row-major parts, for readers whose indices are known only at run time."""
+    bits, kept = sorted(layout.bits), log2(ROUND_BYTES // itemsize)
+    shared = SharedLayout.of({bit: bit * itemsize for bit in bits[:kept]}, itemsize)
+    return ThroughShared(shared, tuple(bits[kept:]))
 
 
 def exchange_between_warps(layout: Layout, bits: Sequence[int]) -> tuple[Layout, Layout] | None:

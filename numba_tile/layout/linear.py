@@ -1,9 +1,9 @@
 """Linear maps over GF(2), and the ones that reshaping, permuting and broadcasting are.
 
 A vector of bits is an int, so adding vectors is `^`. A map is a tuple of columns: the image of
-each input bit, lowest first. An element's *index* is its row-major position in its tile, whose
-sizes are powers of two, so each bit of the index belongs to one axis. For a 4 x 8 tile, the bits
-1, 2 and 4 are the column and the bits 8 and 16 are the row. Reshaping changes no index at all.
+each input bit, lowest first. An element's *index* is its row-major position in its tile, with
+sizes rounded up to powers of two, so each bit of the index belongs to one axis. For a 4 x 8 tile,
+the bits 1, 2 and 4 are the column and the bits 8 and 16 are the row. Reshaping changes no index.
 """
 
 from collections.abc import Iterable, Sequence

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from .linear import Columns, apply, position_in, span
+from .linear import Columns, Shape, apply, position_in, span
+from .padding import coarsest_bits
 
 LANE_BITS = 5
 VECTOR_BYTES = 16  # the most that a thread can move with one instruction
@@ -86,19 +87,19 @@ def _padded(columns: Sequence[int], count: int) -> Columns:
     return (*columns, *(0,) * (count - len(columns)))
 
 
-def blocked(bits: Sequence[int], vector_bits: int, warp_bits: int) -> Layout:
+def blocked(bits: Sequence[int], vector_bits: int, warp_bits: int, shape: Shape = ()) -> Layout:
     """The layout for memory in which the index's `bits` are listed from near to far.
 
     A thread takes a vector, and the lanes take neighbouring vectors. The warps take the farthest
-    bits, so that rows stay within a warp whenever they can.
+    bits, so that rows stay within a warp whenever they can. They leave to the registers those that
+    skip most of `shape`'s padding.
     """
     vector_bits = min(vector_bits, max(len(bits) - LANE_BITS - warp_bits, 0))
     vector, lanes = bits[:vector_bits], bits[vector_bits : vector_bits + LANE_BITS]
-    rest = bits[vector_bits + LANE_BITS :]
+    rest = sorted(bits[vector_bits + LANE_BITS :], key=lambda bit: bit not in coarsest_bits(shape))
     split = max(len(rest) - warp_bits, 0)
-    return Layout(
-        (*vector, *rest[:split]), _padded(lanes, LANE_BITS), _padded(rest[split:], warp_bits)
-    )
+    registers = (*vector, *sorted(rest[:split], key=bits.index))
+    return Layout(registers, _padded(lanes, LANE_BITS), _padded(rest[split:], warp_bits))
 
 
 def leading_run(wanted: Sequence[int], available: Collection[int]) -> Columns:

@@ -12,6 +12,7 @@ from llvmlite import ir
 
 from ..language.core.memory import IndexedAccess, Load, TiledAccess
 from ..layout.linear import Columns, Shape, axis_bits, position_in, span, union
+from ..layout.padding import is_padding, ragged_axes
 from ..passes.coalescing import AccessPlan
 from ..primitives.assembly import I32, I64
 from .builder import TileBuilder
@@ -25,8 +26,10 @@ class Addressing:
 
     values: Sequence[Values]  # the operands that have a value for each register
 
-    def __init__(self, builder: TileBuilder, plan: AccessPlan, array: Operand) -> None:
-        self.builder, self.plan = builder, plan
+    def __init__(
+        self, builder: TileBuilder, plan: AccessPlan, array: Operand, shape: Shape
+    ) -> None:
+        self.builder, self.plan, self.shape = builder, plan, shape
         self.dtype = array.spec.dtype
         self.fields = ArrayFields.of(array)
         itemsize = I64(self.dtype.itemsize)
@@ -38,20 +41,30 @@ class Addressing:
     def address(self, index: int) -> ir.Value:
         raise NotImplementedError
 
-    def allowed(self, index: int) -> ir.Value | None:
-        """None if it certainly is."""
+    def in_array(self, index: int) -> ir.Value | None:
         raise NotImplementedError
 
+    def allowed(self, index: int) -> ir.Value | None:
+        """None if it certainly is."""
+        real = self.builder.is_element(self.plan.layout, self.shape, index)
+        return self.builder.all_of(self.in_array(index), real)
+
     def all_allowed(self) -> ir.Value | None:
+        """Whether all the elements of this thread's vectors are."""
         raise NotImplementedError
 
     def vectors(self, vector: Columns) -> list[tuple[int, list[int]]]:
-        """Each vector's first element, and its registers."""
+        """Each vector's first element, and its registers. Those of only padding are left out."""
         layout = self.plan.layout
         firsts = span([bit for bit in layout.registers if bit not in vector])
         return [
-            (first, [layout.register_of(first | step) for step in span(vector)]) for first in firsts
+            (first, [layout.register_of(first | step) for step in span(vector)])
+            for first in firsts
+            if not is_padding(self.shape, first)
         ]
+
+    def vector_ends(self) -> list[int]:
+        return [first | union(self.plan.vector) for first, _ in self.vectors(self.plan.vector)]
 
     def moved(self, address: ir.Value, coordinates: Sequence[Any]) -> ir.Value:
         for coordinate, stride in zip(coordinates, self.byte_strides):
@@ -71,7 +84,7 @@ class TiledAddressing(Addressing):
         array: Operand,
         index: Sequence[Operand],
     ) -> None:
-        super().__init__(builder, plan, array)
+        super().__init__(builder, plan, array, shape)
         self.axes = axis_bits(shape)
         corner = [
             self._corner(position.scalar, step) for position, step in zip(index, access.steps)
@@ -111,7 +124,7 @@ class TiledAddressing(Addressing):
         coordinates = [position_in(bits, index) for bits in self.axes]
         return self.moved(self.first, [I64(value) if value else None for value in coordinates])
 
-    def allowed(self, index: int) -> ir.Value | None:
+    def in_array(self, index: int) -> ir.Value | None:
         return self.builder.all_of(
             *(
                 self.builder.icmp_signed("<", I32(position_in(bits, index)), room)
@@ -120,7 +133,9 @@ class TiledAddressing(Addressing):
         )
 
     def all_allowed(self) -> ir.Value | None:
-        return self.allowed(union(self.plan.layout.registers))
+        if not ragged_axes(self.shape):
+            return self.allowed(union(self.plan.layout.registers))
+        return self.builder.all_of(*map(self.allowed, self.vector_ends()))
 
 
 class IndexedAddressing(Addressing):
@@ -132,19 +147,23 @@ class IndexedAddressing(Addressing):
         operands: Sequence[Operand],
     ) -> None:
         array, self.indices, values, self.mask = access.split(operands)
-        super().__init__(builder, plan, array)
+        super().__init__(builder, plan, array, operands[-1].spec.shape)
         self.values = [operand.values for operand in values]
 
     def address(self, index: int) -> ir.Value:
         register = self.plan.layout.register_of(index)
         return self.moved(self.fields.address, [tile.values[register] for tile in self.indices])
 
-    def allowed(self, index: int) -> ir.Value | None:
+    def in_array(self, index: int) -> ir.Value | None:
         return self.mask.values[self.plan.layout.register_of(index)] if self.mask else None
 
     def all_allowed(self) -> ir.Value | None:
-        distinct = {id(value): value for value in self.mask.values} if self.mask else {}
-        return self.builder.all_of(*distinct.values())
+        registers = [
+            register for _, vector in self.vectors(self.plan.vector) for register in vector
+        ]
+        masks = [self.mask.values[register] for register in registers] if self.mask else []
+        distinct = {id(mask): mask for mask in masks}
+        return self.builder.all_of(*distinct.values(), *map(self.allowed, self.vector_ends()))
 
 
 def addressing_of(

@@ -9,7 +9,8 @@ from typing import Any
 from llvmlite import ir
 
 from .._numba import cgutils
-from ..layout.linear import log2
+from ..layout.linear import Shape, log2, position_in, union
+from ..layout.padding import is_padding, ragged_axes
 from ..layout.registers import Layout
 from ..passes.operations import SWIZZLE_ALIGNMENT
 from ..passes.plan import Plan
@@ -98,6 +99,28 @@ class TileBuilder(Builder):
         """Whether this thread is the one among its copies that acts. None if there are none."""
         copies = (self.thread_count - 1) & ~layout.owner_bits
         return self.thread_has(copies, 0) if copies else None
+
+    def is_element(self, layout: Layout, shape: Shape, index: int) -> ir.Value | None:
+        """Whether this thread's register for `index` is not padding. None if that is certain."""
+        tests = []
+        for bits, size in ragged_axes(shape):
+            columns = [position_in(bits, bit) for bit in layout.threads]
+            if union(columns) >= (room := size - position_in(bits, index)):
+                tests.append(self.icmp_signed("<", self.thread_part(columns), I32(room)))
+        return self.all_of(*tests)
+
+    def without_padding(
+        self, values: list[Any], layout: Layout, shape: Shape, fill: ir.Value
+    ) -> list[ir.Value]:
+        """The same registers, with `fill` wherever they are padding."""
+
+        def masked(register: int, index: int) -> ir.Value:
+            if is_padding(shape, index):
+                return fill
+            real = self.is_element(layout, shape, index)
+            return self.select(real, values[register], fill) if real else values[register]
+
+        return [masked(register, index) for register, index in enumerate(layout.indices())]
 
     def is_first_lane(self) -> ir.Value:
         return self.thread_has(WARP_SIZE - 1, 0)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..frontend.numba_types import Site
+from ..language.core.base import TileSpec
 from ..language.core.collective import Reduce, Scan
 from ..layout.conversion import WithinWarps
 from ..layout.linear import Columns
@@ -30,15 +31,25 @@ class Combination:
     def __init__(self, builder: TileBuilder, site: Site, operands: Sequence[Operand]) -> None:
         self.builder, self.site, self.operation = builder, site, site.operation
         count = len(self.operation.identities)
-        self.items = list(zip(*(tile.values for tile in operands[:count])))
+        self.identity = tuple(map(literal, self.operation.identities))
+        tiles = [
+            builder.without_padding(tile.values, tile.layout, tile.spec.shape, identity)
+            for tile, identity in zip(operands[:count], self.identity)
+        ]
+        self.items = list(zip(*tiles))
         self.captures = [capture.values for capture in operands[count:]]
         self.backwards = getattr(self.operation, "reverse", False)
+
+    def is_identity(self, item: Any) -> bool:
+        return all(element is identity for element, identity in zip(item, self.identity))
 
     def combine(self, earlier: Items, later: Items) -> Items:
         def do(step: Any, dtypes: Any, operands: list[Values]) -> Values:
             return compute(self.builder, step.operation, dtypes, operands)
 
         def once(left: Any, right: Any) -> tuple[Any, ...]:
+            if self.is_identity(left) or self.is_identity(right):
+                return right if self.is_identity(left) else left
             inputs = [[element] for element in (*left, *right)] + self.captures
             return tuple(values[0] for values in self.operation.combiner.run(inputs, do))
 
@@ -64,6 +75,8 @@ class Combination:
                 through_words(builder, element, lambda w: shuffle_xor(builder, w, lanes))
                 for element in item
             )
+            if not self.is_identity(item)
+            else item
             for item in items
         ]
         if getattr(self.operation, "commutes", False):
@@ -78,7 +91,8 @@ class Combination:
         for values, dtype, plan in zip(
             zip(*items), self.operation.dtypes, self.site.plan.exchanges
         ):
-            tiles.append(convert(self.builder, plan, list(values), dtype, layout, wide, scratch))
+            partials = Operand(list(values), TileSpec(dtype), layout)
+            tiles.append(convert(self.builder, plan, partials, wide, scratch))
             scratch += max(plan.scratch_bytes, 16)
         return list(zip(*tiles)), wide
 
@@ -93,22 +107,17 @@ class Combination:
     def prefixes(self, items: Items, layout: Layout, bits: Columns) -> Items:
         """For each element, the combination of all that come before it along `bits`."""
         if not bits:
-            return [tuple(map(literal, self.operation.identities))] * len(items)
+            return [self.identity] * len(items)
         bit = bits[0]
         if bit in layout.warps:
             everyones, wide = self.across_warps(items, layout, bits)
             own = WithinWarps(False, tuple(bit for bit in bits if bit in layout.warps))
-            return list(
-                zip(
-                    *(
-                        within_warps(self.builder, own, list(values), wide, layout)
-                        for values in zip(*self.prefixes(everyones, wide, bits))
-                    )
-                )
-            )
+            tiles = zip(zip(*self.prefixes(everyones, wide, bits)), self.operation.dtypes)
+            operands = (Operand(list(values), TileSpec(dtype), wide) for values, dtype in tiles)
+            return list(zip(*(within_warps(self.builder, own, tile, layout) for tile in operands)))
         (earlier, later), rest = self.pairs(items, layout, bit), layout.without([bit])
         before_pair = self.prefixes(self.combine(earlier, later), rest, bits[1:])
-        before_later = self.combine(before_pair, earlier) if bits[1:] else earlier
+        before_later = self.combine(before_pair, earlier)
         if bit in layout.lanes:
             return self.select(self.is_later(layout, bit), before_later, before_pair)
         return [

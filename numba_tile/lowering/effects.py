@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from .._numba import cgutils
 from ..frontend.numba_types import Site
-from ..language.core.base import Shape
+from ..language.core.base import Shape, padded
 from ..language.core.effects import Assert, LetLaterGridStart, Print, WaitForEarlierGrid
 from ..language.dtypes import DType, float64, int64
 from ..primitives import console, memory, threads
@@ -51,14 +51,14 @@ class Writer:
             words = memory.load(builder, "shared", address, dtype.itemsize, blank_words(dtype, 1))
             return self.number(unpack(builder, words, dtype, 1)[0], dtype, conversion)
         item_size = math.prod(shape[1:])
-        at_once = min(max(console.MOST_VALUES // item_size, 1), shape[0])
+        fitting = range(1, max(console.MOST_VALUES // item_size, 1) + 1)
+        at_once = max(count for count in fitting if shape[0] % count == 0)
+        item_bytes = math.prod(padded(shape[1:])) * dtype.itemsize
 
         def write_items(first: ir.Value) -> None:
             for number in range(at_once):
                 self.text(", " if number else "")
-                offset = builder.mul(
-                    builder.add(first, I32(number)), I32(item_size * dtype.itemsize)
-                )
+                offset = builder.mul(builder.add(first, I32(number)), I32(item_bytes))
                 self.tile(builder.add(address, offset), shape[1:], dtype, conversion)
 
         self.text("[")
@@ -93,6 +93,8 @@ def lower_print(builder: TileBuilder, site: Site, *operands: Operand) -> None:
 @lowers(Assert)
 def lower_assert(builder: TileBuilder, site: Site, condition: Operand) -> None:
     message = site.operation.message
+    if not site.operation.on_gpu:
+        return console.fail_in_emulator(builder, builder.not_(condition.scalar), message)
     with builder.if_then(builder.not_(condition.scalar), likely=False):
         with builder.if_then(_is_first_thread(builder)):
             # The message also goes where `print` does, after whatever led up to it.

@@ -14,6 +14,7 @@ from ..language.core.threads import Map
 from ..language.core.views import Broadcast, Iota, Permute, Reshape
 from ..language.dtypes import DType
 from ..layout import linear
+from ..layout.padding import is_padding
 from ..layout.shared import SharedLayout
 from ..passes.facts import view_map
 from ..primitives.assembly import I32
@@ -64,20 +65,40 @@ def _widened(builder: TileBuilder, values: Values, dtype: DType) -> Values:
     return [wide[id(value)] for value in values]
 
 
-@lowers(Literal, Cast, Bitcast, Select, Elementwise, Map)
+@lowers(Literal, Cast, Bitcast, Select, Elementwise)
 def lower_elementwise(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
+    shape, rows = operands[0].spec.shape if operands else (), _rows(operands)
     # After a broadcast many registers hold the same value, and need only be computed once.
-    rows = list(zip(*(operand.values for operand in operands))) or [()]
-    keys = [tuple(map(id, row)) for row in rows]
-    distinct = dict(zip(keys, rows))
-    results = compute(
-        builder,
-        site.operation,
-        [operand.spec.dtype for operand in operands],
-        [list(column) for column in zip(*distinct.values())],
-    )
-    by_key = dict(zip(distinct, results))
-    return [by_key[key] for key in keys]
+    # Those that are all padding take the first one's.
+    rows = [rows[0] if is_padding(shape, i) else row for i, row in zip(site.layout.indices(), rows)]
+    distinct = {tuple(map(id, row)): row for row in rows}
+    columns = [list(column) for column in zip(*distinct.values())]
+    dtypes = [operand.spec.dtype for operand in operands]
+    results = dict(zip(distinct, compute(builder, site.operation, dtypes, columns)))
+    return [results[tuple(map(id, row))] for row in rows]
+
+
+def _rows(operands: Sequence[Operand]) -> list[tuple[Any, ...]]:
+    return list(zip(*(operand.values for operand in operands))) or [()]
+
+
+@lowers(Map)
+def lower_map(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
+    """The user's function never meets padding, on which it might not end."""
+    shape, code = operands[0].spec.shape, site.operation.code
+    dtypes = site.operation.result(operands[0].spec).dtypes
+    blank = [register_type(dtype)(0) for dtype in dtypes]
+
+    def call(index: int, row: Sequence[Any]) -> Sequence[Any]:
+        if is_padding(shape, index):
+            return blank
+        if real := builder.is_element(site.layout, shape, index):
+            return builder.either(
+                real, lambda: [*call_device_function(builder, code, row)], lambda: blank
+            )
+        return call_device_function(builder, code, row)
+
+    return list(map(call, site.layout.indices(), _rows(operands)))
 
 
 @lowers(Copy, AssumeDivisible)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..frontend.numba_types import Site
+from ..language.core.base import TileSpec
 from ..language.core.memory import Access, Atomic, Gather, Load, Scatter, Store
 from ..language.dtypes import DType
 from ..language.modes import MemoryOrder, MemoryScope
@@ -40,11 +41,9 @@ def _by_vectors(
 ) -> Values:
     """Calls `emit(vector, masked)`. A thread at a ragged edge takes a path of single elements."""
     plan = where.plan
-    if plan.whole_vectors:
+    if plan.whole_vectors or (inside := where.all_allowed()) is None:
         return emit(plan.vector, True)
-    return builder.either(
-        where.all_allowed(), lambda: emit(plan.vector, False), lambda: emit((), True)
-    )
+    return builder.either(inside, lambda: emit(plan.vector, False), lambda: emit((), True))
 
 
 def _owned(builder: TileBuilder, site: Site, dtype: DType, values: Values) -> Values:
@@ -52,7 +51,9 @@ def _owned(builder: TileBuilder, site: Site, dtype: DType, values: Values) -> Va
     if not isinstance(site.plan, OwnedAccessPlan):
         return values
     layout = site.plan.access.layout
-    return convert(builder, site.plan.share, values, dtype, layout, layout, site.scratch)
+    return convert(
+        builder, site.plan.share, Operand(values, TileSpec(dtype), layout), layout, site.scratch
+    )
 
 
 def _addressing(builder: TileBuilder, site: Site, operands: Any) -> Addressing:
@@ -81,9 +82,9 @@ def lower_load(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
     def load_all(vector: Columns, masked: bool) -> Values:
         if vector == where.plan.vector:
             return [word for group in whole for word in load(*group, masked)]
-        singles = [
-            unpack(builder, load(*group, masked), dtype, 1)[0] for group in where.vectors(())
-        ]
+        singles = list(padding)
+        for index, (register,) in where.vectors(()):
+            (singles[register],) = unpack(builder, load(index, [register], masked), dtype, 1)
         return [
             word
             for _, registers in whole
@@ -91,11 +92,10 @@ def lower_load(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
         ]
 
     # The paths meet on packed words, so that nothing waits for a load until its first use.
-    elements = unpack(builder, _by_vectors(builder, where, load_all), dtype, layout.register_count)
-    by_register = dict(
-        zip((register for _, registers in whole for register in registers), elements)
-    )
-    return _owned(builder, site, dtype, [by_register[r] for r in range(layout.register_count)])
+    loaded = [register for _, registers in whole for register in registers]
+    elements = unpack(builder, _by_vectors(builder, where, load_all), dtype, len(loaded))
+    by_register = dict(enumerate(padding)) | dict(zip(loaded, elements))
+    return _owned(builder, site, dtype, list(by_register.values()))
 
 
 @lowers(Store, Scatter)
@@ -130,7 +130,7 @@ def _atomic_kind(function: str, dtype: DType) -> str:
 def lower_atomic(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
     where, function = _addressing(builder, site, operands), site.operation.function
     dtype, owner = where.dtype, builder.owns(where.plan.layout)
-    kind, old = _atomic_kind(function, dtype), []
+    kind, old = _atomic_kind(function, dtype), list(where.values[0])
     for index, (register,) in where.vectors(()):
         values = [values[register] for values in where.values]
         words = pack(builder, values, dtype) if kind[1:].isdigit() and kind[0] == "b" else values
@@ -143,5 +143,5 @@ def lower_atomic(builder: TileBuilder, site: Site, *operands: Operand) -> Values
             builder.all_of(where.allowed(index), owner) or I1(True),
             _ordering(builder, site.operation),
         )
-        old.append(builder.bitcast(found, values[0].type))
+        old[register] = builder.bitcast(found, values[0].type)
     return _owned(builder, site, dtype, old)

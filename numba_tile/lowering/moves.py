@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from llvmlite import ir
 
 from ..frontend.numba_types import Site
-from ..language.dtypes import DType
 from ..layout.conversion import Conversion, ThroughShared, WithinWarps
 from ..layout.linear import position_in, span, union
+from ..layout.padding import is_padding
 from ..layout.registers import Layout
 from ..passes.operations import Barrier, Convert, Fetch, Stage
 from ..primitives import copies, threads
@@ -19,28 +21,21 @@ from .shared_access import SharedTile, part_of
 
 
 def convert(
-    builder: TileBuilder,
-    plan: Conversion,
-    values: Values,
-    dtype: DType,
-    source: Layout,
-    result: Layout,
-    scratch: int,
+    builder: TileBuilder, plan: Conversion, tile: Operand, result: Layout, scratch: int
 ) -> Values:
     if isinstance(plan, WithinWarps):
-        return within_warps(builder, plan, values, source, result)
-    return _through_shared(builder, plan, values, dtype, source, result, scratch)
+        return within_warps(builder, plan, tile, result)
+    return through_shared(builder, plan, tile, result, scratch)
 
 
-def within_warps(
-    builder: TileBuilder, plan: WithinWarps, values: Values, source: Layout, result: Layout
-) -> Values:
+def within_warps(builder: TileBuilder, plan: WithinWarps, tile: Operand, result: Layout) -> Values:
+    values, spec, source = tile
     own_lane = builder.thread_part([position_in(source.lanes, bit) for bit in result.threads])
     tests = [builder.holds(result, bit, bit) for bit in plan.choices]
 
     def fetch(index: int) -> ir.Value:
         value = values[source.register_of(index)]
-        if not plan.shuffles:
+        if not plan.shuffles or is_padding(spec.shape, index):
             return value
         lane = builder.xor(own_lane, I32(position_in(source.lanes, index)))
         return through_words(builder, value, lambda word: threads.shuffle(builder, word, lane))
@@ -57,26 +52,29 @@ def within_warps(
     return [choose(index) for index in result.indices()]
 
 
-def _through_shared(
+def through_shared(
     builder: TileBuilder,
     plan: ThroughShared,
-    values: Values,
-    dtype: DType,
-    source: Layout,
+    tile: Operand,
     result: Layout,
     scratch: int,
+    flipped: int = 0,
 ) -> Values:
-    memory, rounds = SharedTile(builder.shared(scratch), plan.shared, dtype), union(plan.rounds)
+    """Each thread gets, in place of its own elements, those whose indices differ by `flipped`."""
+    (values, spec, source), rounds, shift = tile, union(plan.rounds), plan.shared.offset(flipped)
     written, read = source.without(plan.rounds), result.without(plan.rounds)
     results: dict[int, ir.Value] = {}
     for corner in span(plan.rounds):
         if corner:
             builder.barrier()
+        memory = SharedTile(builder.shared(scratch), plan.shared, spec, corner)
         writes = builder.all_of(builder.owns(source), builder.holds(source, rounds, corner))
         memory.write(builder, written, part_of(values, source, written, corner), writes)
         builder.barrier()
         wanted = builder.holds(result, rounds, corner)
-        for index, value in zip(read.indices(), memory.read(builder, read)):
+        for index, value in zip(
+            read.indices(), replace(memory, shift=(I32(shift), shift)).read(builder, read)
+        ):
             register = result.register_of(index | corner)
             earlier = results.get(register)
             results[register] = value if earlier is None else builder.select(wanted, value, earlier)
@@ -85,14 +83,12 @@ def _through_shared(
 
 @lowers(Convert)
 def lower_convert(builder: TileBuilder, site: Site, tile: Operand) -> Values:
-    return convert(
-        builder, site.plan, tile.values, tile.spec.dtype, tile.layout, site.layout, site.scratch
-    )
+    return convert(builder, site.plan, tile, site.layout, site.scratch)
 
 
 @lowers(Stage)
 def lower_stage(builder: TileBuilder, site: Site, tile: Operand) -> Values:
-    staged = SharedTile(builder.shared(site.scratch), site.layout, tile.spec.dtype)
+    staged = SharedTile(builder.shared(site.scratch), site.layout, tile.spec)
     staged.write(builder, tile.layout, tile.values, builder.owns(tile.layout))
     if site.operation.for_wgmma:
         copies.async_proxy_fence(builder)
@@ -101,7 +97,7 @@ def lower_stage(builder: TileBuilder, site: Site, tile: Operand) -> Values:
 
 @lowers(Fetch)
 def lower_fetch(builder: TileBuilder, site: Site, tile: Operand) -> Values:
-    return SharedTile(tile.scalar, tile.layout, tile.spec.dtype).read(builder, site.layout)
+    return SharedTile(tile.scalar, tile.layout, tile.spec).read(builder, site.layout)
 
 
 @lowers(Barrier)

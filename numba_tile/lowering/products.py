@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,8 +10,10 @@ from llvmlite import ir
 
 from .._numba import cgutils
 from ..frontend.numba_types import Site
+from ..language.core.base import TileSpec
 from ..layout.fragments import MAX_WGMMA_N, STEP_BYTES, Descriptor, matrix_bits, operand_maps
-from ..layout.linear import Columns, apply, log2, span, union
+from ..layout.linear import Columns, apply, log2, position_in, span, union
+from ..layout.padding import is_padding
 from ..layout.registers import LANE_BITS, Layout
 from ..layout.shared import SharedLayout
 from ..passes.operations import Await, Product, Unit
@@ -38,9 +41,10 @@ class Factor:
         self.from_product = operand_maps(operands[0].spec.shape, operands[1].spec.shape)[side]
         self.step_bits = log2(STEP_BYTES // self.dtype.itemsize)
         self.accumulator = site.layout
+        self.depth_size = operands[0].spec.shape[-1]
 
     def steps(self) -> list[int]:
-        return span(self.depth[self.step_bits :])
+        return span(self.depth[self.step_bits :])[: -(-self.depth_size >> self.step_bits)]
 
     def step_layout(self) -> Layout:
         return self.reading.without(self.depth[self.step_bits :])
@@ -48,15 +52,31 @@ class Factor:
     def read(self, step: int, **where: Any) -> Values:
         if not isinstance(self.tile.layout, SharedLayout):
             return part_of(self.tile.values, self.tile.layout, self.step_layout(), step)
-        shared = SharedTile(self.tile.scalar, self.tile.layout, self.dtype, step, **where)
+        shared = SharedTile(self.tile.scalar, self.tile.layout, self.tile.spec, step, **where)
         return shared.read(self.builder, self.step_layout())
+
+    def zero_padded(self, step: int) -> Values:
+        """Padding along the inner dimension would be summed into every element of the product."""
+        values, left_over = self.read(step), self.depth_size - position_in(self.depth, step)
+        if left_over >= 1 << self.step_bits:
+            return values
+        depths = self.step_layout()
+        own = self.builder.thread_part([position_in(self.depth, bit) for bit in depths.threads])
+        return [
+            self.zero_unless_below(value, own, left_over - position_in(self.depth, index))
+            for value, index in zip(values, depths.indices())
+        ]
+
+    def zero_unless_below(self, value: ir.Value, depth: ir.Value, limit: int) -> ir.Value:
+        below = self.builder.icmp_signed("<", depth, I32(limit))
+        return self.builder.select(below, value, value.type(0))
 
     def register_for(self, product_index: int, depth: int = 0) -> int:
         return self.step_layout().register_of(apply(self.from_product, product_index) | depth)
 
     def fragments(self, step: int, corners: list[int], words: int) -> list[Values]:
         """The words that each instruction takes, for the pieces of the product at `corners`."""
-        values, count = self.read(step), 4 * words // self.dtype.itemsize
+        values, count = self.zero_padded(step), 4 * words // self.dtype.itemsize
         firsts = [self.register_for(corner) for corner in corners]
         packed = {
             first: pack(self.builder, values[first : first + count], self.dtype)
@@ -88,11 +108,26 @@ def _joined(pieces: list[Values]) -> Values:
     return [value for piece in pieces for value in piece]
 
 
+def _computed(spec: TileSpec, layout: Layout) -> list[int]:
+    """The accumulator's registers, but for whole instructions' worth of padding."""
+    # Tensor cores compute 8 columns at a time, which is 4 registers, or 16 columns of integers.
+    together, indices = 4 if spec.dtype.is_float else 8, layout.indices()
+    return [r for r in range(len(indices)) if not is_padding(spec.shape, indices[r & -together])]
+
+
+def _replaced(values: Values, registers: list[int], new: Values) -> Values:
+    return list((dict(enumerate(values)) | dict(zip(registers, new))).values())
+
+
 def _wgmma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total: Values) -> Values:
     layout, accumulates = site.layout, site.operation.accumulates
     columns: Columns = matrix_bits(site.operation.spec.shape)[2][: log2(MAX_WGMMA_N)]
     width = 1 + sum(bit in columns for bit in layout.registers)
-    corners, in_registers = span(layout.registers[width:]), isinstance(left.reading, Layout)
+    computed, in_registers = (
+        _computed(site.operation.spec, layout),
+        isinstance(left.reading, Layout),
+    )
+    corners = [layout.indices()[register] for register in computed if register % (1 << width) == 0]
     if in_registers:
         lefts = [left.fragments(step, corners, 4) for step in left.steps()]
     else:
@@ -100,10 +135,14 @@ def _wgmma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total:
     rights = list(right.descriptors(corners))
     # Every register that the instructions read passes through the fence, so none is set after it.
     words = _joined([_joined(step) for step in lefts]) if in_registers else []
-    fenced = tensor_cores.wgmma_fence(builder, words + total * accumulates)
+    sums = [total[register] for register in computed]
+    fenced = tensor_cores.wgmma_fence(builder, words + sums * accumulates)
     if in_registers:
         lefts = _pieces(_pieces(fenced[: len(words)], 4), len(corners))
-    pieces = _pieces(fenced[len(words) :] or total, 1 << width)
+    by_piece = itertools.groupby(
+        zip(computed, fenced[len(words) :] or sums), lambda pair: pair[0] >> width
+    )
+    pieces = [[value for _, value in piece] for _, piece in by_piece]
     kinds = (ptx_name(left.dtype), ptx_name(right.dtype))
     flags = tuple(isinstance(f.reading, Descriptor) and f.reading.transposed for f in (left, right))
     for step, operands in enumerate(zip(lefts, rights)):
@@ -114,18 +153,20 @@ def _wgmma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total:
             for piece, a, (b,) in zip(pieces, *operands)
         ]
     tensor_cores.wgmma_commit(builder)
-    return _joined(pieces)
+    return _replaced(total, computed, _joined(pieces))
 
 
 def _mma_sync(
     builder: TileBuilder, site: Site, left: Factor, right: Factor, total: Values
 ) -> Values:
-    corners, pieces = span(site.layout.registers[2:]), _pieces(total, 4)
+    computed = _computed(site.operation.spec, site.layout)
+    corners = [site.layout.indices()[register] for register in computed[::4]]
+    pieces = _pieces([total[register] for register in computed], 4)
     kinds = (ptx_name(left.dtype), ptx_name(right.dtype))
     for left_step, right_step in zip(left.steps(), right.steps()):
         operands = left.fragments(left_step, corners, 4), right.fragments(right_step, corners, 2)
         pieces = [tensor_cores.mma_sync(builder, kinds, *row) for row in zip(pieces, *operands)]
-    return _joined(pieces)
+    return _replaced(total, computed, _joined(pieces))
 
 
 def _fma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total: Values) -> Values:
@@ -135,7 +176,7 @@ def _fma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total: V
     left.step_bits = right.step_bits = unrolled
     multiply, add = (builder.fmul, builder.fadd) if dtype.is_float else (builder.mul, builder.add)
     slots = [cgutils.alloca_once_value(builder, value) for value in total]
-    with cgutils.for_range(builder, I32(1 << len(left.depth) - unrolled)) as loop:
+    with cgutils.for_range(builder, I32(len(left.steps()))) as loop:
         x, y = (
             cast(builder, _read_at(factor, loop.index), factor.dtype, dtype)
             for factor in (left, right)
@@ -158,7 +199,14 @@ def _fma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total: V
 
 def _read_at(factor: Factor, step: ir.Value) -> Values:
     columns = [factor.tile.layout.offset(bit) for bit in factor.depth[factor.step_bits :]]
-    return factor.read(0, shift=(factor.builder.mapped(step, columns), union(columns)))
+    values = factor.read(0, shift=(factor.builder.mapped(step, columns), union(columns)))
+    if factor.depth_size % (1 << factor.step_bits) == 0:
+        return values
+    first = factor.builder.shl(step, I32(factor.step_bits))
+    return [
+        factor.zero_unless_below(value, first, factor.depth_size - position_in(factor.depth, index))
+        for value, index in zip(values, factor.step_layout().indices())
+    ]
 
 
 @lowers(Product)
@@ -171,6 +219,7 @@ def lower_product(builder: TileBuilder, site: Site, *operands: Operand) -> Value
 
 @lowers(Await)
 def lower_await(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
-    return tensor_cores.wgmma_wait(
-        builder, site.operation.pending, operands[0].values if operands else []
-    )
+    total = operands[0].values if operands else []
+    computed = _computed(operands[0].spec, operands[0].layout) if operands else []
+    sums = tensor_cores.wgmma_wait(builder, site.operation.pending, [total[r] for r in computed])
+    return _replaced(total, computed, sums)

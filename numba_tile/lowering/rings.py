@@ -12,7 +12,9 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from ..frontend.numba_types import Site
+from ..language.core.base import TileSpec
 from ..layout.linear import axis_bits, position_in, span
+from ..layout.padding import is_padding
 from ..layout.registers import LANE_BITS
 from ..layout.shared import Instruction, Transfer
 from ..passes.operations import (
@@ -59,7 +61,7 @@ class Place:
 
     def tile(self) -> SharedTile:
         address = self._at(self.ring.slots, self.slot, self.ring.slot_bytes)
-        return SharedTile(address, self.ring.layout, self.ring.spec.dtype)
+        return SharedTile(address, self.ring.layout, self.ring.spec)
 
     def full(self, slot: ir.Value | None = None) -> ir.Value:
         return self._at(self.ring.mbarriers, slot or self.slot, 2 * MBARRIER_BYTES)
@@ -283,11 +285,12 @@ def lower_store_by_tma(
     in_box = tile.layout.without(boxes.outside)
     # Stores by TMA have no order among themselves, and this one may cover the last.
     copies.tensor_store_wait(builder, 0, written=True)
-    for number, box in enumerate(span([b for b in boxes.outside if b in tile.layout.registers])):
+    own_boxes = span([bit for bit in boxes.outside if bit in tile.layout.registers])
+    for number, box in enumerate(b for b in own_boxes if not is_padding(boxes.shape, b)):
         if number >= buffers:
             copies.tensor_store_wait(builder, buffers - 1, written=False)
         buffer = SharedTile(
-            builder.add(own, I32(number % buffers * size)), boxes.shared, tile.spec.dtype
+            builder.add(own, I32(number % buffers * size)), boxes.shared, TileSpec(tile.spec.dtype)
         )
         threads.warp_barrier(builder)
         buffer.write(builder, in_box, part_of(tile.values, tile.layout, in_box, box), None)

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from ..language.dtypes import DType
+from ..language.core.base import TileSpec
 from ..layout.linear import span, union
+from ..layout.padding import is_padding
 from ..layout.registers import Layout
 from ..layout.shared import Instruction, SharedLayout, Transfer, plan_transfer
 from ..primitives import memory
 from ..primitives.assembly import I32
 from .builder import TileBuilder
-from .elements import blank_words, pack, unpack
+from .elements import blank_words, pack, register_type, unpack
 from .registry import Values
 
 
@@ -24,7 +25,7 @@ class SharedTile:
 
     address: ir.Value
     layout: SharedLayout
-    dtype: DType
+    spec: TileSpec
     corner: int = 0
     # An offset known only at run time that also selects the part, and the bits that it may have.
     shift: tuple[ir.Value, int] = (I32(0), 0)
@@ -38,6 +39,8 @@ class SharedTile:
         # Where an offset's bits can't meet the thread's, `^` is `+`, which the instruction adds.
         tangled, bases = union(columns) | self.shift[1], {}
         for first in span([bit for bit in layout.registers if bit not in transfer.registers]):
+            if is_padding(self.spec.shape, first | self.corner):
+                continue
             offset = self.layout.offset(first | self.corner)
             if (mixed := offset & tangled) not in bases:
                 bases[mixed] = builder.add(self.address, builder.xor(own, I32(mixed)))
@@ -46,18 +49,19 @@ class SharedTile:
                 [layout.register_of(first | step) for step in span(transfer.registers)],
             )
 
-    def read(self, builder: TileBuilder, layout: Layout, matrices: bool = True) -> Values:
-        transfer = plan_transfer(layout, self.layout, matrices)
+    def read(self, builder: TileBuilder, layout: Layout) -> Values:
+        transfer = plan_transfer(layout, self.layout, matrices=True)
         values: dict[int, ir.Value] = {}
         for address, registers in self.groups(builder, layout, transfer):
-            words, size = blank_words(self.dtype, len(registers)), transfer.run_bytes
+            words, size = blank_words(self.spec.dtype, len(registers)), transfer.run_bytes
             if transfer.instruction is Instruction.VECTOR:
                 words = memory.load(builder, "shared", address, size, words)
             else:
                 transposed = transfer.instruction is Instruction.TRANSPOSED_MATRIX
                 words = memory.load_matrices(builder, address, len(words), transposed)
-            values.update(zip(registers, unpack(builder, words, self.dtype, len(registers))))
-        return [values[register] for register in range(layout.register_count)]
+            values.update(zip(registers, unpack(builder, words, self.spec.dtype, len(registers))))
+        blank = register_type(self.spec.dtype)(0)
+        return [values.get(register, blank) for register in range(layout.register_count)]
 
     def write(
         self, builder: TileBuilder, layout: Layout, values: Values, predicate: ir.Value | None
@@ -65,7 +69,7 @@ class SharedTile:
         matrices = predicate is None and builder.target.has_stmatrix
         transfer = plan_transfer(layout, self.layout, matrices)
         for address, registers in self.groups(builder, layout, transfer):
-            words = pack(builder, [values[register] for register in registers], self.dtype)
+            words = pack(builder, [values[register] for register in registers], self.spec.dtype)
             if transfer.instruction is Instruction.VECTOR:
                 memory.store(builder, "shared", address, transfer.run_bytes, words, predicate)
             else:

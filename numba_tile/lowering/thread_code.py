@@ -21,7 +21,7 @@ from .._numba import cgutils, types
 from ..frontend.device_functions import thread_code_in
 from ..frontend.numba_types import Site
 from ..frontend.program import Program
-from ..language.core.base import ArraySpec
+from ..language.core.base import ArraySpec, padded
 from ..language.core.threads import Return, Simt
 from ..passes.plan import Plan
 from ..primitives.assembly import I8, I32, I64
@@ -156,7 +156,7 @@ def _numba_array(builder: TileBuilder, kind: Any, operand: Operand) -> ir.Value:
     else:
         shape, data = operand.spec.shape, shared_pointer(builder, operand.scalar)
         extents = [I64(size) for size in shape]
-        strides = [I64(math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
+        strides = [I64(math.prod(padded(shape[axis + 1 :]))) for axis in range(len(shape))]
     array = context.make_array(kind)(context, builder)
     context.populate_array(
         array,

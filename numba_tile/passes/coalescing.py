@@ -8,6 +8,7 @@ from ..frontend.program import Call
 from ..language.core.memory import Access, Atomic, IndexedAccess, Load, TiledAccess
 from ..language.modes import MemoryOrder
 from ..layout.linear import Columns, Shape, axis_bits, index_bits, log2
+from ..layout.padding import deciding_bits
 from ..layout.registers import SCALAR, VECTOR_BYTES, Layout, blocked, leading_run
 from .facts import ArrayTraits, Facts
 from .integer_facts import power_of_two_in
@@ -28,6 +29,7 @@ class AccessPlan:
 class Footprint:
     """The bits of the tile's index, from near to far in memory. The counts are of leading ones."""
 
+    shape: Shape
     bits: Columns
     itemsize: int
     contiguous: int
@@ -36,7 +38,7 @@ class Footprint:
     unit_strides: tuple[bool, ...]
 
     def best_layout(self, warps: int) -> Layout:
-        return blocked(self.bits, self.aligned, log2(warps)) if self.bits else SCALAR
+        return blocked(self.bits, self.aligned, log2(warps), self.shape) if self.bits else SCALAR
 
     def widest_layout(self, warps: int) -> Layout:
         """Keeps whole vectors, even if that leaves some threads with nothing of their own."""
@@ -91,8 +93,15 @@ def footprint(call: Call, facts: Facts) -> Footprint:
     aligned = min(contiguous, log2(min(max(alignment, itemsize), VECTOR_BYTES) // itemsize))
     if isinstance(access, Atomic) or access.order is not MemoryOrder.WEAK:
         aligned = 0
+    alike = min(alike, len(leading_run(bits, set(bits) - deciding_bits(shape_of(call)))))
     return Footprint(
-        bits, itemsize, contiguous, aligned, alike, tuple(axis.unit_stride for axis in traits.axes)
+        shape_of(call),
+        bits,
+        itemsize,
+        contiguous,
+        aligned,
+        alike,
+        tuple(axis.unit_stride for axis in traits.axes),
     )
 
 

@@ -9,15 +9,16 @@ from ..frontend.program import Call, Program, Variable
 from ..language.core.collective import Combining, Field, Reduce
 from ..language.core.memory import Atomic
 from ..language.core.threads import AfterSimt
-from ..language.core.views import Broadcast, Permute, Reshape
+from ..language.core.views import Broadcast, Flip, Permute, Pick, Reshape
 from ..layout.conversion import (
     Conversion,
     WithinWarps,
     exchange_between_warps,
+    in_order,
     plan_conversion,
     through_shared,
 )
-from ..layout.linear import Columns, axis_bits
+from ..layout.linear import Columns, apply, axis_bits, union
 from ..layout.registers import Layout
 from ..layout.shared import row_major
 from . import products
@@ -93,6 +94,12 @@ class Converter:
                     call.args[0], wanted.mapped(view_map(call.operation, call.args[0].shape))
                 )
             ]
+        elif isinstance(operation, Pick):
+            source, *indices = call.args
+            call.args = [self.in_registers(source), *(self.in_layout(i, wanted) for i in indices)]
+            call.plan = in_order(call.args[0].layout, source.spec.dtype.itemsize)
+        elif isinstance(operation, Flip):
+            self.plan_flip(call)
         elif isinstance(operation, AfterSimt):
             (simt,) = self.definitions[call.args[0]]
             call.operation, call.args = Fetch(), [simt.args[operation.position]]
@@ -128,6 +135,14 @@ class Converter:
             share = through_shared(layout, layout, memory.itemsize, stmatrix=False)
             call.plan = OwnedAccessPlan(call.plan, share)
         return layout
+
+    def plan_flip(self, call: Call) -> None:
+        layout, spec = call.target.layout, call.target.spec
+        call.args = [self.in_layout(call.args[0], layout)]
+        if apply(axis_bits(spec.shape)[call.operation.axis], call.operation.mask) & union(
+            layout.warps
+        ):
+            call.plan = through_shared(layout, layout, spec.dtype.itemsize, stmatrix=False)
 
     def plan_product(self, call: Call) -> None:
         call.args[2:] = [self.in_layout(arg, call.target.layout) for arg in call.args[2:]]

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from ..frontend.program import Call, Copy, Program, Variable
 from ..language.core.collective import Combining, Field, Reduce
 from ..language.core.threads import Map
-from ..language.core.views import Broadcast, Permute, Reshape
+from ..language.core.views import Broadcast, Permute, Pick, Reshape
 from ..layout import linear
 from ..layout.registers import SCALAR, Layout, blocked
 from . import products
@@ -36,7 +36,7 @@ def recomputable_tiles(program: Program) -> set[Variable]:
     for call in program.calls():
         operation = call.operation
         local = operation.is_pure and not isinstance(
-            operation, Copy | Combining | Field | Map | Product
+            operation, Copy | Combining | Field | Map | Pick | Product
         )
         from_found = all(arg in found for arg in call.args if is_tile(arg))
         if is_tile(call.target) and (isinstance(operation, Broadcast) or (local and from_found)):
@@ -76,7 +76,7 @@ def assign_layouts(program: Program, plan: Plan, facts: Facts) -> None:
             anchors.append(
                 ((2, 0), operand, layout or products.unstaged_layout(operand, plan.warps))
             )
-    for _, tile, layout in sorted(anchors, key=lambda anchor: (-anchor[1].spec.size, anchor[0])):
+    for _, tile, layout in sorted(anchors, key=lambda anchor: (-anchor[1].padded_size, anchor[0])):
         if tile.layout is None:
             tile.layout = layout
             _spread(tile, links)
@@ -101,7 +101,8 @@ def _spread(start: Variable, links: dict[Variable, list[Link]]) -> None:
 
 def _links(call: Call, facts: Facts, warps: int) -> Iterator[tuple[Variable, Link]]:
     operation, target = call.operation, call.target
-    tiles = [arg for arg in call.args[2 * isinstance(operation, Product) :] if is_tile(arg)]
+    unrelated = 2 if isinstance(operation, Product) else isinstance(operation, Pick)
+    tiles = [arg for arg in call.args[unrelated:] if is_tile(arg)]
     if access_of(call):
         memory = footprint(call, facts)
         for source in filter(is_tile, (target, *tiles)):
@@ -136,5 +137,6 @@ def _anchors(
         for tile in filter(is_tile, (call.target, *call.args)):
             yield rank, tile, memory.best_layout(warps)
     elif is_tile(call.target):
-        layout = blocked(linear.index_bits(call.target.shape), 2, linear.log2(warps))
+        shape = call.target.shape
+        layout = blocked(linear.index_bits(shape), 2, linear.log2(warps), shape)
         yield (3, recomputable), call.target, layout

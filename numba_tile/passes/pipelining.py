@@ -16,7 +16,7 @@ from ..language.core.elementwise import Elementwise, Select
 from ..language.core.memory import Access, Gather, Load
 from ..language.core.numbers import Bitcast, Cast
 from ..language.core.threads import Map
-from ..language.core.views import Permute, Reshape
+from ..language.core.views import Permute, Pick, Reshape
 from ..layout.linear import axis_bits
 from ..layout.shared import BANK_BYTES, box_bits, boxed
 from .coalescing import footprint
@@ -106,7 +106,7 @@ def _can_run_ahead(program: Program, facts: Facts, load: Call) -> bool:
     def is_safe(call: Call) -> bool:
         if isinstance(call.operation, Access) and facts[call.args[0]].origins & written:
             return False
-        consumers_only = isinstance(call.operation, Combining | Map | Product)
+        consumers_only = isinstance(call.operation, Combining | Map | Pick | Product)
         return not (call.operation.has_effect or consumers_only)
 
     needed = (load, *Slice(program, [load]).calls)
@@ -133,7 +133,7 @@ def _fill_by_tma(
     agreement: list[Variable],
 ) -> list[Call]:
     box = box_bits(bits_along(load, axes), ring.spec.dtype.itemsize)
-    if ring.paired and 1 << sum(map(len, box)) == ring.spec.size:
+    if ring.paired and 1 << sum(map(len, box)) == load.target.padded_size:
         # Each block of a pair needs a box to fetch.
         outermost = max(position for position, bits in enumerate(box) if bits)
         box[outermost] = box[outermost][:-1]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..frontend.program import Call, Program, Variable
+from ..language.core.base import padded
 from ..language.core.collective import Mma
 from ..language.core.numbers import Literal
 from ..language.core.views import Broadcast, Permute, Reshape
@@ -29,13 +30,17 @@ def choose_units(program: Program, target: Target) -> None:
 
 
 def _unit(call: Call, target: Target) -> Unit:
-    left, (rows, columns) = call.args[0].spec, call.target.shape[-2:]
-    too_small = rows < 16 or columns < 8 or left.shape[-1] * left.dtype.itemsize < STEP_BYTES
+    left, (rows, columns) = call.args[0].spec, padded(call.target.shape)[-2:]
+    too_small = (
+        rows < 16 or columns < 8 or padded(left.shape)[-1] * left.dtype.itemsize < STEP_BYTES
+    )
     if too_small or left.dtype in (float32, float64):
         return Unit.FMA
     if left.dtype in FLOAT8 and target.capability < 89:
         return Unit.FMA
-    return Unit.WGMMA if target.has_wgmma and rows >= 64 else Unit.MMA_SYNC
+    # `wgmma` reads whole steps from shared memory, and nothing could hide padding from it there.
+    whole_steps = left.shape[-1] * left.dtype.itemsize % STEP_BYTES == 0
+    return Unit.WGMMA if target.has_wgmma and rows >= 64 and whole_steps else Unit.MMA_SYNC
 
 
 def is_zero(tile: Variable, definitions: dict[Variable, list[Call]]) -> bool:

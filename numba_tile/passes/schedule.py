@@ -91,7 +91,7 @@ def _persist(
         load
         for load in looped
         if tma_load_axes(program, plan, facts, load)
-        and load.target.spec.size * load.target.spec.dtype.itemsize >= 2 * SWIZZLE_ALIGNMENT
+        and load.target.padded_size * load.target.spec.dtype.itemsize >= 2 * SWIZZLE_ALIGNMENT
     ]
     plan.persistent = True
     plan.cluster = (

@@ -8,6 +8,7 @@ from ..frontend.program import Call, Program
 from ..language.core.memory import Access, Store
 from ..language.core.threads import Simt
 from ..layout.linear import log2
+from ..layout.padding import deciding_bits
 from ..layout.registers import VECTOR_BYTES, leading_run
 from ..layout.shared import box_bits, boxed
 from .effects import written_by
@@ -47,9 +48,13 @@ def _try_store(program: Program, plan: Plan, facts: Facts, call: Call) -> None:
     # TMA writes whole 16-byte chunks, even past the end of a row.
     if facts[call.args[0]].traits.axes[axes[0]].extent_divisor * itemsize < VECTOR_BYTES:
         return
+    # TMA writes all of a box, so each must be all elements, or else all padding and left out.
+    deciding = deciding_bits(tile.shape)
+    if not deciding.isdisjoint(layout.warps):
+        return
     box, room = [], log2(_BOX_BYTES // itemsize)
     for bits in box_bits(bits_along(call, axes), itemsize):
-        box.append(leading_run(bits, layout.registers + layout.lanes)[:room])
+        box.append(leading_run(bits, {*layout.registers, *layout.lanes} - deciding)[:room])
         room -= len(box[-1])
     shared = boxed(box, itemsize)
     has_lanes = all(any(bit in bits for bits in box) for bit in layout.lanes)

@@ -13,7 +13,9 @@ _SPARE_REGISTERS = 40  # for addresses, indices and temporaries
 
 
 def _largest_tile(program: Program) -> int:
-    return max((call.target.spec.size for call in program.calls() if call.target.shape), default=1)
+    return max(
+        (call.target.padded_size for call in program.calls() if call.target.shape), default=1
+    )
 
 
 def _accumulator_words(program: Program) -> list[tuple[Unit, int]]:
@@ -21,7 +23,7 @@ def _accumulator_words(program: Program) -> list[tuple[Unit, int]]:
     products = program.calls_of(Product)
     continued = {call.args[2] for call in products if call.operation.accumulates}
     return [
-        (call.operation.unit, call.target.spec.size * call.target.spec.dtype.itemsize // 4)
+        (call.operation.unit, call.target.padded_size * call.target.spec.dtype.itemsize // 4)
         for call in products
         if call.target not in continued
     ]

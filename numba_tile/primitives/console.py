@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from .assembly import I8, I32, I64, Builder
+from .assembly import I8, I32, I64, Builder, emit
 
 MOST_VALUES = 32
 
@@ -47,3 +47,8 @@ def fail(builder: Builder, message: str) -> None:
         I64(1),
     ]
     builder.call(_declare(builder, "__assertfail", signature), arguments)
+
+
+def fail_in_emulator(builder: Builder, predicate: ir.Value, message: str) -> None:
+    """Nothing at all, on a GPU."""
+    emit(builder, "fail_in_emulator", "", [predicate], predicated=True, message=message)

@@ -20,6 +20,7 @@ from ..language.annotations import (
     ListAnnotation,
     ScalarAnnotation,
 )
+from ..language.core.threads import is_device_function
 from ..language.dtypes import bool_, find_dtype, float32, int32
 from .foreign_arrays import ArrayView, view_of
 from .signature import (
@@ -243,7 +244,7 @@ def is_record(value: Any) -> bool:
 
 def _can_be_constant(value: Any) -> bool:
     simple = isinstance(value, int | float | str | enum.Enum | FunctionType)
-    return simple or value is None or find_dtype(value) is not None
+    return simple or value is None or is_device_function(value) or find_dtype(value) is not None
 
 
 def constant_argument(value: Any) -> ConstantArgument:

@@ -13,6 +13,11 @@ from ..dtypes import DType
 Shape = tuple[int, ...]
 
 
+def padded(shape: Shape) -> Shape:
+    """The shape that a tile takes up in registers: each size rounded up to a power of two."""
+    return tuple(1 << (size - 1).bit_length() for size in shape)
+
+
 @dataclass(frozen=True)
 class TileSpec:
     """The type of a tile. A scalar is a tile of shape `()`."""

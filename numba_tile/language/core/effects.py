@@ -36,6 +36,7 @@ class Assert(Effect):
     """Stops the kernel unless its operand, a scalar, is true."""
 
     message: str
+    on_gpu: bool = True  # False for a check that only the emulator and the simulator make
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..dtypes import int32
-from .base import Operation, Shape, TileSpec
+from .base import Operation, Shape, TileSpec, padded
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Iota(Operation):
 
 @dataclass(frozen=True)
 class Reshape(Operation):
+    """Only between shapes that have their padding in the same places."""
+
     shape: Shape
 
     def result(self, tile: TileSpec) -> TileSpec:
@@ -50,3 +52,46 @@ class Broadcast(Operation):
 
     def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> np.ndarray:
         return np.broadcast_to(values[0], self.shape)
+
+
+@dataclass(frozen=True)
+class Resize(Operation):
+    """Crops, or pads with zeros, to a shape that rounds up to the same powers of two."""
+
+    shape: Shape
+
+    def result(self, tile: TileSpec) -> TileSpec:
+        assert padded(self.shape) == padded(tile.shape)
+        return TileSpec(tile.dtype, self.shape)
+
+    def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> np.ndarray:
+        common = tuple(slice(min(sizes)) for sizes in zip(self.shape, values[0].shape))
+        resized = np.zeros(self.shape, values[0].dtype)
+        resized[common] = values[0][common]
+        return resized
+
+
+@dataclass(frozen=True)
+class Flip(Operation):
+    """Swaps position `i` with `i ^ mask`, along an axis whose size is a power of two."""
+
+    axis: int
+    mask: int
+
+    def result(self, tile: TileSpec) -> TileSpec:
+        assert self.mask < tile.shape[self.axis] == padded(tile.shape)[self.axis]
+        return tile
+
+    def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> np.ndarray:
+        return values[0].take(np.arange(values[0].shape[self.axis]) ^ self.mask, self.axis)
+
+
+@dataclass(frozen=True)
+class Pick(Operation):
+    """`tile[indices]`, with one int32 tile of positions for each axis. They must be in range."""
+
+    def result(self, tile: TileSpec, *indices: TileSpec) -> TileSpec:
+        return TileSpec(tile.dtype, indices[0].shape)
+
+    def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> np.ndarray:
+        return np.asarray(values[0][tuple(values[1:])])
