@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from ..errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
@@ -19,6 +20,10 @@ from .limits import GRID_LIMITS
 # once pays nothing, and one whose arguments never suit that code pays only a few times.
 _NATIVE_AT = (8, 64, 512, 4096)
 _MOST_NATIVE_LAUNCHERS = 16
+
+# What the stream None stands for. A PyTorch operator sets it to PyTorch's current stream, or to
+# None while its function is run only for the shapes of its results: then nothing is launched.
+default_stream: ContextVar[int | None] = ContextVar("default_stream", default=0)
 
 
 def launch(
@@ -39,6 +44,8 @@ def launch(
     With `programmatic_dependent_launch`, on sm_90 and later, it may start before the stream's
     previous kernel ends, and must call `grid_dependency_control_wait` before using its results.
     """
+    if default_stream.get() is None:
+        return
     handle = stream_handle(stream)
     if not programmatic_dependent_launch:
         for launcher in getattr(kernel, "_native_launchers", ()):
@@ -79,7 +86,7 @@ def _grid_sizes(grid: Any) -> tuple[int, int, int]:
 
 
 def stream_handle(stream: Any) -> int:
-    handle = getattr(stream, "cuda_stream", stream)
+    handle = default_stream.get() if stream is None else getattr(stream, "cuda_stream", stream)
     if handle is None or isinstance(handle, int):
         return handle or 0
     if hasattr(stream, "__cuda_stream__"):
