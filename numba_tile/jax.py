@@ -1,0 +1,6 @@
+"""Kernels inside `jax.jit`. Importing this imports JAX."""
+
+# An absolute import, because under the alias this file is also loaded as `cuda.tile.jax`.
+from numba_tile.interop.jax import InputOutput, OutputPlaceholder, cutile_call
+
+__all__ = ["InputOutput", "OutputPlaceholder", "cutile_call"]
