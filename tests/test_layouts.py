@@ -138,8 +138,8 @@ def test_transposes_and_epilogues_have_no_bank_conflicts(shape, itemsize):
     columns = blocked(linear.unpermuting(shape, (1, 0)), vector_bits, 2)
     for source in (columns, fragments.mma_accumulator(shape, 2, whole_rows=False)):
         plan = through_shared(source, rows, itemsize, True)
-        for layout, matrices in zip((source, rows), plan.matrices):
-            assert worst_conflict(layout.without(plan.rounds), plan.shared, matrices) == 1
+        for layout in (source, rows):
+            assert worst_conflict(layout.without(plan.rounds), plan.shared, True) == 1
 
 
 @pytest.mark.parametrize("depth", [16, 32, 64, 128])
