@@ -36,7 +36,7 @@ def test_a_debugger_stops_in_the_kernel_and_shows_values(monkeypatch):
         tile = double(tile)
         ct.store(x, (0,), tile)
 
-    commands, output = io.StringIO("p tile\nnext\np tile\ncontinue\n"), io.StringIO()
+    commands, output = io.StringIO("p tile\nnext\n" * 2 + "p tile\nc\n"), io.StringIO()
     debugger = pdb.Pdb(stdin=commands, stdout=output, nosigint=True, readrc=False)
     monkeypatch.setattr(sys, "breakpointhook", lambda: debugger.set_trace(sys._getframe(1)))
     run(kernel, np.arange(4, dtype=np.int32))

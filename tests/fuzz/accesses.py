@@ -19,10 +19,29 @@ class Accesses(Writer):
         extents = self.extents(shape, [position.count for position in index])
         whole = dtype not in FLOATS or not self.sometimes(6)
         stored = [extents[order.index(axis)] for axis in range(len(shape))]
-        array = self.array(dtype, stored, whole=whole)
+        if stored and self.sometimes(8):
+            array = self._slice(dtype, stored, whole)
+        else:
+            array = self.array(dtype, stored, whole=whole)
         return array, [position.text for position in index], Bound(LARGEST_FLOAT, 0, whole)
 
+    def _slice(self, dtype, shape, whole):
+        """Part of a larger array. Where it starts decides what is known of its alignment."""
+        axis = self.choose(*range(len(shape)))
+        start = self.choose("8", "1", "2", "16", "block", "block * 2", "count * 3")
+        larger = [size + 16 * (other == axis) for other, size in enumerate(shape)]
+        array = self.array(dtype, larger, whole=whole)
+        return f"{array}.slice({axis}, {start}, {start} + {shape[axis]})"
+
+    def _overlapping_load(self, dtype, shape):
+        array, index, bound = self._source(dtype, shape, tuple(range(len(shape))))
+        steps = tuple(max(self.choose(size, size // 2, size - 1, 1), 1) for size in shape)
+        view = f"{array}.tiled_view({shape}, padding_mode=ZERO, traversal_steps={steps})"
+        return self.define(f"{view}.load({as_tuple(index)})", dtype, shape, bound)
+
     def load(self, dtype, shape):
+        if shape and self.sometimes(10):
+            return self._overlapping_load(dtype, shape)
         order = self.permutation(len(shape)) if self.sometimes(4) else tuple(range(len(shape)))
         array, index, bound = self._source(dtype, shape, order)
         options = f", order={order}" * (list(order) != sorted(order))

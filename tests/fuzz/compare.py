@@ -56,7 +56,8 @@ def check(text):
 
 def _compare(name, array, expected, actual):
     if getattr(ct, array.dtype).is_float:
-        agree = np.abs(expected.astype(np.float64) - actual.astype(np.float64)) <= array.bound
+        with np.errstate(invalid="ignore"):
+            agree = np.abs(expected.astype(np.float64) - actual.astype(np.float64)) <= array.bound
     else:
         agree = expected.view(f"u{expected.itemsize}") == actual.view(f"u{actual.itemsize}")
     if not agree.all():

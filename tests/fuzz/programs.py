@@ -337,6 +337,8 @@ class Generator(Accesses):
         self.statement()
         while self.budget > 0 and self.sometimes():
             self.budget -= 1
+            if self.sometimes(5):
+                self.line(f"if {self.condition()}: return")
             self.statement()
         hints = self.choose("", "", "", "(num_worker_warps=4)", "(num_worker_warps=8)")
         return "\n".join(
