@@ -316,6 +316,16 @@ def attention(causal: bool) -> Case:
             causal,
         )
 
+    def theirs(setting: tuple[int, int, int]) -> None:
+        rows, columns, stages = setting
+        described = [
+            TensorDescriptor.from_tensor(array.view(-1, d), [height, d])
+            for array, height in zip((q, k, v, out), (rows, columns, columns, rows))
+        ]
+        triton_kernels.attention[n // rows, heads](
+            *described, n, d**-0.5, d, rows, columns, causal, num_warps=8, num_stages=stages
+        )
+
     return Case(
         f"attention, 32 x 8,192 x 128, bfloat16{', causal' * causal}",
         4 * heads * n * n * d / (1 + causal),
@@ -325,6 +335,7 @@ def attention(causal: bool) -> Case:
         1e-2,
         {
             OURS: settings(ours, [(128, 128), (128, 64)]),
+            "Triton": settings(theirs, [(128, 128, 3), (128, 128, 2), (128, 64, 3)]),
             "PyTorch": attention_peers(q, k, v, causal),
         },
     )

@@ -63,3 +63,47 @@ def matmul(a, b, out, m, n, k, TM: tl.constexpr, TN: tl.constexpr, TK: tl.conste
         for step in range(tl.cdiv(k, TK)):
             acc = tl.dot(a.load([i, step * TK]), b.load([step * TK, j]), acc)
         out.store([i, j], acc.to(tl.bfloat16))
+
+
+@triton.jit
+def _attend(
+    state, queries, k, v, first, start, end, rows, scale, TN: tl.constexpr, MASK: tl.constexpr
+):
+    acc, top, total = state
+    for column in tl.range(start, end, TN):
+        scores = tl.dot(queries, k.load([first + column, 0]).T) * scale
+        if MASK:
+            scores = tl.where(rows >= column + tl.arange(0, TN)[None, :], scores, -float("inf"))
+        new_top = tl.maximum(top, tl.max(scores, 1))
+        weights, decay = tl.exp2(scores - new_top[:, None]), tl.exp2(top - new_top)
+        top, total = new_top, total * decay + tl.sum(weights, 1)
+        acc = tl.dot(weights.to(tl.bfloat16), v.load([first + column, 0]), acc * decay[:, None])
+    return acc, top, total
+
+
+@triton.jit
+def attention(
+    q,
+    k,
+    v,
+    out,
+    n,
+    scale,
+    D: tl.constexpr,
+    TM: tl.constexpr,
+    TN: tl.constexpr,
+    CAUSAL: tl.constexpr,
+):
+    """Tensor descriptors, of all the heads' rows together. Only the diagonal is masked."""
+    row, first = tl.program_id(0) * TM, tl.program_id(1) * n
+    queries, rows = q.load([first + row, 0]), row + tl.arange(0, TM)[:, None]
+    state = (
+        tl.zeros((TM, D), tl.float32),
+        tl.full((TM,), -float("inf"), tl.float32),
+        tl.zeros((TM,), tl.float32),
+    )
+    scale *= 1.4426950408889634
+    state = _attend(state, queries, k, v, first, 0, row if CAUSAL else n, rows, scale, TN, False)
+    if CAUSAL:
+        state = _attend(state, queries, k, v, first, row, row + TM, rows, scale, TN, True)
+    out.store([first + row, 0], (state[0] / state[2][:, None]).to(tl.bfloat16))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from ..frontend.program import Call, Copy, Program, Variable
@@ -28,9 +29,13 @@ def grid_axes_behind(program: Program, values: Sequence[Variable]) -> set[int]:
 
 
 def sharing_axes(program: Program, loads: Sequence[Call]) -> list[int]:
-    """The axes of the grid along which neighbours load some of the same tiles."""
+    """The axes of the grid along which neighbours load the same tiles, those with most first."""
     used = {call.operation.axis for call in program.calls_of(BlockId)}
-    return sorted({axis for load in loads for axis in used - grid_axes_behind(program, load.args)})
+    shared_bytes: Counter[int] = Counter()
+    for load in loads:
+        for axis in used - grid_axes_behind(program, load.args):
+            shared_bytes[axis] += load.target.spec.size * load.target.spec.dtype.itemsize
+    return sorted(shared_bytes, key=lambda axis: (-shared_bytes[axis], axis))
 
 
 def block_ids(
