@@ -4,43 +4,52 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
+import os
+import weakref
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 
 from ..errors import TileSyntaxError
+from .source_texts import is_source_of, parsed, texts_of
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
 
 
+_trees: weakref.WeakKeyDictionary[CodeType, FunctionNode] = weakref.WeakKeyDictionary()
+
+
 def syntax_tree(function: FunctionType) -> FunctionNode:
+    tree = _trees.get(function.__code__) or _find_tree(function)
+    return _trees.setdefault(function.__code__, tree)
+
+
+def _find_tree(function: FunctionType) -> FunctionNode:
     # The whole file is parsed, so that indentation, tabs and decorators need no care.
     code = function.__code__
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    candidates = [
-        node for node in _functions(text).get(code.co_firstlineno, ()) if _could_be(node, code)
-    ]
-    if not candidates:
-        reason = "it has changed since it was imported" if text else "Python did not keep it"
-        raise TileSyntaxError(
-            f"Cannot read the source of {function.__qualname__}() in {code.co_filename}: {reason}."
-            " Tile functions are compiled from their source, so they must be defined in a file"
-            " or a notebook."
+    for text in texts_of(function):
+        starting_there = _functions(text).get(code.co_firstlineno, ())
+        candidates = [node for node in starting_there if _could_be(node, code)]
+        if candidates and is_source_of(function, text):
+            return candidates[-1]
+    if os.path.isfile(code.co_filename):
+        reason = "it has changed since it was imported. Reload the module, or restart Python."
+    else:
+        reason = (
+            "Python did not keep it. Tile functions are compiled from their source,"
+            " so define this one in a file or a notebook."
         )
-    return candidates[-1]
+    raise TileSyntaxError(
+        f"Cannot read the source of {function.__qualname__}() in {code.co_filename}: {reason}"
+    )
 
 
 @functools.lru_cache(maxsize=64)
 def _functions(text: str) -> dict[int, list[FunctionNode]]:
     """The functions that start at each line, outermost first."""
     found: dict[int, list[FunctionNode]] = {}
-    try:
-        module = ast.parse(text)
-    except SyntaxError:
-        return found
-    for node in ast.walk(module):
+    for node in ast.walk(parsed(text)):
         if isinstance(node, FunctionNode):
             first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
             found.setdefault(first, []).append(node)
