@@ -10,8 +10,9 @@ from .interop.numba_cuda import cooperative
 from .language import *
 from .runtime import api as _runtime
 from .runtime.api import *
+from .tune.automatic import autotune
 
-__all__ = ["compilation", "cooperative", "install_alias", "tune"]
+__all__ = ["autotune", "compilation", "cooperative", "install_alias", "tune"]
 __all__ += _errors.__all__
 __all__ += _language.__all__
 __all__ += _runtime.__all__

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -115,6 +116,17 @@ class Parameters:
     def expectations(self) -> list[Expectation]:
         return [Expectation().refined(annotation) for annotation in self._annotations]
 
+    def without(self, names: Collection[str]) -> Parameters:
+        kept = [place for place, name in enumerate(self.names) if name not in names]
+        required = len(self.names) - len(self.defaults)
+        rest = copy.copy(self)
+        rest.names = [self.names[place] for place in kept]
+        rest.defaults = tuple(
+            self.defaults[place - required] for place in kept if place >= required
+        )
+        rest.expectations = [self.expectations[place] for place in kept]
+        return rest
+
     def _resolved(self, parameter: inspect.Parameter) -> Any:
         if not isinstance(parameter.annotation, str):
             return parameter.annotation
@@ -147,10 +159,18 @@ class Arguments:
 
     The address of a list's table is filled in at the launch: `tables` has each one's words, by
     its position in `values`. `arrays` has every array, and `sources` the same by parameter.
+    `view` reads an array, or gives one to use in its place.
     """
 
-    def __init__(self, parameters: Parameters, args: Sequence[Any], stream: int = 0) -> None:
+    def __init__(
+        self,
+        parameters: Parameters,
+        args: Sequence[Any],
+        stream: int = 0,
+        view: Callable[[Any, int], ArrayView | None] = view_of,
+    ) -> None:
         self.stream = stream
+        self._view = view
         self.values: list[Any] = []
         self.arrays: list[ArrayView] = []
         self.sources: list[list[ArrayView]] = []
@@ -180,7 +200,7 @@ class Arguments:
             return self._take_scalar(value, expected)
         if isinstance(value, list):
             return self._take_list(value, expected.element)
-        array = view_of(value, self.stream)
+        array = self._view(value, self.stream)
         if array is None:
             reason = "only accepted for parameters annotated as Constant"
             reason = reason if _can_be_constant(value) else "not supported"
@@ -195,7 +215,7 @@ class Arguments:
             raise TileTypeError("An empty list has no dtype. Pass at least one array.")
         arrays = []
         for position, item in enumerate(items):
-            if (array := view_of(item, self.stream)) is None:
+            if (array := self._view(item, self.stream)) is None:
                 raise TileTypeError(
                     f"A list can only hold arrays, but item #{position} is of type"
                     f" '{type(item).__name__}'. Use a tuple."

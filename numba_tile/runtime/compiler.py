@@ -13,6 +13,7 @@ from typing import Any
 
 from .._numba import global_compiler_lock
 from ..errors import TileError, TileInternalError
+from ..frontend.device_functions import thread_code_in
 from ..frontend.printer import format_program
 from ..frontend.specialise import Parameter, specialise
 from ..frontend.trees import make_record
@@ -29,6 +30,8 @@ from ..passes.traits import ArrayTraits
 from ..primitives.entry import nvvm_text
 from ..target import Target
 from . import toolchain
+from .cache import DiskCache
+from .fingerprint import fingerprint
 from .hints import KernelHints
 from .signature import ArrayArgument, CompoundArgument, ListArgument, ScalarArgument, Signature
 
@@ -146,8 +149,31 @@ class CompiledKernel:
 
     @functools.cached_property
     def _binary(self) -> toolchain.Binary:
+        # These are compiled every time, since only the result shows what headers they include.
+        objects = toolchain.compile_files(self._linked_files, self._device)
+        cache = DiskCache.from_environment()
+        key = self._key(objects) if cache else ""
+        if cache and (entry := cache.read(key)):
+            return toolchain.Binary.from_bytes(entry)
         text, linked = self._lowered
-        return toolchain.link([[text, *linked.texts]], self._device, self._opt_level, linked.files)
+        binary = toolchain.link([[text, *linked.texts]], self._device, self._opt_level, objects)
+        if cache:
+            cache.write(key, binary.to_bytes())
+        return binary
+
+    def _key(self, objects: list[toolchain.Object]) -> str:
+        plan = self._plan
+        inputs = self._source, self._traits, plan.hints, plan.target, self._device, self._opt_level
+        # The launch takes these from this process's passes, so the cubin must agree on them.
+        interface = [(parameter.name, parameter.spec) for parameter in self._program.parameters]
+        sizes = plan.threads, plan.shared_bytes, plan.persistent, plan.cluster, plan.blocks_per_sm
+        with compiling(self._program.name):
+            return fingerprint(inputs, objects, interface, sizes)
+
+    @property
+    def _linked_files(self) -> list[Any]:
+        codes = thread_code_in(self._program)
+        return list(dict.fromkeys(file for code in codes for file in code.linked_files))
 
     @functools.cached_property
     def _lowered(self) -> tuple[str, ThreadModules]:
@@ -175,5 +201,6 @@ def link(kernels: dict[str, CompiledKernel]) -> bytes:
         for symbol, compiled in kernels.items()
     ]
     first = next(iter(kernels.values()))
-    files = dict.fromkeys(file for each in kernels.values() for file in each._lowered[1].files)
-    return toolchain.link(modules, first._device, first._opt_level, list(files)).cubin
+    files = dict.fromkeys(file for each in kernels.values() for file in each._linked_files)
+    objects = toolchain.compile_files(list(files), first._device)
+    return toolchain.link(modules, first._device, first._opt_level, objects).cubin

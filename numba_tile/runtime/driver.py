@@ -79,6 +79,14 @@ def clear(address: int, size: int, stream: int) -> None:
     _checked(driver.cuMemsetD8Async(address, 0, size, stream))
 
 
+def copy(destination: int, source: int, size: int, stream: int) -> None:
+    _checked(driver.cuMemcpyAsync(destination, source, size, stream))
+
+
+def is_capturing(stream: int) -> bool:
+    return bool(int(_checked(driver.cuStreamIsCapturing(stream))))
+
+
 def elapsed_microseconds(run: Callable[[], None], stream: int) -> float:
     """Waits for what `run()` queues on `stream`, and returns how long the GPU took over it."""
     start, end = (_checked(driver.cuEventCreate(0)) for _ in range(2))
@@ -104,6 +112,10 @@ class Device:
         self.target = Target(10 * major + minor)
         self.multiprocessors = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
 
+    @property
+    def name(self) -> str:
+        return _checked(driver.cuDeviceGetName(256, self.handle)).partition(b"\0")[0].decode()
+
     def _attribute(self, attribute: Any) -> int:
         return _checked(driver.cuDeviceGetAttribute(attribute, self.handle))
 
@@ -119,7 +131,7 @@ class Device:
     def copy(self, table: Any, stream: int) -> Iterator[int]:
         """The address of a copy of a list's table, which lasts like an `allocation`."""
         # A graph would read the host's table again at each replay, long after it is gone.
-        if int(_checked(driver.cuStreamIsCapturing(stream))):
+        if is_capturing(stream):
             raise TileExecutionError("List argument in CUDAGraph isn't supported yet. Use a tuple.")
         with allocation(table.nbytes, stream) as address:
             # From pageable memory, the driver has taken the bytes by the time it returns.

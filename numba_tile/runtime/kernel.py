@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import TileTypeError, TileUnsupportedFeatureError
+from ..frontend.source_texts import remember
 from ..target import Target
 from .arguments import Arguments, Parameters
 from .hints import KernelHints
@@ -48,11 +49,13 @@ class kernel:
         if not isinstance(function, FunctionType):
             raise TileTypeError("`kernel` decorator must be applied to a Python function")
         functools.update_wrapper(self, function, updated=())
+        remember(function)
         self._function = function
         self._hints = KernelHints().updated(hints)
         self._parameters = Parameters(function)
         self._executables: dict[Any, Any] = {}
         self._native_launchers: tuple[Any, ...] = ()
+        self._compile_locks: dict[Any, threading.RLock] = {}
         self._lock = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -94,6 +97,14 @@ class kernel:
         return CompiledKernel(
             self._function, self._parameters.names, signature, self._hints, target, device
         )
+
+
+class KernelFamily:
+    """Something that `launch` takes in place of a kernel, and asks what to run."""
+
+    def _select(self, stream: int, grid: Any, args: Any) -> tuple[Any, kernel, tuple[Any, ...]]:
+        """The grid, the kernel and the arguments."""
+        raise NotImplementedError
 
 
 def checked_kernel(value: Any) -> kernel:

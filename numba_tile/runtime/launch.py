@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -12,9 +13,11 @@ from ..errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
 from ..target import Target
 from .arguments import Arguments
 from .foreign_arrays import CPU
-from .kernel import DEFAULT_TARGET, checked_kernel, is_simulating, requested_target
+from .kernel import DEFAULT_TARGET, KernelFamily, checked_kernel, is_simulating, requested_target
 from .kernel import kernel as Kernel
 from .limits import GRID_LIMITS
+
+Grid = tuple[int, int, int]
 
 # A variant gets native code at these counts of launches that had none. Then one that is launched
 # once pays nothing, and one whose arguments never suit that code pays only a few times.
@@ -28,8 +31,8 @@ default_stream: ContextVar[int | None] = ContextVar("default_stream", default=0)
 
 def launch(
     stream: Any,
-    grid: Sequence[int],
-    kernel: Kernel,
+    grid: Any,
+    kernel: Kernel | KernelFamily,
     kernel_args: Sequence[Any],
     /,
     *,
@@ -39,7 +42,8 @@ def launch(
 
     `stream` is a stream of PyTorch, CuPy, Numba or cuda.core, a raw handle, or None for the
     default one. `grid` has up to three sizes, and a size of 0 runs nothing. The kernel is
-    compiled at its first launch with each set of constants, dtypes and alignments.
+    compiled at its first launch with each set of constants, dtypes and alignments. For a kernel
+    under `autotune`, `grid` may be a function of the configuration.
 
     With `programmatic_dependent_launch`, on sm_90 and later, it may start before the stream's
     previous kernel ends, and must call `grid_dependency_control_wait` before using its results.
@@ -51,27 +55,42 @@ def launch(
         for launcher in getattr(kernel, "_native_launchers", ()):
             if launcher(handle, grid, kernel_args):
                 return
+    if isinstance(kernel, KernelFamily):
+        selected = kernel._select(handle, grid, kernel_args)
+        return launch(
+            handle, *selected, programmatic_dependent_launch=programmatic_dependent_launch
+        )
     checked_kernel(kernel)
-    sizes = _grid_sizes(grid)
+    sizes = grid_sizes(grid)
     arguments = Arguments(kernel._parameters, kernel_args, handle)
-    if is_simulating():
-        from ..simulator import run
-
-        run(kernel._function, sizes, kernel._parameters.complete(kernel_args), arguments)
-    elif is_emulating():
-        _emulate(kernel, sizes, arguments)
-    else:
-        executable = _run_on_gpu(kernel, sizes, arguments, programmatic_dependent_launch)
+    executable = run(kernel, sizes, kernel_args, arguments, programmatic_dependent_launch)
+    if executable:
         executable.launches_from_python += 1
         if executable.launches_from_python in _NATIVE_AT:
             _go_native(kernel, executable, len(grid), kernel_args, arguments)
+
+
+def run(
+    kernel: Kernel, grid: Grid, args: Any, arguments: Arguments, dependent: bool = False
+) -> Any:
+    """Returns the executable, if it ran on a GPU."""
+    if is_simulating():
+        from .. import simulator
+
+        simulator.run(kernel._function, grid, kernel._parameters.complete(args), arguments)
+    elif is_emulating():
+        executable = executable_for(kernel, arguments)
+        if all(grid):
+            executable.launch(grid, arguments)
+    else:
+        return _run_on_gpu(kernel, grid, arguments, dependent)
 
 
 def is_emulating() -> bool:
     return os.environ.get("NUMBA_TILE_EMULATE", "0") not in ("", "0")
 
 
-def _grid_sizes(grid: Any) -> tuple[int, int, int]:
+def grid_sizes(grid: Any) -> Grid:
     if not isinstance(grid, tuple | list) or not all(hasattr(size, "__index__") for size in grid):
         raise TileTypeError(f"The grid must be a tuple of integers, got {grid!r}")
     if len(grid) > 3:
@@ -98,36 +117,37 @@ def stream_handle(stream: Any) -> int:
     raise TileTypeError(f"Expected a CUDA stream or None, got {type(stream).__name__}")
 
 
-def _variant(kernel: Kernel, key: Any, build: Callable[[], Any]) -> Any:
+def executable_for(kernel: Kernel, arguments: Arguments) -> Any:
+    """Compiles it, the first time. Threads can compile different variants at once."""
+    from .executable import EmulatedExecutable, GpuExecutable
+
+    signature, device = arguments.signature, device_for(arguments)
+    target = _target_for(device)
+    key = signature, device, target
     if key not in kernel._executables:
-        with kernel._lock:
-            if key not in kernel._executables:
-                kernel._executables[key] = build()
+        with kernel._compile_locks.setdefault(key, threading.RLock()):
+            if key in kernel._executables:
+                return kernel._executables[key]
+            if device is None:
+                kernel._executables[key] = EmulatedExecutable(kernel._compile(signature, target))
+            else:
+                compiled = kernel._compile(signature, target, device.target)
+                with device.current():
+                    kernel._executables[key] = GpuExecutable(compiled, device)
     return kernel._executables[key]
 
 
-def _emulate(kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments) -> None:
-    from .executable import EmulatedExecutable
-
-    if any(array.device != CPU for array in arguments.arrays):
-        raise TileValueError(
-            "The emulator (NUMBA_TILE_EMULATE) needs arrays on the CPU, but one is on a GPU"
-        )
-    signature, target = arguments.signature, requested_target() or Target.parse(DEFAULT_TARGET)
-    executable = _variant(
-        kernel,
-        (signature, CPU, target),
-        lambda: EmulatedExecutable(kernel._compile(signature, target)),
-    )
-    if all(grid):
-        executable.launch(grid, arguments)
-
-
-def _run_on_gpu(
-    kernel: Kernel, grid: tuple[int, int, int], arguments: Arguments, dependent: bool
-) -> Any:
+def device_for(arguments: Arguments) -> Any:
+    """The GPU that has the arrays. None in the emulator and the simulator."""
+    if is_simulating():
+        return None
+    if is_emulating():
+        if any(array.device != CPU for array in arguments.arrays):
+            raise TileValueError(
+                "The emulator (NUMBA_TILE_EMULATE) needs arrays on the CPU, but one is on a GPU"
+            )
+        return None
     from . import driver
-    from .executable import GpuExecutable
 
     driver.require_gpu()
     numbers = {
@@ -142,26 +162,39 @@ def _run_on_gpu(
         )
     if len(numbers) > 1:
         raise TileValueError(f"The arrays are on different devices: GPUs {sorted(numbers)}")
-    device = driver.device(numbers.pop() if numbers else driver.current_device())
-    signature, target = arguments.signature, requested_target() or device.target
+    return driver.device(numbers.pop() if numbers else driver.current_device())
+
+
+def _target_for(device: Any) -> Target:
+    if device is None:
+        return requested_target() or Target.parse(DEFAULT_TARGET)
+    target = requested_target() or device.target
     if target.capability > device.target.capability or (
         target.has_wgmma and target != device.target
     ):
         raise TileUnsupportedFeatureError(
             f"Code for {target} can't run on this {device.target} GPU"
         )
-    with device.current():
-        executable = _variant(
-            kernel,
-            (signature, device, target),
-            lambda: GpuExecutable(kernel._compile(signature, target, device.target), device),
-        )
-        for stream in {array.stream for array in arguments.arrays} - {None, arguments.stream}:
-            driver.order_streams(stream or 0, arguments.stream)
+    return target
+
+
+def _run_on_gpu(kernel: Kernel, grid: Grid, arguments: Arguments, dependent: bool) -> Any:
+    executable = executable_for(kernel, arguments)
+    with executable.device.current():
+        await_producers(arguments)
         if all(grid):
             # Code for an older GPU has no way to wait, so it starts in the ordinary way.
-            executable.launch(grid, arguments, dependent=dependent and target.capability >= 90)
+            dependent = dependent and executable.plan.target.capability >= 90
+            executable.launch(grid, arguments, dependent=dependent)
     return executable
+
+
+def await_producers(arguments: Arguments) -> None:
+    """Orders the launch's stream after the streams that its arrays name."""
+    from . import driver
+
+    for stream in {array.stream for array in arguments.arrays} - {None, arguments.stream}:
+        driver.order_streams(stream or 0, arguments.stream)
 
 
 def _go_native(

@@ -23,6 +23,23 @@ class Binary:
     cubin: bytes
     log: str  # what ptxas said: registers, spills and warnings
 
+    def to_bytes(self) -> bytes:
+        return self.log.encode() + b"\0" + self.cubin
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Binary:
+        log, _, cubin = data.partition(b"\0")
+        return cls(cubin, log.decode())
+
+
+def identity() -> list[Any]:
+    """Tells builds of the compilers apart, which the versions that they report do not."""
+    libraries = [
+        pathfinder.load_nvidia_dynamic_lib(name).abs_path for name in ("nvvm", "nvJitLink")
+    ]
+    files = [Path(library).stat() for library in libraries]
+    return [nvjitlink.version(), _libdevice(), *((file.st_size, file.st_mtime) for file in files)]
+
 
 def to_ptx(nvvm_ir: str, target: Target, modules: Sequence[str] = ()) -> str:
     return _run_nvvm([nvvm_ir, *modules], target).decode().rstrip("\0")
@@ -33,15 +50,14 @@ def to_binary(nvvm_ir: str, target: Target, opt_level: int = 3) -> Binary:
 
 
 def link(
-    kernels: Sequence[Sequence[str]], target: Target, opt_level: int, files: Sequence[Any] = ()
+    kernels: Sequence[Sequence[str]], target: Target, opt_level: int, objects: Sequence[Object] = ()
 ) -> Binary:
-    """Each kernel is some modules of NVVM IR. `files` are what `cuda.declare_device` links."""
-    objects = _compile_files(files, target)
+    """Each kernel is some modules of NVVM IR. `objects` come from `compile_files`."""
     return within_timeout(lambda: _link(kernels, objects, target, opt_level))
 
 
 def _link(
-    kernels: Sequence[Sequence[str]], objects: list[Object], target: Target, opt_level: int
+    kernels: Sequence[Sequence[str]], objects: Sequence[Object], target: Target, opt_level: int
 ) -> Binary:
     # Given PTX, nvJitLink makes relocatable code, in which ptxas ignores `setmaxnreg` and runs
     # `wgmma`s one at a time. Given LTO-IR, it compiles the kernel as a whole program.
@@ -56,7 +72,7 @@ def _link(
     ]
     linker = nvjitlink.create(len(options), options)
     try:
-        for kind, data in inputs + objects:
+        for kind, data in [*inputs, *objects]:
             input_type = getattr(nvjitlink.InputType, kind.upper())
             nvjitlink.add_data(linker, input_type, data, len(data), "kernel")
         nvjitlink.complete(linker)
@@ -64,7 +80,7 @@ def _link(
         nvjitlink.get_linked_cubin(linker, cubin)
         log = bytearray(nvjitlink.get_info_log_size(linker))
         nvjitlink.get_info_log(linker, log)
-        return Binary(bytes(cubin), log.decode().rstrip("\0"))
+        return Binary(bytes(cubin), log.decode().replace("\0", ""))
     except nvjitlink.nvJitLinkError as error:
         log = bytearray(nvjitlink.get_error_log_size(linker))
         nvjitlink.get_error_log(linker, log)
@@ -73,7 +89,8 @@ def _link(
         nvjitlink.destroy(linker)
 
 
-def _compile_files(files: Sequence[Any], target: Target) -> list[Object]:
+def compile_files(files: Sequence[Any], target: Target) -> list[Object]:
+    """`files` are what `cuda.declare_device` links."""
     if not files:
         return []
     from .._numba import compile_linked_files

@@ -1,4 +1,4 @@
-"""Finds the fastest of a kernel's configurations by trying them all."""
+"""Times a kernel in each of some configurations."""
 
 from __future__ import annotations
 
@@ -9,12 +9,10 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from .errors import TileError, TileExecutionError, TileValueError
-from .runtime.kernel import kernel as Kernel
-from .runtime.launch import launch, stream_handle
-from .runtime.timing import stopwatch
-
-__all__ = ["Measurement", "TuningResult", "exhaustive_search"]
+from ..errors import TileError, TileExecutionError, TileValueError
+from ..runtime.kernel import kernel as Kernel
+from ..runtime.launch import launch, stream_handle
+from ..runtime.timing import stopwatch
 
 T = TypeVar("T")
 
@@ -50,13 +48,13 @@ class TuningResult(Generic[T]):
         if (hidden := len(ranked) - top_k - bottom_k) > 0:
             ranked[top_k : top_k + hidden] = [f"  ({hidden} more)"]
         title = f"{len(self.successes)} succeeded, {len(self.failures)} failed"
-        return "\n".join([title, *ranked, *map(_describe_failure, self.failures)])
+        return "\n".join([title, *ranked, *map(describe_failure, self.failures)])
 
     def __str__(self) -> str:
         return self.summary()
 
 
-def _describe_failure(failure: tuple[Any, type[BaseException], str]) -> str:
+def describe_failure(failure: tuple[Any, type[BaseException], str]) -> str:
     config, kind, message = failure
     first_line = message.partition("\n")[0]
     return f"  {config}: {kind.__name__}: {first_line}"
@@ -99,11 +97,11 @@ def exhaustive_search(
                 chosen = kernel if isinstance(kernel, Kernel) else kernel(config)
                 chosen = chosen.replace_hints(**hints_fn(config)) if hints_fn else chosen
                 launch(stream, grid_fn(config), chosen, args_fn(config))  # This one compiles.
-                successes.append(_measure(config, functools.partial(sample, config, chosen)))
+                successes.append(measure(config, functools.partial(sample, config, chosen)))
             except TileError as error:
                 failures.append((config, type(error), str(error)))
     if not successes:
-        reasons = map(_describe_failure, failures)
+        reasons = map(describe_failure, failures)
         raise TileValueError("\n".join(["No valid config found in the search space", *reasons]))
     best = min(successes, key=lambda measurement: measurement.mean_us)
     result = TuningResult(best=best, successes=tuple(successes), failures=tuple(failures))
@@ -112,7 +110,7 @@ def exhaustive_search(
     return result
 
 
-def _measure(config: T, sample: Callable[[], float]) -> Measurement[T]:
+def measure(config: T, sample: Callable[[], float]) -> Measurement[T]:
     times = [sample() for _ in range(_FEWEST_SAMPLES)]
     while True:
         mean = statistics.fmean(times)

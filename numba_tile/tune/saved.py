@@ -1,0 +1,71 @@
+"""The file in which `autotune` keeps its choices. Every later release must read version 1."""
+
+from __future__ import annotations
+
+import json
+import math
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import TileValueError
+from ..runtime.cache import write_atomically
+from .problems import describe_constant
+
+FORMAT, VERSION = "numba-tile autotune", 1
+
+
+class Entry(NamedTuple):
+    kernel: str
+    device: str
+    arguments: str
+
+
+def as_json(value: Any) -> Any:
+    """What JSON lacks becomes text, which is only ever compared with a configuration's own."""
+    if isinstance(value, Mapping):
+        return {name: as_json(item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        return list(map(as_json, value))
+    if value is None or type(value) in (bool, int, str):
+        return value
+    return value if type(value) is float and math.isfinite(value) else describe_constant(value)
+
+
+def read(path: Path) -> dict[Entry, Any]:
+    try:
+        return _parse(json.loads(path.read_bytes().strip() or b"null"))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise TileValueError(f"Cannot read the tuning results in {path}: {reason}") from None
+
+
+def _parse(document: Any) -> dict[Entry, Any]:
+    if document is None:
+        return {}
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError("autotune did not write this file")
+    if document["version"] != VERSION:
+        raise ValueError(f"version {document['version']} needs a newer numba-tile")
+    return {
+        Entry(*(str(row[field]) for field in Entry._fields)): row["config"]
+        for row in document["choices"]
+    }
+
+
+def add(path: Path, entry: Entry, config: Mapping[str, Any]) -> None:
+    """Keeps what other kernels and processes have put there."""
+    from filelock import FileLock
+
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{path}.lock"):
+            choices = read(path) | {entry: as_json(config)}
+            rows = [{**each._asdict(), "config": choices[each]} for each in sorted(choices)]
+            text = json.dumps({"format": FORMAT, "version": VERSION, "choices": rows}, indent=2)
+            write_atomically(path.resolve(), f"{text}\n".encode())
+    except OSError as error:
+        warnings.warn(f"Cannot save the tuning results: {error}", RuntimeWarning, stacklevel=6)
