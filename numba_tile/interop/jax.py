@@ -19,7 +19,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from ..errors import TileTypeError, TileValueError
 from ..runtime.arguments import Arguments
 from ..runtime.kernel import DEFAULT_TARGET, checked_kernel, is_simulating, requested_target
-from ..runtime.launch import _grid_sizes, is_emulating, launch
+from ..runtime.launch import grid_sizes, is_emulating, launch
 from ..target import Target
 
 _DLPACK_CPU = 1
@@ -53,7 +53,7 @@ def cutile_call(grid: Sequence[int], kernel: Any, args: Sequence[Any]) -> Any:
     inputs = [
         leaf.array if slot.is_output else leaf for leaf, slot in zip(leaves, slots) if slot.is_input
     ]
-    outputs = _run(_Call(kernel, _grid_sizes(grid), tree, slots), *inputs)
+    outputs = _run(_Call(kernel, grid_sizes(grid), tree, slots), *inputs)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

@@ -16,7 +16,6 @@ from .arguments import Arguments
 from .compiler import CompiledKernel
 from .foreign_arrays import ArrayView
 from .limits import MOST_PERSISTENT_BLOCKS
-from .resources import warn_of_spills
 
 Grid = tuple[int, int, int]
 
@@ -105,7 +104,7 @@ class GpuExecutable(Executable):
         super().__init__(compiled)
         self.device = device
         self.launches_from_python = 0
-        warn_of_spills(compiled._function, compiled.ptxas_log)
+        self.ptxas_log = compiled.ptxas_log
         self.kernel = device.load(
             compiled.cubin,
             compiled.symbol,

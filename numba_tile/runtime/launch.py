@@ -16,6 +16,7 @@ from .foreign_arrays import CPU
 from .kernel import DEFAULT_TARGET, KernelFamily, checked_kernel, is_simulating, requested_target
 from .kernel import kernel as Kernel
 from .limits import GRID_LIMITS
+from .resources import warn_of_spills
 
 Grid = tuple[int, int, int]
 
@@ -66,6 +67,8 @@ def launch(
     executable = run(kernel, sizes, kernel_args, arguments, programmatic_dependent_launch)
     if executable:
         executable.launches_from_python += 1
+        if executable.launches_from_python == 1:  # A trial that loses never gets here.
+            warn_of_spills(kernel._function, executable.ptxas_log)
         if executable.launches_from_python in _NATIVE_AT:
             _go_native(kernel, executable, len(grid), kernel_args, arguments)
 
