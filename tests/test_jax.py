@@ -1,6 +1,7 @@
 """Kernels inside JAX's computations."""
 
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import ON_CPU
+from support import ON_CPU, load_module
 
 import numba_tile as ct
 
@@ -23,6 +24,8 @@ if not ON_CPU and jax.default_backend() == "cpu":
     pytest.skip("this JAX can't use the GPU", allow_module_level=True)
 
 from numba_tile.jax import InputOutput, OutputPlaceholder, cutile_call  # noqa: E402
+
+ROOT = Path(__file__).parents[1]
 
 
 @ct.kernel
@@ -136,4 +139,9 @@ assert cutile_call is numba_tile.jax.cutile_call
 
 
 def test_the_example():
-    runpy.run_path(str(Path(__file__).parents[1] / "examples/with_jax.py"), run_name="__main__")
+    runpy.run_path(str(ROOT / "examples/with_jax.py"), run_name="__main__")
+
+
+def test_the_manual(tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/frameworks.md").read_text(), re.S)
+    load_module(tmp_path, blocks[0] + next(block for block in blocks if "import jax" in block))

@@ -1,8 +1,11 @@
 """Functions that launch kernels, as PyTorch operators."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
-from support import DEVICE, ON_CPU, assert_same, integers
+from support import DEVICE, ON_CPU, assert_same, integers, load_module
 from torch import Tensor
 
 import numba_tile as ct
@@ -172,3 +175,10 @@ def test_in_the_cuda_graphs_of_compile():
         compiled(x, y).backward()
         assert_same(x.grad, y)
         assert_same(y.grad, x)
+
+
+def test_the_manual(tmp_path):
+    page = (Path(__file__).parents[1] / "docs/frameworks.md").read_text()
+    kernel, operator, *_ = re.findall(r"```python\n(.*?)```", page, re.S)
+    operator = operator.replace('"cuda"', repr(DEVICE))
+    load_module(tmp_path, kernel + operator.replace("fullgraph", f"backend={BACKEND!r}, fullgraph"))
