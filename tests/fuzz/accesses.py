@@ -76,7 +76,7 @@ class Accesses(Writer):
         """The index of each of this block's elements, in a random order along each axis."""
         steps = [along(size, axis, len(shape)) for axis, size in enumerate(shape)]
         steps = [
-            self.choose(step, step, f"({step} ^ {size // 2})", f"({size - 1} - {step})")
+            self.choose(step, step, f"({step} + {size // 2}) % {size}", f"({size - 1} - {step})")
             for step, size in zip(steps, shape)
         ]
         return as_tuple([f"block * {shape[0]} + {steps[0]}", *steps[1:]])

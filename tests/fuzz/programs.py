@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from .accesses import Accesses, along
 from .bounds import Bound
-from .writer import FLOATS, INTEGERS, MOST_ELEMENTS, NUMBERS, Index, Tile
+from .rearranging import Rearranging
+from .writer import FLOATS, INTEGERS, MOST_ELEMENTS, NUMBERS, Index, Tile, elements
 
 MOST_TRIPS = 5  # more than a ring has slots, when its tiles are large
 _MODEST = 16  # products and sums of floats this size overflow no dtype
@@ -33,7 +34,7 @@ ZERO = ct.PaddingMode.ZERO
 """
 
 
-class Generator(Accesses):
+class Generator(Accesses, Rearranging):
     def __init__(self, draw):
         super().__init__(draw)
         self.architecture = self.choose("sm_90", "sm_90", "sm_90", "sm_80")
@@ -46,7 +47,7 @@ class Generator(Accesses):
         if near and self.sometimes():
             return self._adapt(self.choose(*near), dtype, shape)
         ways = [self.load, self.load, self.gather, self.generate]
-        if self.budget > 0 and math.prod(shape) <= MOST_ELEMENTS:
+        if self.budget > 0 and elements(shape) <= MOST_ELEMENTS:
             self.budget -= 1
             ways = [self.load, *self._operations(dtype, shape)]
         return self.choose(*ways)(dtype, shape)
@@ -54,6 +55,7 @@ class Generator(Accesses):
     def _operations(self, dtype, shape):
         ways = [self.binary, self.binary, self.select, self.cast, self.reshape, self.permute]
         ways += [self.broadcast, self.extract, self.join, self.reload, self.branch, self.closure]
+        ways += [self.subscript] * (1 + self.any_sizes)
         if dtype != "bool_":
             ways += [self.reduce, self.reduce, self.scan, self.loop]
         if dtype in FLOATS:
@@ -141,40 +143,6 @@ class Generator(Accesses):
         x, y = self.tile(dtype, shape), self.tile(dtype, self._narrower(shape))
         return self.define(f"ct.where({test}, {x}, {y})", dtype, shape, x.bound.either(y.bound))
 
-    def _view(self, text, source_shape, dtype, shape):
-        x = self.tile(dtype, tuple(source_shape))
-        return self.define(text.format(x), dtype, shape, x.bound)
-
-    def reshape(self, dtype, shape):
-        leading = self.shape(self.choose(0, 1, 2), math.prod(shape))
-        source = (*leading, math.prod(shape) // math.prod(leading))
-        return self._view(f"{{}}.reshape({shape})", source, dtype, shape)
-
-    def permute(self, dtype, shape):
-        axes = self.permutation(len(shape))[::-1]
-        source = [shape[axes.index(axis)] for axis in range(len(shape))]
-        return self._view(f"{{}}.permute({axes})", source, dtype, shape)
-
-    def broadcast(self, dtype, shape):
-        source = [self.choose(1, size) for size in shape]
-        return self._view(f"ct.broadcast_to({{}}, {shape})", source, dtype, shape)
-
-    def extract(self, dtype, shape):
-        if not shape:
-            return self.reshape(dtype, shape)
-        axis, source, index = self.choose(*range(len(shape))), list(shape), ["0"] * len(shape)
-        source[axis], index[axis] = 2 * shape[axis], self.choose("0", "1", "block % 2")
-        return self._view(f"ct.extract({{}}, ({', '.join(index)},), {shape})", source, dtype, shape)
-
-    def join(self, dtype, shape):
-        axes = [axis for axis, size in enumerate(shape) if size > 1]
-        if not axes:
-            return self.reshape(dtype, shape)
-        axis = self.choose(*axes)
-        half = (*shape[:axis], shape[axis] // 2, *shape[axis + 1 :])
-        x, y = self.tile(dtype, half), self.tile(dtype, half)
-        return self.define(f"ct.cat(({x}, {y}), {axis})", dtype, shape, x.bound.either(y.bound))
-
     def _combined(self, function, x, axis, options):
         """The text and bound of a reduction or a scan."""
         kind = self.choose("sum", "sum", "max", "last", "affine")
@@ -194,7 +162,7 @@ class Generator(Accesses):
     def reduce(self, dtype, shape):
         axis = self.choose(*range(len(shape) + 1))
         keep = shape[axis : axis + 1] == (1,)
-        (size,) = self.shape(1, max(2, MOST_ELEMENTS // math.prod(shape)))
+        (size,) = self.shape(1, max(2, MOST_ELEMENTS // elements(shape)))
         source, options = (*shape[:axis], size, *shape[axis + keep :]), ", keepdims=True" * keep
         if dtype == "int32" and self.sometimes(4):
             x = self.exact(self.choose(*NUMBERS), source)
@@ -227,7 +195,8 @@ class Generator(Accesses):
         known = [d for d in _OPERANDS[dtype] if self.architecture != "sm_80" or "float8" not in d]
         operands, depth = self.choose(*known), self.choose(16, 32, 64, 32, 4)
         if operands in ("float32", "float64"):
-            depth = max(min(depth, 16384 // math.prod(shape)), 1)  # Each term is an instruction.
+            depth = max(min(depth, 16384 // elements(shape)), 1)  # Each term is an instruction.
+        depth = self.trimmed(depth)
         if operands in ("float16", "bfloat16") and not self.chained and self.sometimes(4):
             x = self._earlier_product(operands, (*shape[:-1], depth))
         else:
@@ -323,7 +292,7 @@ class Generator(Accesses):
     def statement(self):
         if self.sometimes(3):
             shape = (self.choose(64, 64, 128, 128, 16, 32), self.choose(8, 16, 32, 32, 64))
-            self.budget //= 2
+            shape, self.budget = tuple(map(self.trimmed, shape)), self.budget // 2
             total = self.loop(self.choose("float32", "float32", "float32", "int32"), shape, True)
             ending = self.choose(None, None, "float16", "any")
             if ending == "any":

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from hypothesis import strategies as st
 
+from numba_tile.language.core.base import padded
+
 from .arrays import Array
 from .bounds import Bound
 
@@ -33,6 +35,11 @@ class Index(NamedTuple):
     count: int
 
 
+def elements(shape):
+    """How many a tile takes room for."""
+    return math.prod(padded(shape))
+
+
 def as_tuple(items):
     items = list(map(str, items))
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
@@ -45,6 +52,7 @@ class Writer:
         self.draw = draw
         self.lines, self.depth, self.names = [], 1, 0
         self.arrays = {}
+        self.any_sizes = self.sometimes()  # Otherwise, most are powers of two.
         self.grid = self.choose((1, 1), (2, 1), (3, 1), (2, 2), (3, 2))
         self.blocks = math.prod(self.grid)
         self.tiles = []
@@ -62,7 +70,13 @@ class Writer:
         shape = []
         for _ in range(rank):
             shape.append(self.choose(*(n for n in SIZES if n * math.prod(shape) <= most)))
-        return tuple(shape)
+        return tuple(map(self.trimmed, shape))
+
+    def trimmed(self, size):
+        """A power of two, or a size that is padded to it."""
+        if size < 4 or not self.any_sizes:
+            return size
+        return self.choose(size, size * 3 // 4, size - 1, size // 2 + 1, size - size // 8)
 
     def permutation(self, rank):
         left = list(range(rank))
