@@ -26,6 +26,7 @@ class Case:
     expected: torch.Tensor
     tolerance: float
     contenders: dict[str, dict[str, Run]]  # for each, a run for each setting
+    error: Callable[[torch.Tensor], float] | None = None  # if not the distance from `expected`
 
 
 @dataclass
@@ -47,6 +48,8 @@ def check(case: Case, run: Run, who: str) -> None:
     found = (returned if isinstance(returned, torch.Tensor) else case.out).float()
     # Each row is judged alone, so that one wrong tile can't hide in a large matrix.
     error = ((found - case.expected).norm(dim=-1) / case.expected.norm(dim=-1)).max().item()
+    if case.error:
+        error = case.error(found)
     if not error <= case.tolerance:
         raise AssertionError(f"{case.name}: {who} is wrong, with a relative error of {error:.2e}")
 

@@ -6,12 +6,14 @@ python benchmarks/run.py [--cutile CHECKOUT] [CASE ...]
 import argparse
 from pathlib import Path
 
+import beyond
+import cases
 import cutile_samples
 import torch
 import triton
-from cases import CASES
 from race import OURS, Result, race
 
+CASES = cases.CASES | beyond.CASES
 COLUMNS = (OURS, "Triton", "PyTorch")
 
 

@@ -117,6 +117,7 @@ from .pieces import cat, extract, insert
 from .printing import assert_, print, printf
 from .reductions import argmax, argmin, cumprod, cumsum, max, min, prod, reduce, scan, sum
 from .shapes import broadcast_to, expand_dims, permute, reshape, transpose
+from .sorting import argsort, sort, topk
 from .static import ensure_constant, static_assert, static_eval, static_exception, static_iter
 from .tiled_access import load, num_tiles, store
 from .tiled_views import TiledView
@@ -144,6 +145,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "assert_",
     "assume_divisible_by",
     "astile",
@@ -241,6 +243,7 @@ __all__ = [
     "scatter",
     "sin",
     "sinh",
+    "sort",
     "sqrt",
     "static_assert",
     "static_eval",
@@ -253,6 +256,7 @@ __all__ = [
     "tan",
     "tanh",
     "tfloat32",
+    "topk",
     "transpose",
     "truediv",
     "uint16",
