@@ -77,6 +77,8 @@ class Call(ir.Assign):
         # What the passes decide: how to carry it out, and where its shared memory starts.
         self.plan: Any = None
         self.scratch = 0
+        # Why they did not choose a faster way.
+        self.obstacles: tuple[Any, ...] = ()
 
 
 class BasicBlock(ir.Block):
@@ -189,12 +191,10 @@ class Program:
         for old in (call.target, *call.args):
             if old not in variables:
                 variables[old] = old if old in self.parameters else self.variable(old.spec)
-        return Call(
-            variables[call.target],
-            call.operation,
-            [variables[arg] for arg in call.args],
-            call.location,
-        )
+        args = [variables[arg] for arg in call.args]
+        copy = Call(variables[call.target], call.operation, args, call.location)
+        copy.obstacles = call.obstacles
+        return copy
 
     def copy(self) -> Program:
         program = Program(self.name)

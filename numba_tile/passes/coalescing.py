@@ -12,9 +12,13 @@ from ..layout.padding import deciding_bits
 from ..layout.registers import SCALAR, VECTOR_BYTES, Layout, blocked, leading_run
 from .facts import ArrayTraits, Facts
 from .integer_facts import power_of_two_in
+from .obstacles import NoVector
 from .operations import FillByCopy
 
 SECTOR_BYTES = 32  # Memory moves this much, however little of it is asked for.
+
+# The most bytes that each thing in the way would let one instruction move.
+Limits = dict[NoVector, int]
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class Footprint:
     aligned: int
     masked_alike: int
     unit_strides: tuple[bool, ...]
+    limit: NoVector | None  # what keeps `aligned` short of a full vector
 
     def best_layout(self, warps: int) -> Layout:
         return blocked(self.bits, self.aligned, log2(warps), self.shape) if self.bits else SCALAR
@@ -59,6 +64,12 @@ class Footprint:
     def plan(self, layout: Layout) -> AccessPlan:
         vector = leading_run(self.bits[: self.aligned], layout.registers)
         return AccessPlan(layout, vector, len(vector) <= self.masked_alike, self.unit_strides)
+
+    def obstacle(self, plan: AccessPlan) -> NoVector | None:
+        if len(plan.vector) == self.aligned:
+            return self.limit
+        has_more = len(plan.layout.registers) > len(plan.vector)
+        return NoVector.LAYOUT if has_more else NoVector.SMALL_TILE
 
 
 def access_of(call: Call) -> Access | None:
@@ -86,57 +97,75 @@ def footprint(call: Call, facts: Facts) -> Footprint:
     access, traits = access_of(call), facts[call.args[0]].traits
     itemsize = call.args[0].spec.dtype.itemsize
     if isinstance(access, TiledAccess):
-        bits, contiguous, alignment, alike = _tiled(access, shape_of(call), traits, itemsize)
+        bits, contiguous, limits, alike = _tiled(access, shape_of(call), traits, itemsize)
     else:
         assert isinstance(access, IndexedAccess)
-        bits, contiguous, alignment, alike = _indexed(access, call, facts, itemsize)
-    aligned = min(contiguous, log2(min(max(alignment, itemsize), VECTOR_BYTES) // itemsize))
+        bits, contiguous, limits, alike = _indexed(access, call, facts, itemsize)
     if isinstance(access, Atomic) or access.order is not MemoryOrder.WEAK:
-        aligned = 0
+        limits = {NoVector.ORDERED: itemsize}
+    limit = min(limits, key=limits.__getitem__)
+    width = min(max(limits[limit], itemsize), VECTOR_BYTES)
     alike = min(alike, len(leading_run(bits, set(bits) - deciding_bits(shape_of(call)))))
     return Footprint(
         shape_of(call),
         bits,
         itemsize,
         contiguous,
-        aligned,
+        log2(width // itemsize),
         alike,
         tuple(axis.unit_stride for axis in traits.axes),
+        limit if width < VECTOR_BYTES else None,
     )
+
+
+def _alignments(traits: ArrayTraits, axis: int, itemsize: int) -> Limits:
+    return {
+        NoVector.MISALIGNED_START: traits.alignment,
+        NoVector.MISALIGNED_ROWS: traits.row_alignment(axis, itemsize),
+    }
 
 
 def _tiled(
     access: TiledAccess, shape: Shape, traits: ArrayTraits, itemsize: int
-) -> tuple[Columns, int, int, int]:
+) -> tuple[Columns, int, Limits, int]:
     axes, by_axis = axes_by_nearness(traits, shape), axis_bits(shape)
     bits = tuple(bit for axis in axes for bit in by_axis[axis])
     if not axes or not traits.axes[axes[0]].unit_stride:
-        return bits, 0, itemsize, 0
+        return bits, 0, {NoVector.STRIDED: itemsize}, 0
     inner = axes[0]
-    step = power_of_two_in(access.steps[inner])
-    alignment = min(traits.row_alignment(inner, itemsize), step * itemsize)
+    limits = {
+        NoVector.SHORT_ROWS: itemsize << len(by_axis[inner]),
+        NoVector.MISALIGNED_TILES: itemsize * power_of_two_in(access.steps[inner]),
+        **_alignments(traits, inner, itemsize),
+    }
     alike = log2(traits.axes[inner].extent_divisor) if access.check_bounds else len(bits)
-    return bits, len(by_axis[inner]), alignment, alike
+    return bits, len(by_axis[inner]), limits, alike
 
 
 def _indexed(
     access: IndexedAccess, call: Call, facts: Facts, itemsize: int
-) -> tuple[Columns, int, int, int]:
+) -> tuple[Columns, int, Limits, int]:
     array, indices, _, mask = access.split([facts[arg] for arg in call.args])
     every = index_bits(shape_of(call))
-    best: tuple[Columns, int, int, int] = (every, 0, itemsize, 0)
+    has_rows = any(axis.unit_stride for axis in array.traits.axes)
+    limits = {NoVector.SCATTERED if has_rows else NoVector.STRIDED: itemsize}
+    best: tuple[Columns, int, Limits, int] = (every, 0, limits, 0)
     for axis, index in enumerate(indices):
         others = [other for position, other in enumerate(indices) if position != axis]
         free = {index.step(bit): bit for bit in every if all(o.step(bit) == 0 for o in others)}
         run = tuple(free[step] for step in leading_run([1 << i for i in range(len(every))], free))
         if array.traits.axes[axis].unit_stride and len(run) > best[1]:
             first = index.keeping([log2(bit) for bit in run]).divisor
-            alignment = min(array.traits.row_alignment(axis, itemsize), first * itemsize)
+            limits = {
+                NoVector.SCATTERED: itemsize << len(run),
+                **_alignments(array.traits, axis, itemsize),
+                NoVector.MISALIGNED_INDICES: itemsize * first,
+            }
             alike = leading_run(run, [bit for bit in run if mask is None or mask.step(bit) == 0])
             best = (
                 (*run, *(bit for bit in every if bit not in run)),
                 len(run),
-                alignment,
+                limits,
                 len(alike),
             )
     return best

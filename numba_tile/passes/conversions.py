@@ -25,6 +25,7 @@ from . import products
 from .coalescing import AccessPlan, access_of, footprint
 from .facts import Facts, view_map
 from .layouts import is_tile, recomputable_tiles, reduced_layout
+from .obstacles import record
 from .operations import Convert, Fetch, FillByCopy, Move, Product, Stage, Unit
 from .plan import Plan
 
@@ -129,6 +130,7 @@ class Converter:
             layout = memory.best_layout(self.warps)
         call.args = [self.in_layout(arg, layout) for arg in call.args]
         call.plan = memory.plan(layout)
+        record(call, memory.obstacle(call.plan))
         # Copies that each read memory while it changes could disagree, and then part at a branch.
         racy = isinstance(access, Atomic) or (access and access.has_effect and not access.writes)
         if racy and layout.has_copies and call.target in self.used:

@@ -23,6 +23,7 @@ from .coalescing import footprint
 from .dead_code import backward_slice
 from .effects import written_arrays
 from .facts import Facts
+from .obstacles import NoAsyncCopy, NoPipeline, NoTma, Obstacle, first_of, record
 from .operations import (
     BeginRole,
     EndRole,
@@ -36,7 +37,8 @@ from .operations import (
 )
 from .plan import Plan
 from .products import is_zero
-from .tensor_maps import bits_along, describe_boxes, tma_axes
+from .tensor_maps import bits_along, describe_boxes, tma_axes, tma_obstacle
+from .thread_code import allows_producer
 
 _ON_THE_WAY = (Reshape, Permute, Cast, Bitcast, Elementwise, Select)
 _SMALLEST_TILE_BYTES = 512
@@ -78,7 +80,7 @@ def _rejoins(program: Program) -> dict[int, int | None]:
     }
 
 
-def choose_loads(program: Program, facts: Facts) -> list[Call]:
+def choose_loads(program: Program, plan: Plan, facts: Facts) -> list[Call]:
     """The loads to pipeline. There are none unless one of them is in a loop."""
     definitions, labels, cfg = program.definitions(), program.labels(), program.cfg()
     feeding: dict[Call, None] = {}
@@ -88,29 +90,46 @@ def choose_loads(program: Program, facts: Facts) -> list[Call]:
             if call not in feeding and isinstance(call.operation, _ON_THE_WAY):
                 waiting += call.args
             feeding[call] = None
-    loads = [
-        call
-        for call in program.calls_of(Load | Gather)
-        if call in feeding
-        and _can_run_ahead(program, facts, call)
-        and call.target.spec.size * call.target.spec.dtype.itemsize >= _SMALLEST_TILE_BYTES
-    ]
-    return loads if any(cfg.in_loops(labels[load]) for load in loads) else []
+    obstacles = {
+        load: _own_obstacle(program, facts, load) if load in feeding else NoPipeline.NO_PRODUCT
+        for load in program.calls_of(Load | Gather)
+    }
+    loads = [load for load, obstacle in obstacles.items() if not obstacle]
+    common = first_of(
+        {
+            NoPipeline.NO_LOOP: not any(cfg.in_loops(labels[load]) for load in loads),
+            NoPipeline.THREAD_CODE: not allows_producer(program, plan),
+            NoPipeline.NO_ROOM: plan.frugal,
+        }
+    )
+    for load, obstacle in obstacles.items():
+        record(load, obstacle or common)
+    return [] if common else loads
 
 
-def _can_run_ahead(program: Program, facts: Facts, load: Call) -> bool:
-    labels = program.labels()
-    written = written_arrays(program, facts)
+def _own_obstacle(program: Program, facts: Facts, load: Call) -> Obstacle | None:
+    """None if the producer could run ahead with this load, and that would pay."""
+    labels, spec = program.labels(), load.target.spec
+    written, sources = written_arrays(program, facts), Slice(program, [load]).calls
     waits = [labels[call] for call in program.calls() if getattr(call.operation, "acquires", False)]
 
-    def is_safe(call: Call) -> bool:
-        if isinstance(call.operation, Access) and facts[call.args[0]].origins & written:
-            return False
-        consumers_only = isinstance(call.operation, Combining | Map | Pick | Product)
-        return not (call.operation.has_effect or consumers_only)
+    def may_change(call: Call) -> bool:
+        return isinstance(call.operation, Access) and bool(facts[call.args[0]].origins & written)
 
-    needed = (load, *Slice(program, [load]).calls)
-    return all(map(is_safe, needed)) and labels[load] not in program.reachable(waits)
+    def needs_consumers(call: Call) -> bool:
+        operation = call.operation
+        return operation.has_effect or isinstance(operation, Combining | Map | Pick | Product)
+
+    return first_of(
+        {
+            NoPipeline.ORDERED: load.operation.has_effect,
+            NoPipeline.WRITTEN: may_change(load),
+            NoPipeline.INDEX_WRITTEN: any(map(may_change, sources)),
+            NoPipeline.INDEX_COMPUTED: any(map(needs_consumers, sources)),
+            NoPipeline.AFTER_ACQUIRE: labels[load] in program.reachable(waits),
+            NoPipeline.SMALL_TILE: spec.size * spec.dtype.itemsize < _SMALLEST_TILE_BYTES,
+        }
+    )
 
 
 def _pads_with_zeros(program: Program, load: Call) -> bool:
@@ -120,8 +139,9 @@ def _pads_with_zeros(program: Program, load: Call) -> bool:
     return is_zero(access.split(load.args).values[0], program.definitions())
 
 
-def tma_load_axes(program: Program, plan: Plan, facts: Facts, load: Call) -> list[int] | None:
-    return tma_axes(load, facts, plan.target) if _pads_with_zeros(program, load) else None
+def tma_load_obstacle(program: Program, plan: Plan, facts: Facts, load: Call) -> Obstacle | None:
+    padding = None if _pads_with_zeros(program, load) else NoTma.PADDING
+    return tma_obstacle(load, facts, plan.target) or padding
 
 
 def _fill_by_tma(
@@ -147,7 +167,8 @@ def _fill(
 ) -> list[Call]:
     """Makes a ring for `load`, and the producer's calls that fill one slot of it."""
     spec, memory = load.target.spec, footprint(load, facts)
-    axes, itemsize = tma_load_axes(program, plan, facts, load), spec.dtype.itemsize
+    record(load, no_tma := tma_load_obstacle(program, plan, facts, load))
+    axes, itemsize = [] if no_tma else tma_axes(load, facts), spec.dtype.itemsize
     nearest_first = sorted(
         filter(None, axis_bits(spec.shape)), key=lambda bits: memory.bits.index(bits[0])
     )
@@ -158,7 +179,15 @@ def _fill(
         return _fill_by_tma(program, facts, load, ring, axes, agreement)
     vector = memory.bits[: memory.aligned]
     copyable = itemsize << len(vector) >= BANK_BYTES and vector == layout.vector()[: len(vector)]
-    if copyable and _pads_with_zeros(program, load) and memory.masked_alike >= memory.aligned:
+    no_copy = first_of(
+        {
+            NoAsyncCopy.NARROW: not copyable,
+            NoAsyncCopy.PADDING: not _pads_with_zeros(program, load),
+            NoAsyncCopy.RAGGED: memory.masked_alike < memory.aligned,
+        }
+    )
+    record(load, no_copy)
+    if not no_copy:
         return [program.call(FillByCopy(ring, load.operation), load.args, load.location)]
     ring.through_registers = True
     again = program.call(load.operation, load.args, load.location)

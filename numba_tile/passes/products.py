@@ -17,30 +17,39 @@ from ..layout.registers import Layout, blocked
 from ..layout.shared import SharedLayout, boxed
 from ..target import Target
 from .dead_code import backward_slice
+from .obstacles import NoTensorCores, NoWgmma, Obstacle, first_of, record
 from .operations import Product, Unit
 
 
 def choose_units(program: Program, target: Target) -> None:
     definitions = program.definitions()
     for call in program.calls_of(Mma):
-        unit = _unit(call, target)
+        unit, obstacle = _unit(call, target)
+        record(call, obstacle)
         from_zero = unit is Unit.WGMMA and is_zero(call.args[2], definitions)
         call.operation = Product(unit, not from_zero, call.target.spec)
         call.args = call.args[: 3 - from_zero]
 
 
-def _unit(call: Call, target: Target) -> Unit:
+def _unit(call: Call, target: Target) -> tuple[Unit, Obstacle | None]:
     left, (rows, columns) = call.args[0].spec, padded(call.target.shape)[-2:]
     too_small = (
         rows < 16 or columns < 8 or padded(left.shape)[-1] * left.dtype.itemsize < STEP_BYTES
     )
-    if too_small or left.dtype in (float32, float64):
-        return Unit.FMA
-    if left.dtype in FLOAT8 and target.capability < 89:
-        return Unit.FMA
+    if obstacle := first_of(
+        {
+            NoTensorCores.DTYPE: left.dtype in (float32, float64),
+            NoTensorCores.SMALL_TILE: too_small,
+            NoTensorCores.OLD_GPU: left.dtype in FLOAT8 and target.capability < 89,
+        }
+    ):
+        return Unit.FMA, obstacle
+    if not target.has_wgmma:
+        return Unit.MMA_SYNC, None
     # `wgmma` reads whole steps from shared memory, and nothing could hide padding from it there.
-    whole_steps = left.shape[-1] * left.dtype.itemsize % STEP_BYTES == 0
-    return Unit.WGMMA if target.has_wgmma and rows >= 64 and whole_steps else Unit.MMA_SYNC
+    ragged = left.shape[-1] * left.dtype.itemsize % STEP_BYTES
+    obstacle = first_of({NoWgmma.FEW_ROWS: rows < 64, NoWgmma.RAGGED_DEPTH: ragged})
+    return Unit.MMA_SYNC if obstacle else Unit.WGMMA, obstacle
 
 
 def is_zero(tile: Variable, definitions: dict[Variable, list[Call]]) -> bool:

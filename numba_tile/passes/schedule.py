@@ -16,11 +16,10 @@ from .operations import SWIZZLE_ALIGNMENT
 from .overlap import overlap_iterations
 from .pairing import can_repeat_a_block, compare_with_peer
 from .persistence import make_persistent
-from .pipelining import Slice, add_producer, choose_loads, tma_load_axes
+from .pipelining import Slice, add_producer, choose_loads, tma_load_obstacle
 from .plan import Hints, Plan
 from .products import choose_units
 from .shared_memory import OutOfSharedMemory, plan_shared_memory
-from .thread_code import allows_producer
 from .tma_stores import use_tma_stores
 from .turns import take_turns
 from .waits import place_waits
@@ -51,8 +50,7 @@ def _run_passes(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) ->
     choose_units(program, plan.target)
     remove_dead_code(program)
     choose_warps(program, plan)
-    if not plan.frugal and allows_producer(program, plan):
-        _pipeline(program, plan, traits)
+    _pipeline(program, plan, traits)
     facts = find_facts(program, traits)
     assign_layouts(program, plan, facts)
     use_tma_stores(program, plan, facts)
@@ -67,7 +65,7 @@ def _run_passes(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) ->
 
 def _pipeline(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) -> None:
     facts = find_facts(program, traits)
-    loads = choose_loads(program, facts)
+    loads = choose_loads(program, plan, facts)
     if not loads:
         return
     cfg, labels = program.cfg(), program.labels()
@@ -90,7 +88,7 @@ def _persist(
     shareable = [
         load
         for load in looped
-        if tma_load_axes(program, plan, facts, load)
+        if not tma_load_obstacle(program, plan, facts, load)
         and load.target.padded_size * load.target.spec.dtype.itemsize >= 2 * SWIZZLE_ALIGNMENT
     ]
     plan.persistent = True

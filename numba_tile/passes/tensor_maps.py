@@ -14,29 +14,41 @@ from ..layout.shared import SharedLayout
 from ..target import Target
 from .coalescing import axes_by_nearness, shape_of
 from .facts import Facts
+from .obstacles import NoTma, Obstacle, first_of
 from .operations import Boxes, TensorMapSpec
 
 _MAX_RANK = 5
 
 
-def tma_axes(call: Call, facts: Facts, target: Target) -> list[int] | None:
-    """The array's axes, innermost first. None if TMA can't make this access."""
+def tma_axes(call: Call, facts: Facts) -> list[int]:
+    """The array's axes, innermost first."""
+    return axes_by_nearness(facts[call.args[0]].traits, shape_of(call))
+
+
+def tma_obstacle(call: Call, facts: Facts, target: Target) -> Obstacle | None:
+    """None if TMA can make this access."""
     access, array, shape = call.operation, facts[call.args[0]], shape_of(call)
-    if not (target.has_tma and isinstance(access, TiledAccess) and access.allow_tma):
-        return None
-    # The host builds a tensor map, so only a whole argument has one.
-    if not (array.whole and array.traits.regular and 1 <= len(shape) <= _MAX_RANK):
-        return None
-    axes, itemsize = axes_by_nearness(array.traits, shape), call.args[0].spec.dtype.itemsize
-    inner = axes[0]
-    aligned = (
-        array.traits.axes[inner].unit_stride
-        and array.traits.row_alignment(inner, itemsize) >= VECTOR_BYTES
-        and shape[inner] * itemsize >= VECTOR_BYTES
-        and access.steps[inner] * itemsize % VECTOR_BYTES == 0
+    if not target.has_tma:
+        return NoTma.OLD_GPU
+    if not isinstance(access, TiledAccess):
+        return NoTma.INDEXED
+    if not 1 <= len(shape) <= _MAX_RANK:
+        return NoTma.RANK
+    inner, itemsize = tma_axes(call, facts)[0], call.args[0].spec.dtype.itemsize
+    return first_of(
+        {
+            NoTma.FORBIDDEN: not access.allow_tma,
+            NoTma.ORDERED: access.order is not MemoryOrder.WEAK,
+            # The host builds a tensor map, so only a whole argument has one.
+            NoTma.VIEW: not array.whole,
+            NoTma.IRREGULAR: not array.traits.regular,
+            NoTma.WIDE_INDICES: call.args[0].spec.index_dtype is not int32,
+            NoTma.STRIDED: not array.traits.axes[inner].unit_stride,
+            NoTma.MISALIGNED: array.traits.row_alignment(inner, itemsize) < VECTOR_BYTES,
+            NoTma.SHORT_ROWS: shape[inner] * itemsize < VECTOR_BYTES,
+            NoTma.MISALIGNED_TILES: access.steps[inner] * itemsize % VECTOR_BYTES,
+        }
     )
-    narrow = call.args[0].spec.index_dtype is int32
-    return axes if aligned and narrow and access.order is MemoryOrder.WEAK else None
 
 
 def bits_along(call: Call, axes: Sequence[int]) -> list[Columns]:

@@ -14,19 +14,19 @@ from ..layout.shared import box_bits, boxed
 from .effects import written_by
 from .facts import Facts
 from .layouts import recomputable_tiles
+from .obstacles import NoTma, Obstacle, first_of, record
 from .operations import SWIZZLE_ALIGNMENT, StoreByTma
 from .plan import Plan
-from .tensor_maps import bits_along, describe_boxes, tma_axes
+from .tensor_maps import bits_along, describe_boxes, tma_axes, tma_obstacle
 
 _BOX_BYTES = 2048
 
 
 def use_tma_stores(program: Program, plan: Plan, facts: Facts) -> None:
-    accesses = program.calls_of(Access)
-    if not plan.rings or any(
-        getattr(call.operation, "releases", False) for call in program.calls()
-    ):
+    if not plan.rings:
         return
+    accesses = program.calls_of(Access)
+    releases = any(getattr(call.operation, "releases", False) for call in program.calls())
     touches = Counter(origin for call in accesses for origin in facts[call.args[0]].origins)
     touches.update(origin for call in program.calls_of(Simt) for origin in written_by(call, facts))
     recomputable = recomputable_tiles(program)
@@ -35,29 +35,35 @@ def use_tma_stores(program: Program, plan: Plan, facts: Facts) -> None:
         alone = (
             touches[facts[call.args[0]].whole] == 1 and call.operation.steps == call.args[-1].shape
         )
-        if alone and call.args[-1].in_registers and call.args[-1] not in recomputable:
-            _try_store(program, plan, facts, call)
+        obstacle = tma_obstacle(call, facts, plan.target) or first_of(
+            {
+                NoTma.RELEASES: releases,
+                NoTma.OTHER_ACCESSES: not alone,
+                NoTma.LAYOUT: not call.args[-1].in_registers or call.args[-1] in recomputable,
+            }
+        )
+        record(call, obstacle or _try_store(program, facts, call))
 
 
-def _try_store(program: Program, plan: Plan, facts: Facts, call: Call) -> None:
+def _try_store(program: Program, facts: Facts, call: Call) -> Obstacle | None:
     """Works if the tile falls into boxes that each belong to one warp: then no warp waits."""
-    tile, axes = call.args[-1], tma_axes(call, facts, plan.target)
+    tile, axes = call.args[-1], tma_axes(call, facts)
     layout, itemsize = tile.layout, tile.spec.dtype.itemsize
-    if not axes or layout.has_copies:
-        return
     # TMA writes whole 16-byte chunks, even past the end of a row.
     if facts[call.args[0]].traits.axes[axes[0]].extent_divisor * itemsize < VECTOR_BYTES:
-        return
+        return NoTma.RAGGED_ROWS
     # TMA writes all of a box, so each must be all elements, or else all padding and left out.
     deciding = deciding_bits(tile.shape)
-    if not deciding.isdisjoint(layout.warps):
-        return
+    if layout.has_copies or not deciding.isdisjoint(layout.warps):
+        return NoTma.LAYOUT
     box, room = [], log2(_BOX_BYTES // itemsize)
     for bits in box_bits(bits_along(call, axes), itemsize):
         box.append(leading_run(bits, {*layout.registers, *layout.lanes} - deciding)[:room])
         room -= len(box[-1])
     shared = boxed(box, itemsize)
     has_lanes = all(any(bit in bits for bits in box) for bit in layout.lanes)
-    if has_lanes and shared.swizzle and shared.size >= SWIZZLE_ALIGNMENT // 2:
-        tensor_map, boxes = describe_boxes(program, call, facts, axes, box, shared)
-        call.operation, call.args[0] = StoreByTma(boxes), tensor_map
+    if not (has_lanes and shared.swizzle and shared.size >= SWIZZLE_ALIGNMENT // 2):
+        return NoTma.LAYOUT
+    tensor_map, boxes = describe_boxes(program, call, facts, axes, box, shared)
+    call.operation, call.args[0] = StoreByTma(boxes), tensor_map
+    return None

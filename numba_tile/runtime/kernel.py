@@ -17,6 +17,7 @@ from .hints import KernelHints
 from .signature import Signature
 
 if TYPE_CHECKING:
+    from ..explain import Explanation
     from .compiler import CompiledKernel
 
 DEFAULT_TARGET = "sm_90"
@@ -84,6 +85,13 @@ class kernel:
         chosen = Target.parse(target) if target else requested_target()
         signature = Arguments(self._parameters, args).signature
         return self._compile(signature, chosen or Target.parse(DEFAULT_TARGET))
+
+    def explain(self, *args: Any, target: str | None = None) -> Explanation:
+        """What `compile` makes of each line, and why. Print the result, or `save` it as HTML."""
+        compiled = self.compile(*args, target=target)
+        from ..explain import Explanation
+
+        return Explanation(compiled)
 
     def _compile(
         self, signature: Signature, target: Target, device: Target | None = None

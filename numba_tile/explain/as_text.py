@@ -1,0 +1,55 @@
+"""A report for a terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+
+from .remarks import Remark
+from .report import Line, Report
+
+_WIDTH = 100
+_MARGIN = " " * 6 + "| "
+
+
+def as_text(report: Report) -> str:
+    lines = [report.title]
+    lines += (f"  {name:<14} {value}" for name, value in report.summary.items())
+    lines += (text for remark in report.remarks for text in _remark(remark, "  "))
+    for listing in report.listings:
+        lines += ["", listing.filename]
+        lines += (text for line in listing.lines for text in _line(line, report))
+    if report.layout_names:
+        lines += ["", "Layouts"]
+        lines += (f"  {name:<4}{placement}" for placement, name in report.layout_names.items())
+    return "\n".join(lines)
+
+
+def _line(line: Line, report: Report) -> Iterator[str]:
+    yield f"{line.number:>5}   {line.text}".rstrip()
+    margin = _MARGIN + " " * (len(line.text) - len(line.text.lstrip()) + 2)
+    for step, count in line.steps.items():
+        layout = f" in layout {report.layout_names[step.placement]}" if step.placement else ""
+        how, times = f", {step.how}" * bool(step.how), f" ({count} times)" * (count > 1)
+        yield from _wrapped(f"{step.action}: {step.tile}{layout}{how}{times}", margin)
+        for remark in step.remarks:
+            yield from _remark(remark, margin + "  ")
+    if line.instructions:
+        counts = (f"{count} {name}" for name, count in line.instructions.items())
+        yield from _wrapped(f"PTX: {', '.join(counts)}", margin)
+
+
+def _remark(remark: Remark, margin: str) -> list[str]:
+    mark = "!" if remark.advice else "-"
+    return _wrapped(f"{mark} {remark.topic}: {remark.reason}. {remark.advice}", margin)
+
+
+def _wrapped(text: str, margin: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        max(_WIDTH, len(margin) + 40),
+        initial_indent=margin,
+        subsequent_indent=margin + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

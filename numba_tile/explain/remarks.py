@@ -1,0 +1,163 @@
+"""The words for each obstacle that a pass can record."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..passes.obstacles import (
+    NoAsyncCopy,
+    NoPipeline,
+    NoTensorCores,
+    NoTma,
+    NoVector,
+    NoWgmma,
+    Obstacle,
+)
+
+
+class Remark(NamedTuple):
+    topic: str
+    reason: str
+    advice: str = ""  # empty if there is nothing that is worth changing
+
+
+_TOPICS = {
+    NoVector: "Not fully vectorised",
+    NoPipeline: "Not pipelined",
+    NoTma: "Not by TMA",
+    NoAsyncCopy: "Not by cp.async",
+    NoTensorCores: "Not on the tensor cores",
+    NoWgmma: "Not by wgmma",
+}
+
+_STRIDED = ("no axis of the array has a stride of 1", "Pass a contiguous copy of the array.")
+_SHORT_ROWS = (
+    "the tile spans under 16 bytes of the array's contiguous axis",
+    "Make the tile longer along that axis, or transpose the array.",
+)
+_MISALIGNED_TILES = (
+    "tiles start at steps that are not multiples of 16 bytes",
+    "Along the contiguous axis, choose a tile size, or a step, that is one.",
+)
+_ORDERED = ("it is atomic, or has a memory order", "")
+_PADDING = (
+    "that can only pad with zeros",
+    "Pad with zeros, and use ct.where afterwards if other values are needed.",
+)
+
+_WORDS: dict[Obstacle, tuple[str, str]] = {
+    NoVector.ORDERED: _ORDERED,
+    NoVector.STRIDED: _STRIDED,
+    NoVector.SCATTERED: (
+        "too few neighbouring elements are known to have consecutive indices",
+        "If they do, write the index of the contiguous axis as a scalar plus ct.arange.",
+    ),
+    NoVector.SHORT_ROWS: _SHORT_ROWS,
+    NoVector.MISALIGNED_START: (
+        "the array is not known to start on a 16-byte boundary",
+        "Pass an aligned copy. For a slice made in the kernel, use ct.assume_divisible_by on its"
+        " start.",
+    ),
+    NoVector.MISALIGNED_ROWS: (
+        "the array's rows are not a multiple of 16 bytes apart",
+        "Allocate it with rows padded to 16 bytes, and pass a view of the part in use.",
+    ),
+    NoVector.MISALIGNED_TILES: _MISALIGNED_TILES,
+    NoVector.MISALIGNED_INDICES: (
+        "a run of indices is not known to start at a multiple of 16 bytes",
+        "If it does, say so with ct.assume_divisible_by on the offset.",
+    ),
+    NoVector.SMALL_TILE: ("each thread has under 16 bytes of this tile", ""),
+    NoVector.LAYOUT: ("it keeps the layout of its neighbours, which is cheaper than moving it", ""),
+    NoPipeline.NO_PRODUCT: ("it does not feed a matrix product", ""),
+    NoPipeline.ORDERED: _ORDERED,
+    NoPipeline.WRITTEN: (
+        "the kernel may also write this array, so the load can't run ahead",
+        "Write the results to another array.",
+    ),
+    NoPipeline.INDEX_WRITTEN: (
+        "its index, or a branch that leads to it, depends on an array that the kernel may write",
+        "Keep indices in an array that the kernel only reads.",
+    ),
+    NoPipeline.INDEX_COMPUTED: (
+        "its index, or a branch that leads to it, depends on a reduction, a product, an ordered"
+        " access, thread code or indexing by a tile",
+        "Compute that in an earlier kernel, and load it here.",
+    ),
+    NoPipeline.AFTER_ACQUIRE: (
+        "it may follow an acquire, or a wait for another grid, and must not move above that",
+        "If this data does not depend on the wait, move the wait below the loop.",
+    ),
+    NoPipeline.SMALL_TILE: ("the tile is too small to be worth a ring", "Use a larger tile."),
+    NoPipeline.NO_LOOP: ("no load that could be pipelined is in a loop", ""),
+    NoPipeline.THREAD_CODE: (
+        "linked CUDA C++ may have barriers, which would wait for the producer's warps",
+        "Write that device function in Python, or call it from another kernel.",
+    ),
+    NoPipeline.NO_ROOM: (
+        "shared memory has no room for two slots in each ring",
+        "Use smaller tiles, starting with the product's inner dimension.",
+    ),
+    NoTma.OLD_GPU: ("this GPU has none", ""),
+    NoTma.INDEXED: ("it moves only rectangular tiles", "If the rows are adjacent, use ct.load."),
+    NoTma.FORBIDDEN: ("the call has allow_tma=False", "Remove that argument."),
+    NoTma.ORDERED: _ORDERED,
+    NoTma.VIEW: (
+        "the array is a slice, an item of a list or a choice between arrays",
+        "Pass the array as an argument of its own, and offset the tile's index instead.",
+    ),
+    NoTma.IRREGULAR: (
+        "the array is empty, or has a stride that is zero, negative or huge",
+        "Pass a contiguous copy of the array.",
+    ),
+    NoTma.RANK: ("it takes arrays of one to five axes", "Merge some axes before the launch."),
+    NoTma.WIDE_INDICES: (
+        "the array has 64-bit indices",
+        "Remove ct.IndexedWithInt64, if every size and stride fits in 32 bits.",
+    ),
+    NoTma.STRIDED: _STRIDED,
+    NoTma.MISALIGNED: (
+        "the array's start, or the distance between its rows, is not a multiple of 16 bytes",
+        "Pass an aligned array, with its rows padded to 16 bytes.",
+    ),
+    NoTma.SHORT_ROWS: _SHORT_ROWS,
+    NoTma.MISALIGNED_TILES: _MISALIGNED_TILES,
+    NoTma.PADDING: _PADDING,
+    NoTma.RELEASES: ("the kernel has a release, which would not order TMA's writes", ""),
+    NoTma.OTHER_ACCESSES: (
+        "another access may touch the same elements, and barriers don't order TMA's writes",
+        "Give the result an array of its own, and store to it in one place.",
+    ),
+    NoTma.RAGGED_ROWS: (
+        "the array's rows end inside a 16-byte chunk, all of which TMA would write",
+        "Make the rows a multiple of 16 bytes long.",
+    ),
+    NoTma.LAYOUT: ("the tile does not fall into boxes that each belong to one warp", ""),
+    NoAsyncCopy.PADDING: _PADDING,
+    NoAsyncCopy.NARROW: ("that needs aligned runs of at least 4 bytes", ""),
+    NoAsyncCopy.RAGGED: (
+        "a vector may be partly out of bounds or masked",
+        "Make the array's rows, and the tile's, a multiple of 16 bytes long.",
+    ),
+    NoTensorCores.DTYPE: (
+        "float32 and float64 are multiplied exactly, by FMA",
+        "If less precision will do, cast the operands to ct.tfloat32, ct.bfloat16 or ct.float16.",
+    ),
+    NoTensorCores.SMALL_TILE: (
+        "they need 16 rows, 8 columns and 32 bytes of the inner dimension",
+        "Use larger tiles.",
+    ),
+    NoTensorCores.OLD_GPU: (
+        "they take 8-bit floats only from sm_89",
+        "Cast the operands to ct.float16.",
+    ),
+    NoWgmma.FEW_ROWS: ("that needs 64 rows", "If the matrix has that many, use a taller tile."),
+    NoWgmma.RAGGED_DEPTH: (
+        "that takes the inner dimension in steps of 32 bytes",
+        "Make the tile's inner dimension a multiple of that.",
+    ),
+}
+
+
+def remark_on(obstacle: Obstacle) -> Remark:
+    return Remark(_TOPICS[type(obstacle)], *_WORDS[obstacle])

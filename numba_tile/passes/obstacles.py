@@ -1,0 +1,90 @@
+"""Why a pass could not take the faster way. It records these on the call, for `explain`."""
+
+from enum import Enum, auto
+
+from ..frontend.program import Call
+
+
+class Obstacle(Enum):
+    pass
+
+
+def record(call: Call, obstacle: Obstacle | None) -> None:
+    if obstacle:
+        call.obstacles += (obstacle,)
+
+
+def first_of(present: dict[Obstacle, object]) -> Obstacle | None:
+    return next((obstacle for obstacle, is_there in present.items() if is_there), None)
+
+
+class NoVector(Obstacle):
+    """Why each thread moves fewer than 16 bytes at once."""
+
+    ORDERED = auto()
+    STRIDED = auto()
+    SCATTERED = auto()
+    SHORT_ROWS = auto()
+    MISALIGNED_START = auto()
+    MISALIGNED_ROWS = auto()
+    MISALIGNED_TILES = auto()
+    MISALIGNED_INDICES = auto()
+    SMALL_TILE = auto()
+    LAYOUT = auto()
+
+
+class NoPipeline(Obstacle):
+    """Why the warps that compute make a load themselves."""
+
+    NO_PRODUCT = auto()
+    ORDERED = auto()
+    WRITTEN = auto()
+    INDEX_WRITTEN = auto()
+    INDEX_COMPUTED = auto()
+    AFTER_ACQUIRE = auto()
+    SMALL_TILE = auto()
+    NO_LOOP = auto()
+    THREAD_CODE = auto()
+    NO_ROOM = auto()
+
+
+class NoTma(Obstacle):
+    OLD_GPU = auto()
+    INDEXED = auto()
+    FORBIDDEN = auto()
+    ORDERED = auto()
+    VIEW = auto()
+    IRREGULAR = auto()
+    RANK = auto()
+    WIDE_INDICES = auto()
+    STRIDED = auto()
+    MISALIGNED = auto()
+    SHORT_ROWS = auto()
+    MISALIGNED_TILES = auto()
+    PADDING = auto()
+    # The rest are for stores.
+    RELEASES = auto()
+    OTHER_ACCESSES = auto()
+    RAGGED_ROWS = auto()
+    LAYOUT = auto()
+
+
+class NoAsyncCopy(Obstacle):
+    """Why the producer takes a tile through its registers, and not by `cp.async`."""
+
+    PADDING = auto()
+    NARROW = auto()
+    RAGGED = auto()
+
+
+class NoTensorCores(Obstacle):
+    DTYPE = auto()
+    SMALL_TILE = auto()
+    OLD_GPU = auto()
+
+
+class NoWgmma(Obstacle):
+    """Why a product uses `mma.sync` on a GPU that has `wgmma`."""
+
+    FEW_ROWS = auto()
+    RAGGED_DEPTH = auto()
