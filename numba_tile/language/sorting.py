@@ -20,7 +20,7 @@ from .core.views import Flip, Resize
 from .creation import positions
 from .dtypes import MICROSCALING, UNSIGNED, DType, float8_e4m3fn, float32, int32, uint32, uint64
 from .machine import BadArgument, apply, builtin
-from .reductions import reduce
+from .reductions import max, reduce
 from .shapes import broadcast, reshape
 from .values import Tile
 
@@ -55,8 +55,10 @@ class _Network:
         return self.keys[0].shape[self.axis]
 
     def _in_first_half(self, run: int, length: int) -> Tile:
+        # Made by broadcasting, so that a thread has one condition and not one for each register.
         shape = self.keys[0].shape
-        return broadcast(positions(shape, self.axis) & (run // 2) == 0, shape)
+        halves = broadcast(positions((2, 1), 0) == 0, (length // run, 2, run // 2))
+        return broadcast(reshape(halves, (length, *(1,) * len(shape[self.axis + 1 :]))), shape)
 
     def flipped(self, mask: int) -> Keys:
         return [apply(Flip(self.axis, mask), word) if mask else word for word in self.keys]
@@ -86,7 +88,8 @@ class _Network:
         is_first = self.in_first_half(self.length, self.length)
         facing = _choose(is_first, self.keys, self.flipped(run - 1))
         words = tuple(reshape(word, halves) for word in facing)
-        self.keys = reduce(words, axis, _greatest, (0,) * len(words))
+        # Unlike `reduce`, `max` is known to commute, and so is cheaper between lanes.
+        self.keys = reduce(words, axis, _greatest, (0, 0)) if words[1:] else [max(words[0], axis)]
         self.sort_bitonic_runs(run)
 
 
