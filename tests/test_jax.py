@@ -110,6 +110,18 @@ def test_in_a_loop_and_under_vmap():
     assert_array_equal(jax.jit(eightfold)(x), 8 * x)
 
 
+def test_a_tuned_kernel_updates_only_once():
+    @ct.autotune(TILE=(32, 64))
+    @ct.kernel
+    def bump(x, TILE: ct.Constant[int]):
+        ct.store(x, (ct.bid(0),), ct.load(x, (ct.bid(0),), (TILE,)) + 1)
+
+    def bumped(x):
+        return cutile_call(lambda config: (128 // config["TILE"],), bump, (InputOutput(x),))
+
+    assert_array_equal(jax.jit(bumped)(jnp.arange(128)), np.arange(128) + 1)
+
+
 def test_errors_come_while_tracing(tile_mode):
     if tile_mode == "simulator":
         pytest.skip("the simulator compiles nothing")

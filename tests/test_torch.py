@@ -105,6 +105,38 @@ def test_only_what_the_backward_names_is_saved_or_differentiable():
     assert_same(x.grad, 6 * x * x)
 
 
+def test_a_gradient_for_only_one_of_two_results():
+    @custom_op(outputs=("a", "b"))
+    def both(x: Tensor) -> tuple[Tensor, Tensor]:
+        return product(x, x), 3 * x
+
+    @both.backward
+    def both_backward(grad_a: Tensor, grad_b: Tensor, x: Tensor) -> Tensor:
+        return product(x, grad_a, 2.0) + 3 * grad_b
+
+    (x,) = leaves(1)
+    assert_same(torch.autograd.grad(both(x)[0].sum(), x)[0], 2 * x)
+    assert_same(torch.autograd.grad(both(x)[1].sum(), x)[0], torch.full((100,), 3))
+
+
+def test_a_tuned_kernel_is_not_tuned_while_tracing():
+    @ct.autotune(TILE=(32, 64))
+    @ct.kernel
+    def negate(x, out, TILE: ct.Constant[int]):
+        ct.store(out, (ct.bid(0),), -ct.load(x, (ct.bid(0),), (TILE,)))
+
+    @custom_op
+    def negated(x: Tensor) -> Tensor:
+        out = torch.empty_like(x)
+        ct.launch(None, lambda config: (ct.cdiv(len(x), config["TILE"]),), negate, (x, out))
+        return out
+
+    assert negated(torch.empty(100, device="meta")).shape == (100,)
+    assert not negate.results
+    x = integers(100)
+    assert_same(torch.compile(negated, fullgraph=True, backend=BACKEND)(x), -x)
+
+
 def test_a_gradient_that_is_needed_but_missing():
     with pytest.raises(ct.TileValueError, match="gradients for x, unused, .* it returns 1"):
         cube(*leaves(2))[0].sum().backward()

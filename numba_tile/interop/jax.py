@@ -16,11 +16,12 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from ..errors import TileTypeError, TileValueError
+from ..errors import TileError, TileTypeError, TileValueError
 from ..runtime.arguments import Arguments
 from ..runtime.kernel import DEFAULT_TARGET, checked_kernel, is_simulating, requested_target
 from ..runtime.launch import grid_sizes, is_emulating, launch
 from ..target import Target
+from ..tune.automatic import TunedKernel
 
 _DLPACK_CPU = 1
 
@@ -40,20 +41,23 @@ class InputOutput:
     array: Any
 
 
-def cutile_call(grid: Sequence[int], kernel: Any, args: Sequence[Any]) -> Any:
+def cutile_call(grid: Any, kernel: Any, args: Sequence[Any]) -> Any:
     """Runs `kernel` on JAX arrays, inside `jax.jit` or outside it.
 
     The kernel may write only to the arguments that are an `OutputPlaceholder` or `InputOutput`.
     The result is the array for that argument, or a tuple if there are several.
     """
-    leaves, tree = jax.tree.flatten(checked_kernel(kernel)._parameters.complete(args))
+    is_tuned = isinstance(kernel, TunedKernel)
+    parameters = kernel._given if is_tuned else checked_kernel(kernel)._parameters
+    grid = grid if is_tuned and callable(grid) else grid_sizes(grid)
+    leaves, tree = jax.tree.flatten(parameters.complete(args))
     slots = tuple(map(_slot, leaves))
     if not any(slot.is_output for slot in slots):
         raise TileValueError("`cutile_call` needs an OutputPlaceholder or InputOutput to return")
     inputs = [
         leaf.array if slot.is_output else leaf for leaf, slot in zip(leaves, slots) if slot.is_input
     ]
-    outputs = _run(_Call(kernel, grid_sizes(grid), tree, slots), *inputs)
+    outputs = _run(_Call(kernel, grid, tree, slots), *inputs)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
@@ -95,7 +99,7 @@ class _Call:
     """All that is fixed about a launch. JAX compiles once for each."""
 
     kernel: Any
-    grid: tuple[int, ...]
+    grid: Any
     tree: Any
     slots: tuple[_Slot, ...]
 
@@ -133,16 +137,38 @@ def _check(call: _Call) -> None:
         (_stand_in(slot) for slot in call.slots if slot.is_input),
         (_stand_in(slot) for slot in call.slots if slot.is_output),
     )
-    arguments = Arguments(call.kernel._parameters, args)
-    if is_simulating():
+    if not isinstance(call.kernel, TunedKernel):
+        _refuse_writes(_written_inputs(call.kernel, args))
         return
-    compiled = call.kernel._compile(arguments.signature, requested_target() or _target())
-    for position, name in compiled._written_arrays().items():
-        if not all(array.writable for array in arguments.sources[position]):
-            raise TileValueError(
-                f"The kernel writes to `{name}`, but JAX's arrays are immutable."
-                " Wrap it in InputOutput, and use the array that is returned."
-            )
+    written, errors = [], []
+    for candidate in call.kernel._candidates:
+        try:
+            written += _written_inputs(candidate.kernel, candidate.arguments(args))
+        except TileError as error:  # The search will skip this one.
+            errors.append(error)
+    if len(errors) == len(call.kernel._candidates):
+        raise errors[0]
+    _refuse_writes(written)
+
+
+def _written_inputs(kernel: Any, args: Any) -> list[str]:
+    arguments = Arguments(kernel._parameters, args)
+    if is_simulating():
+        return []
+    compiled = kernel._compile(arguments.signature, requested_target() or _target())
+    return [
+        name
+        for position, name in compiled._written_arrays().items()
+        if not all(array.writable for array in arguments.sources[position])
+    ]
+
+
+def _refuse_writes(names: list[str]) -> None:
+    if names:
+        raise TileValueError(
+            f"The kernel writes to `{names[0]}`, but JAX's arrays are immutable."
+            " Wrap it in InputOutput, and use the array that is returned."
+        )
 
 
 def _stand_in(slot: _Slot) -> Any:

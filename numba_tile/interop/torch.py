@@ -130,6 +130,8 @@ class _Backward:
         ctx.mark_non_differentiable(
             *(result for grad, result in zip(self.grads, results) if grad not in self.wanted)
         )
+        # Zeros are needed only where one result has a gradient and another has none.
+        ctx.set_materialize_grads(len(set(self.grads) & set(self.wanted)) > 1)
         known = dict(zip(self.inputs, inputs)) | dict(zip(self.outputs, results))
         known |= keyword_only_inputs or {}
         kept = {name: value for name, value in known.items() if name in self.wanted}
@@ -137,7 +139,9 @@ class _Backward:
         ctx.save_for_backward(*map(kept.pop, ctx.tensor_names))
         ctx.other_values = kept
 
-    def apply(self, ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
+    def apply(self, ctx: Any, *grads: torch.Tensor | None) -> tuple[Any, ...]:
+        if all(grad is None for grad in grads):
+            return (None,) * len(ctx.needs_input_grad)
         known = dict(zip(ctx.tensor_names, ctx.saved_tensors)) | dict(zip(self.grads, grads))
         known |= ctx.other_values
         results = _as_tuple(self.operator(**{name: known[name] for name in self.wanted}))
