@@ -10,6 +10,7 @@ from .report import Line, Report
 
 _WIDTH = 100
 _MARGIN = " " * 6 + "| "
+_GLUE = "\N{NO-BREAK SPACE}"
 
 
 def as_text(report: Report) -> str:
@@ -35,8 +36,9 @@ def _line(line: Line, report: Report) -> Iterator[str]:
         for remark in step.remarks:
             yield from _remark(remark, margin + "  ")
     if line.instructions:
-        counts = (f"{count} {name}" for name, count in line.instructions.items())
-        yield from _wrapped(f"PTX: {', '.join(counts)}", margin)
+        counts = (f"{count}{_GLUE}{name}" for name, count in line.instructions.items())
+        for text in _wrapped(f"PTX:{_GLUE}{', '.join(counts)}", margin):
+            yield text.replace(_GLUE, " ")
 
 
 def _remark(remark: Remark, margin: str) -> list[str]:

@@ -68,7 +68,7 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "If it does, say so with ct.assume_divisible_by on the offset.",
     ),
     NoVector.SMALL_TILE: ("each thread has under 16 bytes of this tile", ""),
-    NoVector.LAYOUT: ("it keeps the layout of its neighbours, which is cheaper than moving it", ""),
+    NoVector.LAYOUT: ("the tile stays in the layout that it is computed in, to save a move", ""),
     NoPipeline.NO_PRODUCT: ("it does not feed a matrix product", ""),
     NoPipeline.ORDERED: _ORDERED,
     NoPipeline.WRITTEN: (
@@ -146,10 +146,6 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
     NoTensorCores.SMALL_TILE: (
         "they need 16 rows, 8 columns and 32 bytes of the inner dimension",
         "Use larger tiles.",
-    ),
-    NoTensorCores.OLD_GPU: (
-        "they take 8-bit floats only from sm_89",
-        "Cast the operands to ct.float16.",
     ),
     NoWgmma.FEW_ROWS: ("that needs 64 rows", "If the matrix has that many, use a taller tile."),
     NoWgmma.RAGGED_DEPTH: (

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..frontend.program import Call, Copy, Program
 from ..passes.layouts import is_tile
+from ..passes.operations import Await
 from ..passes.plan import Plan
 from ..primitives.assembly import Primitive
 from ..runtime.compiler import CompiledKernel
@@ -87,12 +88,17 @@ def _steps(program: Program, describer: Describer) -> defaultdict[Place, Counter
             place = (call.location.filename, call.location.line)
             if step := describer.step(call):
                 steps[place][step] += 1
-            elif is_tile(call.target) and call.target.in_registers and call.operation != Copy():
+            elif _computes_a_tile(call):
                 last_tiles[place] = call
     for place, call in last_tiles.items():
         if not steps[place]:
             steps[place][describer.result(call)] = 1
     return steps
+
+
+def _computes_a_tile(call: Call) -> bool:
+    passes_on = isinstance(call.operation, Copy | Await)
+    return is_tile(call.target) and call.target.in_registers and not passes_on
 
 
 def _instructions(module: Any) -> defaultdict[Place, Counter[str]]:

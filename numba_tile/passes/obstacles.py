@@ -80,7 +80,6 @@ class NoAsyncCopy(Obstacle):
 class NoTensorCores(Obstacle):
     DTYPE = auto()
     SMALL_TILE = auto()
-    OLD_GPU = auto()
 
 
 class NoWgmma(Obstacle):

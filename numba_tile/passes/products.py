@@ -9,7 +9,7 @@ from ..language.core.base import padded
 from ..language.core.collective import Mma
 from ..language.core.numbers import Literal
 from ..language.core.views import Broadcast, Permute, Reshape
-from ..language.dtypes import FLOAT8, float32, float64
+from ..language.dtypes import float32, float64
 from ..layout import fragments
 from ..layout.fragments import STEP_BYTES, Descriptor, matrix_bits
 from ..layout.linear import index_bits, log2
@@ -40,7 +40,6 @@ def _unit(call: Call, target: Target) -> tuple[Unit, Obstacle | None]:
         {
             NoTensorCores.DTYPE: left.dtype in (float32, float64),
             NoTensorCores.SMALL_TILE: too_small,
-            NoTensorCores.OLD_GPU: left.dtype in FLOAT8 and target.capability < 89,
         }
     ):
         return Unit.FMA, obstacle

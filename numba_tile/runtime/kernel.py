@@ -87,7 +87,10 @@ class kernel:
         return self._compile(signature, chosen or Target.parse(DEFAULT_TARGET))
 
     def explain(self, *args: Any, target: str | None = None) -> Explanation:
-        """What `compile` makes of each line, and why. Print the result, or `save` it as HTML."""
+        """Shows what `compile` makes of each line, and why. Needs no GPU.
+
+        Print the result, leave it to a notebook to draw, or call its `save(path)` or `html()`.
+        """
         compiled = self.compile(*args, target=target)
         from ..explain import Explanation
 

@@ -49,7 +49,7 @@ def warn_of_spills(function: FunctionType, log: str) -> None:
         warnings.warn_explicit(
             f"The tiles of {function.__name__}() are too large for the registers, so it will be"
             f" slow: each thread spills {resources.spill_stores:,} bytes to memory. {SPILL_ADVICE}"
-            f" {function.__name__}.explain(*args) shows the size of each.",
+            " The kernel's `explain` method shows the size of each.",
             TilePerformanceWarning,
             code.co_filename,
             code.co_firstlineno,

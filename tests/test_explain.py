@@ -1,0 +1,155 @@
+"""`explain` tells what the compiler did, and in HTML shows the source without obeying it."""
+
+import re
+from html.parser import HTMLParser
+
+import pytest
+import torch
+from support import load_module
+
+import numba_tile as ct
+
+Size = ct.Constant[int]
+HALVES = torch.empty(256, 256, dtype=torch.float16)
+
+
+@ct.kernel
+def matmul(a, b, out, TM: Size, TN: Size):
+    total = ct.zeros((TM, TN), ct.float32)
+    for k in range(a.shape[1] // 64):
+        left = ct.load(a, (ct.bid(0), k), (TM, 64))
+        total = ct.mma(left, ct.load(b, (k, ct.bid(1)), (64, TN)), total)
+    ct.store(out, (ct.bid(0), ct.bid(1)), total.astype(out.dtype))
+
+
+@ct.kernel
+def copy(x, out, ROWS: Size, COLUMNS: Size):
+    ct.store(out, (0, 0), ct.load(x, (0, 0), (ROWS, COLUMNS)))
+
+
+def notes(explanation, source):
+    """What is written under the line that contains `source`, unwrapped."""
+    under = re.search(rf"{re.escape(source)}.*\n((?: +\|.*\n)*)", f"{explanation}\n")[1]
+    return " ".join(under.replace("|", " ").split())
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize(
+    ("target", "load", "product"),
+    [
+        ("sm_90", "cp.async.bulk.tensor.2d", "wgmma.mma_async.sync.aligned.m64n128k16"),
+        ("sm_80", "cp.async.cg.shared.global", "mma.sync.aligned.m16n8k16"),
+    ],
+)
+def test_it_agrees_with_the_compiled_kernel(target, load, product):
+    args = (HALVES, HALVES, HALVES, 128, 128)
+    explanation = matmul.explain(*args, target=target)
+    compiled, text = matmul.compile(*args, target=target), str(explanation)
+    assert load in notes(explanation, "left = ") and load in compiled.ptx
+    assert product in notes(explanation, "total = ct.mma") and product in compiled.ptx
+    assert "load a: float16[128, 64]" in notes(explanation, "left = ")
+    assert "pipelined in ring 0" in notes(explanation, "left = ")
+    assert text.startswith(f"matmul for {target}") and f"({compiled.threads} threads)" in text
+    assert f"{compiled.shared_bytes:,} of" in text
+    registers = re.search(r"Used (\d+) registers", compiled.ptxas_log)[1]
+    assert re.search(rf"Registers +{registers} ", text)
+    assert "!" not in text
+
+
+def test_the_width_is_that_of_the_instruction():
+    wide = notes(copy.explain(HALVES, HALVES, 32, 64), "ct.store")
+    assert "16 bytes at a time" in wide
+    narrow = notes(copy.explain(HALVES[:, 1:], HALVES, 32, 64), "ct.store")
+    assert "ld.global.v4.u32" in wide and "ld.global.v4.u32" not in narrow
+    assert re.search(r"load x: float16\[32, 64\] in layout \w, 2 bytes at a time", narrow)
+
+
+def test_heavy_spills_are_pointed_out():
+    x = torch.empty(1, 131072)
+
+    @ct.kernel
+    def centre(x):
+        row = ct.load(x, (0, 0), (1, 131072))
+        ct.store(x, (0, 0), row - ct.max(row))
+
+    assert re.search(r"Spills +[\d,]+ bytes stored.*! Heavy spills", str(centre.explain(x)), re.S)
+
+
+def test_helpers_are_listed_once_with_their_repeats():
+    def helper(x, i):
+        return ct.load(x, (i, 0), (8, 64))
+
+    @ct.kernel
+    def thrice(x, out):
+        nested = lambda tile: tile.transpose()
+        for i in ct.static_iter(range(3)):
+            ct.store(out, (0, i), nested(helper(x, i)))
+
+    explanation = thrice.explain(HALVES, HALVES)
+    assert "(3 times)" in notes(explanation, "return ct.load")
+    assert [str(explanation).count(text) for text in ("def helper", "nested = ")] == [1, 1]
+
+
+def test_a_kernel_with_no_tiles():
+    @ct.kernel
+    def nothing():
+        pass
+
+    assert "def nothing():" in Page(nothing.explain().html()).text
+
+
+@pytest.mark.parametrize("shape", [(16, 32), (3, 24), (1, 512), (8, 1)])
+def test_the_drawing_gives_each_element_its_owner(shape):
+    layout = next(
+        call.args[-1].layout
+        for call in copy.compile(HALVES, HALVES, *shape)._program.calls()
+        if call.operation.name == "store"
+    )
+    table = re.search(r"<table.*?</table>", copy.explain(HALVES, HALVES, *shape).html())[0]
+    drawn = [tuple(map(int, cell)) for cell in re.findall(r">(\d+)<sub>(\d+)<", table)]
+
+    def element(thread, register):
+        bits = zip(layout.registers + layout.threads, range(32))
+        number = thread << len(layout.registers) | register
+        return sum(column for column, bit in bits if number >> bit & 1)
+
+    pitch = 1 << (shape[1] - 1).bit_length()
+    expected = [row * pitch + column for row in range(shape[0]) for column in range(shape[1])]
+    assert [element(*cell) for cell in drawn] == expected
+
+
+def test_source_and_names_are_escaped(tmp_path):
+    comment = "# </div><script>alert('&amp;')</script> é \x1b[2J"
+    folder = tmp_path / '<img src="x">'
+    folder.mkdir()
+    source = f"import numba_tile as ct\n@ct.kernel\ndef fill(x):\n\tct.store(x, 0, 1)  {comment}\n"
+    explanation = load_module(folder, source).fill.explain(torch.empty(4))
+    for html in (explanation.html(), explanation._repr_html_()):
+        page = Page(html)
+        assert page.tags.isdisjoint({"script", "img"})
+        assert comment.replace("\x1b", r"\x1b") in page.text and folder.name in page.text
+    assert "\x1b" not in str(explanation)
+
+
+def test_the_page_stands_alone(tmp_path):
+    explanation = matmul.explain(HALVES, HALVES, HALVES, 64, 96)
+    explanation.save(tmp_path / "page.HTML")
+    explanation.save(str(tmp_path / "page.txt"))
+    assert (tmp_path / "page.txt").read_text() == f"{explanation!r}\n"
+    page = Page(html := (tmp_path / "page.HTML").read_text(encoding="utf-8"))
+    links = {value for name, value in page.attributes if name in ("href", "src")}
+    assert links == {f"#{value}" for name, value in page.attributes if name == "id"}
+    assert links and "url(" not in html and {"svg", "table"} <= page.tags
