@@ -1,6 +1,9 @@
 """Runs the benchmark's kernels at small, ragged sizes and checks them, for compute-sanitizer.
 
-PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool memcheck python benchmarks/sanitize.py
+export PYTORCH_NO_CUDA_MEMORY_CACHING=1
+compute-sanitizer --tool memcheck --report-api-errors no python benchmarks/sanitize.py
+
+The API errors that this leaves out are cuda-python's, as it asks the driver for newer functions.
 """
 
 import kernels

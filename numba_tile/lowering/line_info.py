@@ -31,7 +31,8 @@ class LineTable:
         )
         module.add_named_metadata("llvm.dbg.cu", self._unit)
         word = ir.IntType(32)
-        module.add_named_metadata("llvm.module.flags", [word(2), "Debug Info Version", word(3)])
+        # Modules link only if they agree on the first number, and C++ has 1 there.
+        module.add_named_metadata("llvm.module.flags", [word(1), "Debug Info Version", word(3)])
         self._kernel = self._subprogram(outermost, kernel.name)
         kernel.set_metadata("dbg", self._kernel)
         self._entries: dict[Location, ir.DIValue] = {}

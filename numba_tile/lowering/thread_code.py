@@ -110,6 +110,7 @@ def _inlinable_text(module: ir.Module) -> str:
     text = re.sub(r"^define (?!\w+_odr|internal)", "define linkonce_odr ", text, flags=re.MULTILINE)
     # ptxas can't optimise a kernel that has full debug information anywhere in it.
     text = text.replace("emissionKind: FullDebug", "emissionKind: DebugDirectivesOnly")
+    text = text.replace('i32 2, !"Debug Info Version"', 'i32 1, !"Debug Info Version"')  # as ours
     text = _SHARED_DEFINITION.sub(lambda match: f"declare i8* {match[0].split()[0]}()", text)
     return _numba.llvm_replace(_SHARED_ARRAY.sub(r"call i8* \1()", text))
 

@@ -13,6 +13,7 @@ from .thread_code import place_thread_arrays
 from .warps import registers_allow, set_occupancy
 
 _DEEPEST_RING = 8
+_CROWDED = [(3, 5), (2, 3)]  # blocks at once, and the depth of ring that makes that worth it
 _MBARRIER_PAIR_BYTES = 16
 # Small buffers get places of their own up to this total, since reusing one costs a barrier.
 _UNSHARED_BYTES = 1024
@@ -90,11 +91,11 @@ def _lay_out_rings(plan: Plan, start: int, depth: int) -> int:
 
 
 def plan_shared_memory(program: Program, plan: Plan) -> None:
-    """Tries the hinted occupancy, or else two blocks at once, which hide each other's pauses."""
+    """Tries the hinted occupancy, or else several blocks at once, which hide each other's pauses."""
     fixed = place_thread_arrays(program, plan, _place_buffers(program, plan))
     hint = plan.hints.occupancy
     hinted = [(blocks, 2) for blocks in range(hint or 0, 1, -1)]
-    for blocks, least_depth in [*hinted, *[(2, 3)] * (bool(plan.rings) and not hint), (1, 2)]:
+    for blocks, least_depth in [*hinted, *_CROWDED * (bool(plan.rings) and not hint), (1, 2)]:
         if blocks > 1 and not registers_allow(program, plan, blocks):
             continue
         room = (plan.shared_limit + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import re
 import sys
 from collections.abc import Iterator
@@ -44,6 +45,9 @@ def compiling(name: str) -> Iterator[None]:
     with global_compiler_lock:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + _EXTRA_RECURSION)
+        # What we allocate mostly lives, and a full collection with PyTorch loaded takes 0.2 s.
+        collecting = gc.isenabled()
+        gc.disable()
         try:
             yield
         except TileError:
@@ -53,6 +57,8 @@ def compiling(name: str) -> Iterator[None]:
             raise TileInternalError(message) from error
         finally:
             sys.setrecursionlimit(limit)
+            if collecting:
+                gc.enable()
 
 
 def _stand_in(name: str, argument: Any, traits: dict[str, ArrayTraits]) -> Any:
@@ -178,7 +184,8 @@ class CompiledKernel:
     @functools.cached_property
     def _lowered(self) -> tuple[str, ThreadModules]:
         module, linked = self._lower(line_info=True)
-        return nvvm_text(module, self._device.capability), linked
+        with compiling(self._program.name):
+            return nvvm_text(module, self._device.capability), linked
 
     def _lower(self, line_info: bool = False) -> Any:
         with compiling(self._program.name):
