@@ -8,6 +8,7 @@ The API errors that this leaves out are cuda-python's, as it asks the driver for
 
 import kernels
 import torch
+from torch.nn.functional import scaled_dot_product_attention
 
 import numba_tile as ct
 
@@ -46,3 +47,11 @@ for width in (1000, 999):
     a, b = random(200, width), random(width, width - 696)
     check(kernels.transpose, (4, 16), [a], a.T, 64, 64)
     check(kernels.matmul, (2, 2), [a, b], a.float() @ b.float(), 128, 256, 64)
+    check(kernels.matmul, (3, 4), [a, b], a.float() @ b.float(), 96, 80, 48)
+
+table, index = random(100, 128), torch.randint(100, (37,), dtype=torch.int32)
+check(kernels.gather_rows, (3,), [table, index], table[index], 16, 128)
+q, k, v = random(3, 2, 384, 128)
+for causal in (False, True):
+    expected = scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=causal)
+    check(kernels.attention, (3, 2), [q, k, v], expected, 128**-0.5, 128, 128, 128, causal)

@@ -33,6 +33,7 @@ class Plan:
     # Registers for each thread of the producer and of the consumers, if they trade any.
     registers: tuple[int, int] | None = None
     shared_bytes: int = 0
+    turn_mbarriers: int = 0  # where those are by which two warpgroups take turns
     # Where in shared memory each `cuda.shared.array` of the thread code is, by its symbol.
     thread_arrays: dict[str, int] = field(default_factory=dict)
 
@@ -43,8 +44,6 @@ class Plan:
     @property
     def cooperative(self) -> bool:
         return self.hints.cooperative
-
-    turn_mbarriers: int = 0
 
     @property
     def producer_warps(self) -> int:

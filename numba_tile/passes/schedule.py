@@ -19,7 +19,7 @@ from .persistence import make_persistent
 from .pipelining import Slice, add_producer, choose_loads, tma_load_obstacle
 from .plan import Hints, Plan
 from .products import choose_units
-from .shared_memory import OutOfSharedMemory, plan_shared_memory
+from .shared_memory import OutOfSharedMemory, has_slots_to_spare, plan_shared_memory
 from .tma_stores import use_tma_stores
 from .turns import take_turns
 from .waits import place_waits
@@ -56,7 +56,7 @@ def _run_passes(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) ->
     use_tma_stores(program, plan, facts)
     insert_conversions(program, plan, facts)
     remove_dead_code(program)
-    overlapped = overlap_iterations(program)
+    overlapped = overlap_iterations(program) if has_slots_to_spare(program, plan) else []
     place_waits(program, overlapped)
     plan_shared_memory(program, plan)
     place_barriers(program, plan, facts)

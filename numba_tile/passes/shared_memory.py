@@ -7,7 +7,7 @@ from collections import defaultdict
 from ..frontend.program import Call, Program
 from ..target import RESERVED_SHARED_BYTES
 from .liveness import SharedLiveness
-from .operations import SWIZZLE_ALIGNMENT, Stage, StoreByTma
+from .operations import SWIZZLE_ALIGNMENT, Product, Stage, StoreByTma
 from .plan import Plan
 from .thread_code import place_thread_arrays
 from .warps import registers_allow, set_occupancy
@@ -88,6 +88,12 @@ def _lay_out_rings(plan: Plan, start: int, depth: int) -> int:
         end += ring.depth * _MBARRIER_PAIR_BYTES
     plan.turn_mbarriers = end
     return end + _MBARRIER_PAIR_BYTES * bool(plan.rings)
+
+
+def has_slots_to_spare(program: Program, plan: Plan) -> bool:
+    """A lone product that runs on holds two slots of each ring, and loading ahead needs a third."""
+    slot_bytes = sum(ring.slot_bytes for ring in plan.rings if ring.in_loop)
+    return len(program.calls_of(Product)) > 1 or 3 * slot_bytes <= plan.shared_limit
 
 
 def plan_shared_memory(program: Program, plan: Plan) -> None:
