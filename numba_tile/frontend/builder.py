@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from ..errors import Location, TileSyntaxError
+from ..errors import Location, TileSyntaxError, TileValueError
 from ..language.combiners import CombinerRecorder
 from ..language.core.base import Operation, Spec
 from ..language.machine import current_machine
 from ..language.values import Tile, Value, literal_of
+from ..limits import MAX_STEPS
 from . import device_functions
 from .program import Call, Copy, Program, Variable, branch
 
@@ -33,6 +34,18 @@ class Builder:
         # False after `break`, `continue` or `return`, until another path is taken up.
         self.reachable = True
         self.location: Location | None = None
+        self._steps = 0
+
+    def spend(self, steps: int) -> None:
+        """Counts work, so that a kernel that unrolls without end is refused early."""
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise TileValueError(
+                f"The kernel is past the limit of {MAX_STEPS:,} steps, once its calls are inlined"
+                " and its static_iter() loops unrolled",
+                self.location and replace(self.location, caller=None),
+                "A loop over range() is not unrolled.",
+            )
 
     def perform(self, operation: Operation, operands: Sequence[Value], result: Spec | None) -> Any:
         args = [self.variable_of(operand) for operand in operands]
@@ -47,6 +60,7 @@ class Builder:
         return device_functions.prepare(kind, function, [operand.spec for operand in operands])
 
     def emit(self, statement: Any) -> Any:
+        self.spend(1)
         self.program.blocks[self.path.label].append(statement)
         return getattr(statement, "target", None)
 

@@ -19,8 +19,6 @@ from .frames import Closure
 from .python_builtins import replacement_for
 from .trees import check_record_type, from_host, is_record, make_record
 
-MAX_CALL_DEPTH = 200
-
 # What calls a function that is written in tile code. The compiler and the simulator each have one.
 Inline = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 

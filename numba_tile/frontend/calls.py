@@ -10,14 +10,16 @@ from types import FunctionType
 from typing import Any
 
 from ..errors import Location, TileRecursionError, TileTypeError
+from ..limits import MAX_CALL_DEPTH
 from . import callables, contexts, expressions, source, statements
 from .builder import Builder
-from .callables import MAX_CALL_DEPTH, bind
+from .callables import bind
 from .frames import Carried, Cell, Closure, Frame, Unusable, content
 from .joins import RESULT, join
 from .trees import from_host, map_leaves
 
 _Parameter = inspect.Parameter
+_STEPS_OF_A_CALL = 4
 
 
 def call(builder: Builder, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -81,6 +83,7 @@ def open_frame(
             f"Calls are nested more than {MAX_CALL_DEPTH} deep",
             dataclasses.replace(builder.location, caller=None),
         )
+    builder.spend(_STEPS_OF_A_CALL)
     frame = Frame(
         builder,
         name,

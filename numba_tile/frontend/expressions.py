@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import TileSyntaxError, TileTypeError
 from ..language.strings import Interpolation, join_pieces
 from ..language.values import Tile, describe, loosen
+from ..limits import check_length
 from . import calls, operators, statements, static
 from .frames import Frame, Unusable, use
 from .joins import RESULT
@@ -62,7 +63,10 @@ def _slice(node: ast.Slice, frame: Frame) -> slice:
 
 @evaluate.register
 def _tuple(node: ast.Tuple, frame: Frame) -> tuple[Any, ...]:
-    return tuple(_spread(node.elts, frame))
+    items = tuple(_spread(node.elts, frame))
+    frame.at(node)
+    check_length(len(items), "tuple")
+    return items
 
 
 @evaluate.register
@@ -234,6 +238,7 @@ def _comprehension(node: ast.GeneratorExp, outer: Frame) -> tuple[Any, ...]:
             return
         clause = node.generators[depth]
         for item in static.items(clause.iter, frame if depth else outer):
+            frame.at(clause.iter)
             statements.assign(clause.target, item, frame)
             if all(_static_condition(test, frame) for test in clause.ifs):
                 yield from generate(depth + 1)

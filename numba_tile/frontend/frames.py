@@ -102,6 +102,7 @@ class Frame:
             node.end_col_offset or node.col_offset,
             self.caller,
         )
+        self.builder.spend(1)
 
     def assign(self, name: str, value: Any) -> None:
         self.builder.path.variables[self, name] = value

@@ -20,6 +20,7 @@ from ..language.machine import Machine, current_machine
 from ..language.matrices import matmul
 from ..language.shapes import reshape
 from ..language.values import Array, Scalar, Tile, describe, is_number, loosen
+from ..limits import check_length
 from .trees import from_host, is_record, node_of
 
 _BINARY: dict[type, tuple[str, str, Callable[..., Any]]] = {
@@ -81,10 +82,13 @@ def binary(builder: Machine, op: ast.operator, left: Any, right: Any) -> Any:
         return builder.call(method, right, left)
     for sequence in (tuple, str):
         if symbol == "+" and isinstance(left, sequence) and isinstance(right, sequence):
+            check_length(len(left) + len(right), sequence.__name__)
             return operator.add(left, right)
         kinds = {type(loosen(left)), type(loosen(right))}
         if symbol == "*" and kinds == {sequence, int}:
-            return loosen(left) * loosen(right)
+            items, count = (left, right) if isinstance(left, sequence) else (right, left)
+            check_length(len(items) * loosen(count), sequence.__name__)
+            return items * loosen(count)
     raise _unsupported(symbol, left, right)
 
 

@@ -165,6 +165,7 @@ def _for(node: ast.For, frame: Frame) -> None:
 def _unroll(node: ast.For, frame: Frame) -> None:
     frame.loops.append(Loop(True, True, len(frame.cleanups)))
     for item in static.items(node.iter, frame):
+        frame.at(node.iter)
         assign(node.target, item, frame)
         execute_all(node.body, frame)
     frame.loops.pop()

@@ -20,10 +20,9 @@ from ..errors import (
 from ..language.machine import setting, static_context
 from ..language.static import static_assert, static_eval, static_exception, static_iter
 from ..language.values import Tile, describe, loosen
+from ..limits import MAX_ITERATIONS
 from .frames import Frame
 from .trees import from_host, map_leaves
-
-MAX_ITERATIONS = 1000
 
 
 class _Namespace(dict):

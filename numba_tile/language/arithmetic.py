@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import TileTypeError, TileValueError
+from ..limits import MAX_CONSTANT_BITS
 from . import checks
 from .casts import as_tile, cast, cast_exactly, constant
 from .core.elementwise import TABLE, AssumeDivisible, Elementwise, Select
@@ -42,7 +43,6 @@ _IN_PYTHON: dict[str, Callable[..., Any]] = {
     "less": operator.lt,
     "less_equal": operator.le,
 }
-_LARGEST_LOOSE_EXPONENT = 4096
 _LARGEST_UNROLLED_POWER = 4
 
 
@@ -86,9 +86,19 @@ def promoted(x: Any, y: Any, *, to_float: bool = False) -> tuple[Tile, Tile]:
     return cast_exactly(x, dtype), cast_exactly(y, dtype)
 
 
+def _bits(function: str, x: int, y: int) -> int:
+    """About how long the result is, for the functions that can make it grow fast."""
+    bits = x.bit_length()
+    return {"mul": bits + y.bit_length(), "lshift": bits + y, "pow": (bits - 1) * y}.get(
+        function, 0
+    )
+
+
 def _fold(function: str, x: Any, y: Any) -> Any:
-    if function in ("pow", "lshift") and isinstance(y, int) and y > _LARGEST_LOOSE_EXPONENT:
-        raise TileValueError(f"`{function}` of the constants {x} and {y} is too large")
+    if isinstance(x, int) and isinstance(y, int) and _bits(function, x, y) > MAX_CONSTANT_BITS:
+        raise TileValueError(
+            f"`{function}` of these constants is too large: the limit is {MAX_CONSTANT_BITS:,} bits"
+        )
     try:
         result = _IN_PYTHON[function](x, y)
     except (ArithmeticError, ValueError) as error:

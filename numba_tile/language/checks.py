@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import enum
-import math
 from typing import Any, TypeVar
 
-from .core.base import Shape, padded
+from ..limits import check_tile_shape
+from .core.base import Shape
 from .dtypes import DType, find_dtype
 from .machine import BadArgument
 from .values import Array, Scalar, Tile, describe, is_number, loosen
 
 E = TypeVar("E", bound=enum.Enum)
-
-MAX_TILE_ELEMENTS = 1 << 20
 
 
 def unexpected(parameter: str, expected: str, value: Any) -> BadArgument:
@@ -106,11 +104,7 @@ def tile_shape(value: Any, parameter: str = "shape") -> Shape:
     for position, size in enumerate(shape):
         if size < 1:
             raise BadArgument(parameter, f"Dimension #{position} of shape {shape} is not positive")
-    if math.prod(padded(shape)) > MAX_TILE_ELEMENTS:
-        raise BadArgument(
-            parameter,
-            f"A tile of shape {shape} is past the limit of {MAX_TILE_ELEMENTS:,} elements",
-        )
+    check_tile_shape(shape)
     return shape
 
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar, cast
 
 from ..errors import TileStaticEvalError, TileTypeError
+from ..limits import check_tile_shape
 from .core.base import ArraySpec, Operation, Spec, TileSpec
 from .values import Array, Bundle, Tile, Value
 
@@ -67,6 +68,7 @@ def apply(operation: Operation, *operands: Value) -> Any:
         tiles = cast(Sequence[Tile], operands)
         specs, values = [tile.spec for tile in tiles], [tile.constant for tile in tiles]
         return Tile(spec, constant=operation.evaluate(specs, cast(list, values)))
+    check_tile_shape(getattr(spec, "shape", ()))
     handle = current_machine().perform(operation, operands, spec)
     if isinstance(spec, TileSpec):
         return Tile(spec, handle)

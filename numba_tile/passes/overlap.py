@@ -31,6 +31,8 @@ def overlap_iterations(program: Program) -> list[OverlappedLoop]:
     loops = list(program.cfg().loops().values())
     overlapped = []
     for loop in loops:
+        if not any(is_wgmma(call) for label in loop.body for call in program.blocks[label].calls):
+            continue
         innermost = not any(other.body < loop.body for other in loops)
         leaves_at_header = len(loop.exits) == 1 and loop.exits <= {*program.successors(loop.header)}
         if innermost and leaves_at_header and (found := _examine(program, loop)).running:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import TileError, TileTypeError
+from ..errors import TileError, TileTypeError, TileValueError
 from ..language.annotations import (
     ArrayAnnotation,
     ConstantAnnotation,
@@ -23,6 +23,7 @@ from ..language.annotations import (
 )
 from ..language.core.threads import is_device_function
 from ..language.dtypes import bool_, find_dtype, float32, int32
+from ..limits import MAX_ARGUMENTS
 from .foreign_arrays import ArrayView, view_of
 from .signature import (
     ArrayArgument,
@@ -170,7 +171,7 @@ class Arguments:
         view: Callable[[Any, int], ArrayView | None] = view_of,
     ) -> None:
         self.stream = stream
-        self._view = view
+        self._view, self._taken = view, 0
         self.values: list[Any] = []
         self.arrays: list[ArrayView] = []
         self.sources: list[list[ArrayView]] = []
@@ -188,6 +189,12 @@ class Arguments:
         self.signature: Signature = tuple(signature)
 
     def _take(self, value: Any, expected: Expectation) -> Any:
+        self._taken += 1
+        if self._taken > MAX_ARGUMENTS:
+            raise TileValueError(
+                f"The arguments are past the limit of {MAX_ARGUMENTS:,} values."
+                " Put numbers in an array, and arrays in a list."
+            )
         if isinstance(value, np.generic):
             value = value.item()
         if isinstance(value, tuple) or is_record(value):
@@ -245,7 +252,8 @@ class Arguments:
 
     def _take_compound(self, value: Any, expected: Expectation) -> CompoundArgument:
         if isinstance(value, tuple):
-            parts = {f"item #{position}": item for position, item in enumerate(value)}
+            # One more than the limit is enough to be refused.
+            parts = {f"item #{i}": item for i, item in enumerate(value[: MAX_ARGUMENTS + 1])}
         else:
             parts = {f"field '{f.name}'": getattr(value, f.name) for f in dataclasses.fields(value)}
         return CompoundArgument(type(value), expected.map_parts(parts, self._take))

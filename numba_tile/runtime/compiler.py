@@ -13,21 +13,25 @@ from types import FunctionType
 from typing import Any
 
 from .._numba import global_compiler_lock
-from ..errors import TileError, TileInternalError
+from ..errors import TileError, TileInternalError, TileValueError
 from ..frontend.device_functions import thread_code_in
 from ..frontend.printer import format_program
+from ..frontend.program import Program
 from ..frontend.specialise import Parameter, specialise
 from ..frontend.trees import make_record
 from ..language.core.base import ArraySpec, TileSpec
 from ..language.lists import ListSpec
+from ..limits import MAX_PARAMETER_BYTES
 from ..lowering.kernel import lower, symbol_of
 from ..lowering.thread_code import ThreadModules
 from ..passes.dead_code import remove_dead_code
 from ..passes.effects import written_arrays
 from ..passes.facts import find_facts
+from ..passes.operations import TensorMapSpec
 from ..passes.plan import Hints
 from ..passes.schedule import schedule
 from ..passes.traits import ArrayTraits
+from ..primitives.copies import TENSOR_MAP_BYTES
 from ..primitives.entry import nvvm_text
 from ..target import Target
 from . import toolchain
@@ -81,6 +85,24 @@ def _stand_in(name: str, argument: Any, traits: dict[str, ArrayTraits]) -> Any:
     return make_record(argument.kind, dict(zip(names, items)))
 
 
+def _parameter_bytes(spec: Any) -> int:
+    """At most, with the padding that its alignment may need."""
+    if isinstance(spec, ArraySpec):
+        return 8 + 2 * spec.ndim * spec.index_dtype.itemsize
+    if isinstance(spec, TensorMapSpec):
+        return TENSOR_MAP_BYTES * 3 // 2
+    return 16 if isinstance(spec, ListSpec) else 8
+
+
+def _check_parameters(program: Program) -> None:
+    size = sum(_parameter_bytes(parameter.spec) for parameter in program.parameters)
+    if size > MAX_PARAMETER_BYTES:
+        raise TileValueError(
+            f"The arguments of {program.name}() take {size:,} bytes, which is past the limit of"
+            f" {MAX_PARAMETER_BYTES:,}. Put numbers in an array, and arrays in a list."
+        )
+
+
 class CompiledKernel:
     """A kernel, compiled for one signature and one GPU. Later stages run when first asked for."""
 
@@ -101,11 +123,13 @@ class CompiledKernel:
         with compiling(function.__name__):
             args = [_stand_in(name, argument, traits) for name, argument in zip(names, signature)]
             self._source = specialise(function, args)
+            _check_parameters(self._source)
             remove_dead_code(self._source)
             wishes = Hints(
                 hints.value("occupancy", target), hints.value("num_worker_warps", target)
             )
             self._program, self._plan = schedule(self._source, traits, target, wishes)
+            _check_parameters(self._program)  # The passes may have added tensor maps.
         self._function, self._traits = function, traits
 
     @property

@@ -10,12 +10,12 @@ from ..errors import TileValueError
 from ..language.core.base import ArraySpec
 from ..language.lists import ListSpec
 from ..layout.registers import VECTOR_BYTES
+from ..limits import MOST_PERSISTENT_BLOCKS
 from ..passes.operations import TensorMapSpec
 from ..primitives.tensor_map import TensorMap
 from .arguments import Arguments
 from .compiler import CompiledKernel
 from .foreign_arrays import ArrayView
-from .limits import MOST_PERSISTENT_BLOCKS
 
 Grid = tuple[int, int, int]
 

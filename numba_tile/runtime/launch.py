@@ -10,12 +10,12 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
+from ..limits import GRID_LIMITS
 from ..target import Target
 from .arguments import Arguments
 from .foreign_arrays import CPU
 from .kernel import DEFAULT_TARGET, KernelFamily, checked_kernel, is_simulating, requested_target
 from .kernel import kernel as Kernel
-from .limits import GRID_LIMITS
 from .resources import warn_of_spills
 
 Grid = tuple[int, int, int]

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from ..layout.registers import VECTOR_BYTES
+from ..limits import GRID_LIMITS, MOST_PERSISTENT_BLOCKS
 from ..passes.operations import TensorMapSpec
 from ..primitives.assembly import F32, I32, I64
 from ..primitives.copies import TENSOR_MAP_BYTES
 from .foreign_arrays import DLTensor, capsule_pointer
 from .guarded_function import GuardedFunction
-from .limits import GRID_LIMITS, MOST_PERSISTENT_BLOCKS
 from .signature import ArrayArgument, ConstantArgument, ScalarArgument, Signature
 
 _LARGEST_SIZE = 2**31 - 1

@@ -12,6 +12,7 @@ from ..language.annotations import ArrayAnnotation
 from ..language.core.base import ArraySpec
 from ..language.dtypes import DType
 from ..layout.registers import VECTOR_BYTES
+from ..limits import check_rank
 from ..passes.traits import ArrayTraits, AxisTraits
 
 _LARGEST_TMA_STRIDE = 1 << 40
@@ -80,6 +81,7 @@ def array_argument(
     annotation: ArrayAnnotation,
 ) -> ArrayArgument:
     """Only a few facts go into this, so that a kernel has few variants."""
+    check_rank(len(shape), "An array")
     vector = VECTOR_BYTES // dtype.itemsize
     if misalignment % dtype.itemsize:
         raise TileValueError(f"The array is not aligned to its {dtype.itemsize}-byte elements")

@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 
 from ..errors import TileRecursionError, TileStaticEvalError, TileTypeError
 from ..frontend import operators
-from ..frontend.callables import MAX_CALL_DEPTH
 from ..frontend.frames import Unusable
 from ..frontend.trees import from_host
 from ..language import strings
 from ..language.machine import current_machine, static_context
 from ..language.values import describe, loosen
+from ..limits import MAX_CALL_DEPTH
 from . import paths, scopes
 
 MISPLACED_YIELD = (
