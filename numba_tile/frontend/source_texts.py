@@ -8,7 +8,9 @@ from __future__ import annotations
 import __future__
 
 import ast
+import contextlib
 import functools
+import io
 import linecache
 import os
 import re
@@ -16,8 +18,10 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
+from importlib.util import decode_source
 from types import CodeType, FunctionType
 from typing import Any
+from zipimport import zipimporter
 
 _IMPORTED_AT = time.time()
 _PLAIN_LOADERS = ("builtins", "_frozen_importlib", "_frozen_importlib_external", "zipimport")
@@ -34,7 +38,6 @@ def remember(function: FunctionType) -> None:
 def texts_of(function: FunctionType) -> Iterator[str]:
     code = function.__code__
     yield from reversed(list(_versions.get(code.co_filename, ())))
-    yield "".join(linecache.getlines(code.co_filename, function.__globals__))
     yield _current_text(function)
     if hasattr(linecache, "_getlines_from_code"):  # Python 3.13 keeps what is typed at its prompt.
         yield "".join(linecache._getlines_from_code(code))
@@ -42,12 +45,17 @@ def texts_of(function: FunctionType) -> Iterator[str]:
         numbers = range(1, readline.get_current_history_length() + 1)
         history = "".join(f"{readline.get_history_item(number)}\n" for number in numbers)
         yield from (text for text in _TYPED_STATEMENT.findall(history) if code.co_name in text)
-    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
-        yield sys.orig_argv[-len(sys.argv)]
+    if code.co_filename == "<string>":  # It may be from `python -c`.
+        yield from sys.orig_argv
 
 
 def _current_text(function: FunctionType) -> str:
-    filename = function.__code__.co_filename
+    filename, loader = function.__code__.co_filename, function.__globals__.get("__loader__")
+    if isinstance(loader, zipimporter):
+        # Its `get_source`, which `linecache` would call, knows only UTF-8 with plain newlines.
+        with contextlib.suppress(OSError, ImportError):
+            lines = io.StringIO(decode_source(loader.get_data(filename))).readlines()
+            linecache.cache[filename] = 0, None, lines, filename
     linecache.checkcache(filename)
     return "".join(linecache.getlines(filename, function.__globals__))
 
