@@ -97,7 +97,7 @@ def has_slots_to_spare(program: Program, plan: Plan) -> bool:
 
 
 def plan_shared_memory(program: Program, plan: Plan) -> None:
-    """Tries the hinted occupancy, or else several blocks at once, which hide each other's pauses."""
+    """Tries the hinted occupancy, or else a few blocks at once, which hide each other's pauses."""
     fixed = place_thread_arrays(program, plan, _place_buffers(program, plan))
     hint = plan.hints.occupancy
     hinted = [(blocks, 2) for blocks in range(hint or 0, 1, -1)]
