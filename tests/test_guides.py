@@ -41,5 +41,6 @@ def test_a_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, tile_
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_page_links_to_files_that_exist(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / page).read_text())
+    prose = re.sub(r"```.*?```|`.*?`", "code", (ROOT / page).read_text(), flags=re.DOTALL)
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [link for link in links if not ((ROOT / page).parent / link).exists()] == []
