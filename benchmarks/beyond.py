@@ -37,7 +37,7 @@ def sort() -> Case:
         [x],
         out,
         x.sort().values,
-        settings(lambda tm: launch(sort_rows, (rows // tm,), x, out, tm, n), (1, 4)),
+        settings(lambda tm: launch(sort_rows, (rows // tm,), x, out, tm, n), (1, 4, 8)),
         settings(
             lambda tile: triton_sort[(rows // tile[0],)](x, out, tile[0], n, num_warps=tile[1]),
             [(1, 1), (1, 2), (1, 4), (4, 4)],
@@ -67,7 +67,7 @@ def topk() -> Case:
         return wrong.float().mean().item()
 
     ours = settings(
-        lambda tm: launch(top_of_rows, (rows // tm,), x, out, indices, k, tm, n), (4, 8, 16)
+        lambda tm: launch(top_of_rows, (rows // tm,), x, out, indices, k, tm, n), (8, 16, 32)
     )
     return Case(
         "top 8, 65,536 x 256 float32",

@@ -82,14 +82,15 @@ class _Network:
             self.sort_bitonic_runs(run // 2)
 
     def halve(self, run: int) -> None:
-        """Merges each sorted run with one from the other half, and keeps the greater keys."""
-        shape, axis = self.keys[0].shape, self.axis
-        halves = (*shape[:axis], 2, self.length // 2, *shape[axis + 1 :])
-        is_first = self.in_first_half(self.length, self.length)
-        facing = _choose(is_first, self.keys, self.flipped(run - 1))
-        words = tuple(reshape(word, halves) for word in facing)
+        """Merges each pair of sorted runs into one, of their greater keys."""
+        shape, axis, half = self.keys[0].shape, self.axis, self.length // 2
+        before, after = shape[:axis], shape[axis + 1 :]
+        facing = _choose(self.in_first_half(2 * run, self.length), self.keys, self.flipped(run - 1))
+        words = tuple(reshape(word, (*before, half // run, 2, run, *after)) for word in facing)
         # Unlike `reduce`, `max` is known to commute, and so is cheaper between lanes.
-        self.keys = reduce(words, axis, _greatest, (0, 0)) if words[1:] else [max(words[0], axis)]
+        pair = axis + 1
+        kept = reduce(words, pair, _greatest, (0, 0)) if words[1:] else [max(words[0], pair)]
+        self.keys = [reshape(word, (*before, half, *after)) for word in kept]
         self.sort_bitonic_runs(run)
 
 

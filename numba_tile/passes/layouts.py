@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from ..frontend.program import Call, Copy, Program, Variable
 from ..language.core.collective import Combining, Field, Reduce
 from ..language.core.threads import Map
-from ..language.core.views import Broadcast, Permute, Pick, Reshape
+from ..language.core.views import Broadcast, Flip, Permute, Pick, Reshape
 from ..layout import linear
 from ..layout.registers import SCALAR, Layout, blocked
 from . import products
@@ -136,6 +136,11 @@ def _anchors(
         rank = (0 if is_tile(call.target) else 1, -memory.aligned)
         for tile in filter(is_tile, (call.target, *call.args)):
             yield rank, tile, memory.best_layout(warps)
+    elif isinstance(call.operation, Flip):
+        # Flips come by the dozen, most of them of low bits, and are free between registers.
+        along = linear.axis_bits(call.target.shape)[call.operation.axis]
+        bits = (*along, *(bit for bit in linear.index_bits(call.target.shape) if bit not in along))
+        yield (-1, 0), call.target, blocked(bits, len(bits), linear.log2(warps))
     elif is_tile(call.target):
         shape = call.target.shape
         layout = blocked(linear.index_bits(shape), 2, linear.log2(warps), shape)
