@@ -182,3 +182,19 @@ def test_a_dependent_launch_sees_the_earlier_kernels_writes():
     for _ in range(3):
         ct.launch(None, (1,), increment, (x,), programmatic_dependent_launch=True)
     assert (x == 3).all()
+
+
+def test_a_tile_of_flags_publishes_what_was_stored_before_it():
+    @ct.kernel
+    def relay(data, flags):
+        i, lanes = ct.bid(0), ct.arange(512, dtype=ct.int32)
+        while ct.min(ct.atomic_add(flags, (i, lanes), 0)) == 0:
+            pass
+        ct.store(data, (i + 1, 0), ct.load(data, (i, 0), (1, 512))[:, ::-1] + 1)
+        ct.atomic_xchg(flags, (i + 1, lanes), 1)
+
+    data, flags = torch.zeros(2, 5, 512, dtype=torch.int32, device=DEVICE)
+    data[0], flags[0] = torch.arange(512), 1
+    assert relay.compile(data, flags).ptx.count("fence.acq_rel") == 4
+    ct.launch(None, (4,), relay, (data, flags))
+    assert torch.equal(data[4], data[0] + 4)

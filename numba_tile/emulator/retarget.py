@@ -36,6 +36,7 @@ _NATIVE_TWINS: dict[str, Callable[[Twin], None]] = {
     "shuffle_xor": threads.shuffle,
     # These steer hardware that has no counterpart here. Launches, for one, never overlap.
     "set_register_count": _pass_through,
+    "fence": _pass_through,
     "mbarrier_init_fence": _pass_through,
     "wgmma_fence": _pass_through,
     "wait_for_earlier_grid": _pass_through,

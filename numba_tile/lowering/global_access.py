@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..frontend.numba_types import Site
@@ -29,11 +30,22 @@ _SCOPES = {
 }
 
 
-def _ordering(builder: TileBuilder, access: Access) -> str:
+@contextlib.contextmanager
+def _ordered(builder: TileBuilder, access: Access, where: Addressing) -> Iterator[str]:
+    """Gives the instructions' qualifiers. A fence is slow, so a thread's elements share one."""
     if access.order is MemoryOrder.WEAK:
-        return ""
+        yield ""
+        return
     no_clusters = access.scope is MemoryScope.CLUSTER and not builder.target.has_tma
-    return f".{access.order.value}.{'gpu' if no_clusters else _SCOPES[access.scope]}"
+    scope = "gpu" if no_clusters else _SCOPES[access.scope]
+    if where.plan.layout.register_count == 1:
+        yield f".{access.order.value}.{scope}"
+        return
+    if access.releases:
+        memory.fence(builder, scope)
+    yield f".relaxed.{scope}"
+    if access.acquires:
+        memory.fence(builder, scope)
 
 
 def _by_vectors(
@@ -62,7 +74,7 @@ def _addressing(builder: TileBuilder, site: Site, operands: Any) -> Addressing:
 
 @lowers(Load, Gather)
 def lower_load(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
-    where, ordering = _addressing(builder, site, operands), _ordering(builder, site.operation)
+    where = _addressing(builder, site, operands)
     dtype, layout, (padding,) = where.dtype, where.plan.layout, where.values
     owner = builder.owns(layout) if isinstance(site.plan, OwnedAccessPlan) else None
     whole = where.vectors(where.plan.vector)
@@ -93,14 +105,15 @@ def lower_load(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
 
     # The paths meet on packed words, so that nothing waits for a load until its first use.
     loaded = [register for _, registers in whole for register in registers]
-    elements = unpack(builder, _by_vectors(builder, where, load_all), dtype, len(loaded))
+    with _ordered(builder, site.operation, where) as ordering:
+        elements = unpack(builder, _by_vectors(builder, where, load_all), dtype, len(loaded))
     by_register = dict(enumerate(padding)) | dict(zip(loaded, elements))
     return _owned(builder, site, dtype, list(by_register.values()))
 
 
 @lowers(Store, Scatter)
 def lower_store(builder: TileBuilder, site: Site, *operands: Operand) -> None:
-    where, ordering = _addressing(builder, site, operands), _ordering(builder, site.operation)
+    where = _addressing(builder, site, operands)
     dtype, owner, (values,) = where.dtype, builder.owns(where.plan.layout), where.values
 
     def store_all(vector: Columns, masked: bool) -> Values:
@@ -117,7 +130,8 @@ def lower_store(builder: TileBuilder, site: Site, *operands: Operand) -> None:
             )
         return []
 
-    _by_vectors(builder, where, store_all)
+    with _ordered(builder, site.operation, where) as ordering:
+        _by_vectors(builder, where, store_all)
 
 
 def _atomic_kind(function: str, dtype: DType) -> str:
@@ -131,17 +145,12 @@ def lower_atomic(builder: TileBuilder, site: Site, *operands: Operand) -> Values
     where, function = _addressing(builder, site, operands), site.operation.function
     dtype, owner = where.dtype, builder.owns(where.plan.layout)
     kind, old = _atomic_kind(function, dtype), list(where.values[0])
-    for index, (register,) in where.vectors(()):
-        values = [values[register] for values in where.values]
-        words = pack(builder, values, dtype) if kind[1:].isdigit() and kind[0] == "b" else values
-        found = memory.atomic(
-            builder,
-            function,
-            kind,
-            where.address(index),
-            words,
-            builder.all_of(where.allowed(index), owner) or I1(True),
-            _ordering(builder, site.operation),
-        )
-        old[register] = builder.bitcast(found, values[0].type)
+    with _ordered(builder, site.operation, where) as ordering:
+        for index, (register,) in where.vectors(()):
+            values = [values[register] for values in where.values]
+            words = pack(builder, values, dtype) if kind in ("b32", "b64") else values
+            acts = builder.all_of(where.allowed(index), owner) or I1(True)
+            address = where.address(index)
+            found = memory.atomic(builder, function, kind, address, words, acts, ordering)
+            old[register] = builder.bitcast(found, values[0].type)
     return _owned(builder, site, dtype, old)

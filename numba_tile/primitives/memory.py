@@ -111,6 +111,11 @@ def atomic(
     )[0]
 
 
+def fence(builder: Builder, scope: str) -> None:
+    """Makes the relaxed accesses before it acquire, and those after it release."""
+    emit(builder, "fence", f"fence.acq_rel.{scope};")
+
+
 def _matrix_suffix(count: int, transposed: bool) -> str:
     return f"sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16"
 
