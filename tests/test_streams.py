@@ -91,9 +91,10 @@ def array_at(address):
         (np.zeros(SIZE, np.float32), "An array is on the CPU"),
     ],
 )
-def test_arrays_on_two_devices_are_refused(other, message, monkeypatch):
+def test_arrays_on_two_devices_are_refused(other, message, monkeypatch, tile_mode):
+    if tile_mode == "simulator":
+        pytest.skip("the simulator has no devices")
     monkeypatch.delenv("NUMBA_TILE_EMULATE", raising=False)
-    monkeypatch.delenv("NUMBA_ENABLE_CUDASIM", raising=False)
     monkeypatch.setattr(driver, "has_gpu", lambda: True)
     monkeypatch.setattr(driver, "device_of", {0x1000: 0, 0x2000: 1}.__getitem__)
     with pytest.raises(ct.TileValueError, match=message):
