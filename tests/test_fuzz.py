@@ -27,12 +27,18 @@ def test_the_programs_reach_every_schedule():
             compiled = program.kernel.compile(*args, target=program.ARCHITECTURE)
         reached.update(map(_what_it_takes, compiled._program.calls()))
 
-    search = Search(check=schedule).run(400, seed=0)
-    assert not search.failures, search.report()
     products = {"WGMMA", "MMA_SYNC", "FMA"}
     rings = {"FillByTma", "FillByCopy", "FillFromRegisters", "Resident"}
-    across_warps = {f"{name} through shared memory" for name in ("Convert", "Reduce", "Scan")}
-    assert not {*products, *rings, *across_warps, "Stage", "Barrier", "Gather", "Atomic"} - reached
+    across_warps = {
+        f"{name} through shared memory" for name in ("Convert", "Reduce", "Scan", "Pick")
+    }
+    wanted = {*products, *rings, *across_warps, "Stage", "Barrier", "Gather", "Atomic"}
+    for seed in range(20):
+        search = Search(check=schedule).run(100, seed)
+        assert not search.failures, search.report()
+        if wanted <= reached:
+            return
+    pytest.fail(f"2,000 programs never reached {wanted - reached}")
 
 
 def _what_it_takes(call):
@@ -42,7 +48,8 @@ def _what_it_takes(call):
     return type(call.operation).__name__ + " through shared memory" * has_scratch
 
 
-@pytest.mark.parametrize("bug", planted.BUGS)
+# The other three can take a minute to find. `python -m fuzz --planted` looks for all five.
+@pytest.mark.parametrize("bug", [planted.dropped_barrier, planted.loose_edge])
 def test_a_planted_bug_is_found(bug, tile_mode):
     if tile_mode == "gpu":
         pytest.skip("these bugs could hang or fault a real GPU")

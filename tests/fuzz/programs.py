@@ -10,6 +10,7 @@ from .rearranging import Rearranging
 from .writer import FLOATS, INTEGERS, MOST_ELEMENTS, NUMBERS, Index, Tile, elements
 
 MOST_TRIPS = 5  # more than a ring has slots, when its tiles are large
+_MOST_SORTED = 256  # A sorting network is a lot of code.
 _MODEST = 16  # products and sums of floats this size overflow no dtype
 
 # The operands' dtypes, by the accumulator's.
@@ -58,6 +59,8 @@ class Generator(Accesses, Rearranging):
         ways += [self.subscript] * (1 + self.any_sizes)
         if dtype != "bool_":
             ways += [self.reduce, self.reduce, self.scan, self.loop]
+        if dtype != "bool_" and shape and elements(shape) <= _MOST_SORTED:
+            ways.append(self.sort)
         if dtype in FLOATS:
             ways.append(self.smooth)
         if self._can_multiply(dtype, shape):
@@ -176,6 +179,14 @@ class Generator(Accesses, Rearranging):
         axis, options = self.choose(*range(len(shape))), ", reverse=True" * self.sometimes(3)
         text, bound = self._combined("scan", self.operand(dtype, shape), axis, options)
         return self.define(text, dtype, shape, bound)
+
+    def sort(self, dtype, shape):
+        where = f"{self.choose(*range(len(shape)))}, descending={self.sometimes()}"
+        if dtype == "int32" and self.sometimes():
+            x = self.exact(self.choose(*NUMBERS), shape)
+            return self.define(f"ct.argsort({x}, {where})", dtype, shape)
+        x = self.tile(dtype, shape)
+        return self.define(f"ct.sort({x}, {where})", dtype, shape, x.bound)
 
     def _can_multiply(self, dtype, shape):
         return dtype in _OPERANDS and len(shape) in (2, 3) and max(shape) <= 256
