@@ -306,3 +306,17 @@ def test_causal_attention():
     expected = (q.float() @ k.float().T / 8).masked_fill(hidden, -math.inf).softmax(1) @ v.float()
     # Each weight is rounded to 11 bits, and no value is larger than 2.
     torch.testing.assert_close(out, expected, rtol=0, atol=2**-10)
+
+
+@pytest.mark.parametrize("blocks", [1, 3, 4, 5])
+def test_a_result_is_added_in_place_once_whatever_the_grid(blocks):
+    @ct.kernel
+    def add_product(a, b, out, addend):
+        acc = zeros()
+        for k in range(STEPS):
+            acc = ct.mma(left(a, k, ct.bid(0)), right(b, k), acc)
+        ct.store(out, (ct.bid(0), 0), acc + ct.load(addend, (ct.bid(0), 0), (M, N)))
+
+    p = Problem(blocks)
+    expected = p.out + p.over(range(STEPS))
+    assert_same(p.run(add_product, p.out, blocks=blocks), expected)

@@ -1,7 +1,7 @@
 """Makes a pipelined kernel loop over the grid, so that one block's loads overlap the last's end.
 
 A few resident blocks deal the grid out among themselves in turn. In a cluster, two of them take
-each two neighbours, and an odd block at the end is run by both.
+each two neighbours, and an odd block at the end is run by both, but only one of them writes.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from .._numba import ir
 from ..frontend.program import Call, Copy, Program, Variable, branch, jump, leave
 from ..language.core.base import TileSpec
-from ..language.core.memory import BlockId, NumBlocks
+from ..language.core.memory import Access, BlockId, NumBlocks
 from ..language.core.numbers import Cast
 from ..language.dtypes import int32, uint32
 from .block_order import block_ids
@@ -47,6 +47,7 @@ def make_persistent(
         block_ids(start, start("minimum", start("xor", number, other), last), grid, sharing)
         for other in (0, 1)
     )
+    is_in_grid = start("less", number, total) if cluster > 1 else None
     start.calls.append(jump(0))
     for call in grid_calls:
         source = (own if isinstance(call.operation, BlockId) else grid)[call.operation.axis]
@@ -57,5 +58,20 @@ def make_persistent(
     following = again("add", number, again(Cast(uint32), again(Resident(count=True))))
     again.calls += [Call(merge, Copy(), [following], None), jump(labels[1])]
     done.calls.append(leave())
+    if is_in_grid:
+        # An output may also have been passed as an input, which the spare block could read late.
+        for write in [call for call in program.calls_of(Access) if call.operation.writes]:
+            _only_if(program, is_in_grid, write)
     program.renumber(labels[0])
     return dict(zip(own, peers))
+
+
+def _only_if(program: Program, condition: Variable, call: Call) -> None:
+    """Splits the block of `call`, which has no result, so that a branch can go round it."""
+    block = program.blocks[program.labels()[call]]
+    position = block.calls.index(call)
+    taken, skipped, rest = (program.new_block() for _ in range(3))
+    program.blocks[taken].body = [call, jump(rest)]
+    program.blocks[skipped].body = [jump(rest)]
+    program.blocks[rest].body = block.body[position + 1 :]
+    block.body[position:] = [branch(condition, taken, skipped)]
