@@ -86,6 +86,13 @@ def test_arrangements(left, right, result):
 
 
 @both_generations
+def test_an_operand_whose_rows_are_all_one_row():
+    """TMA can't load that one, and loads the other. The grid is large enough for rings to wrap."""
+    a, b = operands(1, 136, 176)
+    check(a.expand(200, -1), b, blank(200, 136), (64, 64, 32))
+
+
+@both_generations
 def test_an_empty_inner_dimension_gives_zeros():
     check(*operands(64, 32, 0), blank(64, 32), (64, 32, 32))
 

@@ -183,6 +183,9 @@ def lower_fill_by_tma(
             ):
                 fetch(outside[:-1], multicast=0b11, first=rank * outside[-1])
         place.advance()
+    if builder.plan.producer_warps > 1:
+        # Lanes that ran ahead would wait for a slot that only this thread's loads can free.
+        threads.warp_barrier(builder)
 
 
 @lowers(FillByCopy)
