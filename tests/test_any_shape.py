@@ -109,6 +109,36 @@ def test_a_reduction_that_does_not_commute(shape):
     )
 
 
+@pytest.mark.parametrize("size", [3, 100])
+def test_padding_does_not_beat_a_row_of_nans(size):
+    x = blank(2, size) * math.nan
+    x[1, 1] = -math.inf
+    extremes = torch.tensor([math.nan, -math.inf])
+    check(
+        lambda t: (ct.max(t, 1), ct.min(t, 1), ct.argmax(t, 1), ct.argmin(t, 1)),
+        x,
+        (extremes, extremes, [0, 1], [0, 1]),
+    )
+
+
+@pytest.mark.parametrize("shape", [(5,), (1100,), (37, 3)], ids=str)
+def test_a_function_that_cannot_combine_two_identities(shape):
+    def add(a_count, a, b_count, b):
+        count = a_count + b_count
+        return count, a + b + 0 / count
+
+    def sums(t):
+        pair = (t * 0 + 1, t)
+        return (
+            ct.broadcast_to(ct.reduce(pair, 0, add, (0, 0))[1], shape),
+            ct.scan(pair, 0, add, (0, 0))[1],
+            ct.scan(pair, 0, add, (0, 0), reverse=True)[1],
+        )
+
+    x = nonzero(*shape)
+    check(sums, x, (x.sum(0).expand(shape), x.cumsum(0), x.flip(0).cumsum(0).flip(0)))
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_scans(shape):
     def scans(t):

@@ -88,6 +88,8 @@ def _widened(x: Tile) -> Tile:
 def _identity(function: str, dtype: DType) -> float:
     if function in ("add", "mul"):
         return 1 if function == "mul" else -0.0 if dtype.is_float else 0
+    if dtype.is_float and not function.endswith("_or_nan"):
+        return math.nan  # An infinity would beat a row of NaNs.
     least, greatest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
     return greatest if function.startswith("min") else least
 
@@ -193,10 +195,9 @@ def _position(greatest: bool, x: Any, axis: Any, keepdims: Any, propagate_nan: A
         return reshape(found, (1,) * x.ndim * checks.boolean(keepdims, "keepdims"))
     axis = checks.axis(axis, x.ndim)
     index = positions(x.shape, axis)
-    better = functools.partial(
-        _better_pair, greatest, checks.boolean(propagate_nan, "propagate_nan")
-    )
-    worst = _identity("maximum" if greatest else "minimum", x.dtype)
+    nan_wins = checks.boolean(propagate_nan, "propagate_nan")
+    better = functools.partial(_better_pair, greatest, nan_wins)
+    worst = _identity(("maximum" if greatest else "minimum") + "_or_nan" * nan_wins, x.dtype)
     _, found = _combine(
         Reduce,
         (x, index),

@@ -15,6 +15,7 @@ from ..language.core.base import TileSpec
 from ..language.core.collective import Reduce, Scan
 from ..layout.conversion import WithinWarps
 from ..layout.linear import Columns
+from ..layout.padding import is_padding
 from ..layout.registers import Layout
 from ..primitives.threads import shuffle_xor
 from .builder import TileBuilder
@@ -39,6 +40,8 @@ class Combination:
         self.items = list(zip(*tiles))
         self.captures = [capture.values for capture in operands[count:]]
         self.backwards = getattr(self.operation, "reverse", False)
+        self.commutes = getattr(self.operation, "commutes", False)
+        self.shape = operands[0].spec.shape
 
     def is_identity(self, item: Any) -> bool:
         return all(element is identity for element, identity in zip(item, self.identity))
@@ -61,6 +64,27 @@ class Combination:
             for items in zip(if_true, if_false)
         ]
 
+    def unless_padding(self, items: Items, otherwise: Items, rest: Layout, bit: int) -> Items:
+        """`items`, but `otherwise` wherever the half that has `bit` set is all padding.
+
+        A user's function may make a NaN of two identities, as a running mean does of 0 / 0.
+        """
+        size = self.shape[self.operation.axis]
+        if self.commutes or not size & (size - 1):
+            return items
+
+        def choose(index: int, item: Any, other: Any) -> Any:
+            if is_padding(self.shape, index | bit):
+                return other
+            real = self.builder.is_element(rest, self.shape, index | bit)
+            return self.select(real, [item], [other])[0] if real else item
+
+        return list(map(choose, rest.indices(), items, otherwise))
+
+    def combine_halves(self, earlier: Items, later: Items, rest: Layout, bit: int) -> Items:
+        low = later if self.backwards else earlier
+        return self.unless_padding(self.combine(earlier, later), low, rest, bit)
+
     def is_later(self, layout: Layout, bit: int) -> Any:
         return self.builder.holds(layout, bit, 0 if self.backwards else bit)
 
@@ -79,7 +103,7 @@ class Combination:
             else item
             for item in items
         ]
-        if getattr(self.operation, "commutes", False):
+        if self.commutes:
             return items, others
         is_later = self.is_later(layout, bit)
         return self.select(is_later, others, items), self.select(is_later, items, others)
@@ -101,7 +125,8 @@ class Combination:
         for bit in bits:
             if bit in layout.warps:
                 items, layout = self.across_warps(items, layout, bits)
-            items, layout = self.combine(*self.pairs(items, layout, bit)), layout.without([bit])
+            halves, layout = self.pairs(items, layout, bit), layout.without([bit])
+            items = self.combine_halves(*halves, layout, bit)
         return items
 
     def prefixes(self, items: Items, layout: Layout, bits: Columns) -> Items:
@@ -116,8 +141,10 @@ class Combination:
             operands = (Operand(list(values), TileSpec(dtype), wide) for values, dtype in tiles)
             return list(zip(*(within_warps(self.builder, own, tile, layout) for tile in operands)))
         (earlier, later), rest = self.pairs(items, layout, bit), layout.without([bit])
-        before_pair = self.prefixes(self.combine(earlier, later), rest, bits[1:])
+        before_pair = self.prefixes(self.combine_halves(earlier, later, rest, bit), rest, bits[1:])
         before_later = self.combine(before_pair, earlier)
+        if self.backwards:
+            before_later = self.unless_padding(before_later, before_pair, rest, bit)
         if bit in layout.lanes:
             return self.select(self.is_later(layout, bit), before_later, before_pair)
         return [
