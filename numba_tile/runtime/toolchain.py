@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,12 +33,21 @@ class Binary:
         return cls(cubin, log.decode())
 
 
+@functools.cache
+def _libraries() -> list[Path]:
+    """nvJitLink must be as new as libNVVM, so it is taken from the same wheel if there is one.
+
+    Otherwise the bindings settle for one that is already loaded, such as CUDA 12's by PyTorch.
+    """
+    compiler = Path(pathfinder.load_nvidia_dynamic_lib("nvvm").abs_path)
+    for linker in compiler.parent.glob("libnvJitLink.so.*"):
+        ctypes.CDLL(str(linker))
+    return [compiler, Path(pathfinder.load_nvidia_dynamic_lib("nvJitLink").abs_path)]
+
+
 def identity() -> list[Any]:
     """Tells builds of the compilers apart, which the versions that they report do not."""
-    libraries = [
-        pathfinder.load_nvidia_dynamic_lib(name).abs_path for name in ("nvvm", "nvJitLink")
-    ]
-    files = [Path(library).stat() for library in libraries]
+    files = [library.stat() for library in _libraries()]
     return [nvjitlink.version(), _libdevice(), *((file.st_size, file.st_mtime) for file in files)]
 
 
@@ -70,6 +80,7 @@ def _link(
         f"-Xptxas=-O{opt_level}",
         "-no-cache",
     ]
+    _libraries()
     linker = nvjitlink.create(len(options), options)
     try:
         for kind, data in [*inputs, *objects]:
