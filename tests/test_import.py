@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-HEAVY = {"cuda", "filelock", "jax", "llvmlite", "numba", "torch", "tqdm"}
+HEAVY = {"cuda", "filelock", "jax", "llvmlite", "ml_dtypes", "numba", "torch", "tqdm"}
 
 
 def test_importing_it_and_defining_a_kernel_load_no_compiler_driver_or_framework():

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import enum
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class DType:
     name: str
     bitwidth: int
     kind: Kind
-    numpy: np.dtype
+    _numpy_name: str
 
     def __call__(self, value: Any = 0, /) -> Tile:
         from .casts import make_scalar
@@ -50,9 +50,17 @@ class DType:
         # Dtypes are compared by identity, so a copy or a pickle must find the original.
         return self.name
 
+    @functools.cached_property
+    def numpy(self) -> np.dtype:
+        if hasattr(np, self._numpy_name):
+            return np.dtype(self._numpy_name)
+        import ml_dtypes  # It can take ten times as long to import as NumPy.
+
+        return np.dtype(getattr(ml_dtypes, self._numpy_name))
+
     @property
     def itemsize(self) -> int:
-        return self.numpy.itemsize
+        return -(-self.bitwidth // 8)
 
     @property
     def is_float(self) -> bool:
@@ -77,31 +85,31 @@ class DType:
 _BY_NAME: dict[str, DType] = {}
 
 
-def _define(name: str, bitwidth: int, kind: Kind, numpy: Any) -> DType:
-    _BY_NAME[name] = DType(name, bitwidth, kind, np.dtype(numpy))
+def _define(name: str, bitwidth: int, kind: Kind, numpy_name: str = "") -> DType:
+    _BY_NAME[name] = DType(name, bitwidth, kind, numpy_name or name)
     return _BY_NAME[name]
 
 
-bool_ = _define("bool_", 8, Kind.BOOL, np.bool_)
-int8 = _define("int8", 8, Kind.INTEGER, np.int8)
-int16 = _define("int16", 16, Kind.INTEGER, np.int16)
-int32 = _define("int32", 32, Kind.INTEGER, np.int32)
-int64 = _define("int64", 64, Kind.INTEGER, np.int64)
-uint8 = _define("uint8", 8, Kind.INTEGER, np.uint8)
-uint16 = _define("uint16", 16, Kind.INTEGER, np.uint16)
-uint32 = _define("uint32", 32, Kind.INTEGER, np.uint32)
-uint64 = _define("uint64", 64, Kind.INTEGER, np.uint64)
-float16 = _define("float16", 16, Kind.FLOAT, np.float16)
-bfloat16 = _define("bfloat16", 16, Kind.FLOAT, ml_dtypes.bfloat16)
-float32 = _define("float32", 32, Kind.FLOAT, np.float32)
-float64 = _define("float64", 64, Kind.FLOAT, np.float64)
-tfloat32 = _define("tfloat32", 32, Kind.RESTRICTED_FLOAT, np.float32)
-float8_e4m3fn = _define("float8_e4m3fn", 8, Kind.RESTRICTED_FLOAT, ml_dtypes.float8_e4m3fn)
-float8_e5m2 = _define("float8_e5m2", 8, Kind.RESTRICTED_FLOAT, ml_dtypes.float8_e5m2)
+bool_ = _define("bool_", 8, Kind.BOOL)
+int8 = _define("int8", 8, Kind.INTEGER)
+int16 = _define("int16", 16, Kind.INTEGER)
+int32 = _define("int32", 32, Kind.INTEGER)
+int64 = _define("int64", 64, Kind.INTEGER)
+uint8 = _define("uint8", 8, Kind.INTEGER)
+uint16 = _define("uint16", 16, Kind.INTEGER)
+uint32 = _define("uint32", 32, Kind.INTEGER)
+uint64 = _define("uint64", 64, Kind.INTEGER)
+float16 = _define("float16", 16, Kind.FLOAT)
+bfloat16 = _define("bfloat16", 16, Kind.FLOAT)
+float32 = _define("float32", 32, Kind.FLOAT)
+float64 = _define("float64", 64, Kind.FLOAT)
+tfloat32 = _define("tfloat32", 32, Kind.RESTRICTED_FLOAT, "float32")
+float8_e4m3fn = _define("float8_e4m3fn", 8, Kind.RESTRICTED_FLOAT)
+float8_e5m2 = _define("float8_e5m2", 8, Kind.RESTRICTED_FLOAT)
 # NumPy holds these as their bits, since only `microscaling` knows what they mean.
-float8_e8m0fnu = _define("float8_e8m0fnu", 8, Kind.RESTRICTED_FLOAT, np.uint8)
-float8_e5m3fnu = _define("float8_e5m3fnu", 8, Kind.RESTRICTED_FLOAT, np.uint8)
-float4_e2m1fn = _define("float4_e2m1fn", 4, Kind.RESTRICTED_FLOAT, np.uint8)
+float8_e8m0fnu = _define("float8_e8m0fnu", 8, Kind.RESTRICTED_FLOAT, "uint8")
+float8_e5m3fnu = _define("float8_e5m3fnu", 8, Kind.RESTRICTED_FLOAT, "uint8")
+float4_e2m1fn = _define("float4_e2m1fn", 4, Kind.RESTRICTED_FLOAT, "uint8")
 
 MICROSCALING = (float8_e8m0fnu, float8_e5m3fnu, float4_e2m1fn)
 FLOAT8 = (float8_e4m3fn, float8_e5m2)
@@ -121,6 +129,12 @@ def find_dtype(value: Any) -> DType | None:
     else:
         return None
     return _BY_NAME.get("bool_" if name == "bool" else name)
+
+
+def finfo(dtype: DType) -> Any:
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype.numpy)
 
 
 def dtype_named(name: str) -> DType | None:

@@ -10,15 +10,23 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
-
 from . import checks
 from .arithmetic import maximum, where
 from .casts import as_tile, cast, from_bits, to_bits
 from .core.base import padded
 from .core.views import Flip, Resize
 from .creation import positions
-from .dtypes import MICROSCALING, UNSIGNED, DType, float8_e4m3fn, float32, int32, uint32, uint64
+from .dtypes import (
+    MICROSCALING,
+    UNSIGNED,
+    DType,
+    finfo,
+    float8_e4m3fn,
+    float32,
+    int32,
+    uint32,
+    uint64,
+)
 from .machine import BadArgument, apply, builtin
 from .reductions import max, reduce
 from .shapes import broadcast, reshape
@@ -122,7 +130,7 @@ class _Code:
         # around, so that they all have the least keys.
         self.nans = 0
         if dtype.is_float:
-            self.nans = 1 if dtype is float8_e4m3fn else 2 ** ml_dtypes.finfo(dtype.numpy).nmant - 1
+            self.nans = 1 if dtype is float8_e4m3fn else 2 ** finfo(dtype).nmant - 1
 
     def _mirror_negatives(self, bits: Tile) -> Tile:
         if not self.dtype.is_float:

@@ -18,6 +18,7 @@ from importlib.resources.abc import Traversable
 from typing import Any
 
 import llvmlite
+import ml_dtypes
 import numba_cuda
 import numpy as np
 
@@ -37,7 +38,7 @@ def fingerprint(*inputs: Any) -> str:
 @functools.cache
 def _compilers() -> str:
     own_source = list(_sources(importlib.resources.files("numba_tile")))
-    versions = numba_cuda.__version__, llvmlite.__version__, np.__version__
+    versions = [package.__version__ for package in (numba_cuda, llvmlite, np, ml_dtypes)]
     return _Digests().of((own_source, versions, toolchain.identity()))
 
 

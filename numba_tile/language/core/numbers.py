@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
-from ..dtypes import FLOAT8, DType, Kind, float64, tfloat32
+from ..dtypes import FLOAT8, DType, Kind, finfo, float64, tfloat32
 from ..modes import RoundingMode
 from .base import Operation, TileSpec
 from .rounding import redirect
@@ -79,7 +78,7 @@ def convert(values: np.ndarray, dtype: DType) -> np.ndarray:
         if dtype is tfloat32:
             return _round_to_tfloat32(single)
         if dtype in FLOAT8:
-            largest = np.float32(ml_dtypes.finfo(dtype.numpy).max)
+            largest = np.float32(finfo(dtype).max)
             single = np.asarray(np.clip(single, -largest, largest))
         return single.astype(dtype.numpy)
 
