@@ -1,6 +1,7 @@
 """Numba's lowering, over our templates. It emits what the passes decided, and decides nothing."""
 
-from . import (
+# Importing a module registers its templates.
+from . import (  # noqa: F401
     collective,
     effects,
     elementwise,
@@ -11,21 +12,9 @@ from . import (
     products,
     rearranging,
     rings,
+    roles,
     scalars,
     thread_code,
+    tma_stores,
+    turns,
 )
-
-__all__ = [
-    "collective",
-    "effects",
-    "flat_arrays",
-    "elementwise",
-    "global_access",
-    "lists",
-    "moves",
-    "products",
-    "rearranging",
-    "rings",
-    "scalars",
-    "thread_code",
-]

@@ -122,6 +122,9 @@ class TileBuilder(Builder):
 
         return [masked(register, index) for register, index in enumerate(layout.indices())]
 
+    def is_first_thread(self) -> ir.Value:
+        return self.icmp_unsigned("==", self.thread, I32(0))
+
     def is_first_lane(self) -> ir.Value:
         return self.thread_has(WARP_SIZE - 1, 0)
 

@@ -72,14 +72,10 @@ class Writer:
         self.text("]")
 
 
-def _is_first_thread(builder: TileBuilder) -> ir.Value:
-    return builder.icmp_unsigned("==", builder.thread, I32(0))
-
-
 @lowers(Print)
 def lower_print(builder: TileBuilder, site: Site, *operands: Operand) -> None:
     writer, (first, *texts) = Writer(builder), site.operation.texts
-    with builder.if_then(_is_first_thread(builder)):
+    with builder.if_then(builder.is_first_thread()):
         writer.text(first)
         for operand, conversion, text in zip(operands, site.operation.formats, texts):
             if operand.spec.shape:
@@ -96,7 +92,7 @@ def lower_assert(builder: TileBuilder, site: Site, condition: Operand) -> None:
     if not site.operation.on_gpu:
         return console.fail_in_emulator(builder, builder.not_(condition.scalar), message)
     with builder.if_then(builder.not_(condition.scalar), likely=False):
-        with builder.if_then(_is_first_thread(builder)):
+        with builder.if_then(builder.is_first_thread()):
             # The message also goes where `print` does, after whatever led up to it.
             if message:
                 console.printf(builder, f"{message}\n".replace("%", "%%"), [])

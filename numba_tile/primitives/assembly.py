@@ -12,6 +12,7 @@ from ..target import Target
 
 I1, I8, I16, I32, I64 = (ir.IntType(width) for width in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
+ALWAYS = I1(True)  # the predicate of an instruction that every thread makes
 
 _CONSTRAINTS = {I1: "b", I16: "h", I32: "r", I64: "l", F32: "f", F64: "d"}
 

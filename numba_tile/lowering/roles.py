@@ -1,0 +1,65 @@
+"""How a pipelined kernel's warps part into the producer and the consumers, and how each ends."""
+
+from __future__ import annotations
+
+from ..frontend.numba_types import Site
+from ..passes.operations import (
+    BeginRole,
+    EndRole,
+    IsConsumer,
+)
+from ..primitives import copies, threads
+from ..primitives.assembly import ALWAYS, I32
+from ..target import WARP_SIZE, WARPGROUP
+from .builder import TileBuilder
+from .registry import Values, lowers
+from .rings import Place
+from .turns import turn_mbarrier
+
+
+@lowers(IsConsumer)
+def lower_is_consumer(builder: TileBuilder, site: Site) -> Values:
+    plan = builder.plan
+    with builder.if_then(builder.is_first_thread()):
+        for ring in plan.rings:
+            place = Place(builder, ring)
+            fillers = 1 if ring.by_tma else WARP_SIZE * plan.producer_warps
+            freers = plan.warps * (2 if ring.paired else 1)
+            for slot in map(I32, range(ring.depth)):
+                copies.mbarrier_init(builder, place.full(slot), fillers, ALWAYS)
+                copies.mbarrier_init(builder, place.free(slot), freers, ALWAYS)
+        for group in map(I32, range(2)):
+            copies.mbarrier_init(builder, turn_mbarrier(builder, group), WARPGROUP, ALWAYS)
+        if builder.target.has_tma:
+            copies.mbarrier_init_fence(builder)
+    if plan.cluster > 1:
+        threads.cluster_barrier(builder)
+    else:
+        builder.barrier(whole_block=True)
+    return [builder.icmp_unsigned("<", builder.thread, I32(builder.thread_count))]
+
+
+@lowers(BeginRole)
+def lower_begin_role(builder: TileBuilder, site: Site) -> None:
+    plan, is_consumer = builder.plan, not builder.in_producer
+    if plan.registers:
+        threads.set_register_count(builder, plan.registers[is_consumer], grow=is_consumer)
+    if builder.in_producer and plan.producer_warps == 1:
+        with builder.if_then(builder.icmp_unsigned("!=", builder.thread, I32(0))):
+            builder.ret_void()
+
+
+@lowers(EndRole)
+def lower_end_role(builder: TileBuilder, site: Site) -> None:
+    """Nobody leaves while a copy that they started is under way, or their peer may signal them."""
+    if not builder.in_producer:
+        if builder.has_tma_stores:
+            copies.tensor_store_wait(builder, 0, written=False)
+        return
+    for ring in builder.plan.rings:
+        if ring.paired or not ring.by_tma:
+            with builder.if_then(builder.is_first_thread() if ring.by_tma else ALWAYS):
+                place = Place(builder, ring)
+                for _ in range(ring.depth):
+                    place.wait_until_free()
+                    place.advance()

@@ -1,0 +1,59 @@
+"""Stores that go out by TMA, through buffers in shared memory."""
+
+from __future__ import annotations
+
+from ..frontend.numba_types import Site
+from ..language.core.base import TileSpec
+from ..layout.linear import axis_bits, position_in, span
+from ..layout.padding import is_padding
+from ..layout.registers import LANE_BITS
+from ..passes.operations import (
+    StoreByTma,
+)
+from ..passes.shared_memory import warp_buffer_bytes
+from ..primitives import copies, threads
+from ..primitives.assembly import I32, I64
+from .boxes import box_corner, tile_corner
+from .builder import TileBuilder
+from .registry import Operand, lowers
+from .shared_access import SharedTile, part_of
+
+
+@lowers(StoreByTma)
+def lower_store_by_tma(
+    builder: TileBuilder, site: Site, tensor_map: Operand, *rest: Operand
+) -> None:
+    """Each warp writes a box to one of its buffers while TMA reads the other."""
+    (*index, tile), boxes, buffers = rest, site.operation.boxes, StoreByTma.buffers
+    size, bits = warp_buffer_bytes(site.operation), axis_bits(boxes.shape)
+    own = builder.add(
+        builder.shared(site.scratch),
+        builder.mul(builder.lshr(builder.thread, I32(LANE_BITS)), I32(buffers * size)),
+    )
+    warp_columns = (0,) * LANE_BITS + tile.layout.warps
+    corner = [
+        builder.add(start, builder.thread_part([position_in(bits[a], c) for c in warp_columns]))
+        for start, a in zip(tile_corner(builder, boxes, index), boxes.axes)
+    ]
+    in_box = tile.layout.without(boxes.outside)
+    # Stores by TMA have no order among themselves, and this one may cover the last.
+    copies.tensor_store_wait(builder, 0, written=True)
+    own_boxes = span([bit for bit in boxes.outside if bit in tile.layout.registers])
+    for number, box in enumerate(b for b in own_boxes if not is_padding(boxes.shape, b)):
+        if number >= buffers:
+            copies.tensor_store_wait(builder, buffers - 1, written=False)
+        buffer = SharedTile(
+            builder.add(own, I32(number % buffers * size)), boxes.shared, TileSpec(tile.spec.dtype)
+        )
+        threads.warp_barrier(builder)
+        buffer.write(builder, in_box, part_of(tile.values, tile.layout, in_box, box), None)
+        copies.async_proxy_fence(builder)
+        threads.warp_barrier(builder)
+        copies.tensor_store(
+            builder,
+            buffer.address,
+            builder.ptrtoint(tensor_map.scalar, I64),
+            box_corner(builder, boxes, corner, box),
+            builder.is_first_lane(),
+        )
+        copies.tensor_store_commit(builder)
