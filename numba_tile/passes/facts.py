@@ -60,12 +60,8 @@ def view_map(operation: Any, source: linear.Shape) -> linear.Columns:
 def _either(first: Any, second: Any) -> Any:
     if isinstance(first, Pattern):
         return integer_facts.either(first, second)
-    a, b = first.traits, second.traits
-    axes = tuple(
-        AxisTraits(*map(min, vars(x).values(), vars(y).values())) for x, y in zip(a.axes, b.axes)
-    )
     return ArrayFacts(
-        ArrayTraits(min(a.alignment, b.alignment), axes, a.regular and b.regular),
+        first.traits.in_common_with(second.traits),
         first.origins | second.origins,
         first.whole if first.whole is second.whole else None,
     )

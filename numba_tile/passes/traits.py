@@ -1,5 +1,7 @@
 """What a launch tells the compiler about an array, beyond its type."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 
@@ -12,6 +14,15 @@ class AxisTraits:
     extent_divisor: int = 1
     single: bool = False
 
+    def in_common_with(self, other: AxisTraits) -> AxisTraits:
+        # Divisors are powers of two, so the lesser divides the greater.
+        return AxisTraits(
+            self.unit_stride and other.unit_stride,
+            min(self.stride_divisor, other.stride_divisor),
+            min(self.extent_divisor, other.extent_divisor),
+            self.single and other.single,
+        )
+
 
 @dataclass(frozen=True)
 class ArrayTraits:
@@ -19,6 +30,14 @@ class ArrayTraits:
     axes: tuple[AxisTraits, ...]
     # Whether the array is not empty, and its strides are positive and small enough for TMA.
     regular: bool = False
+
+    def in_common_with(self, other: ArrayTraits) -> ArrayTraits:
+        """What holds for an array that may be either."""
+        return ArrayTraits(
+            min(self.alignment, other.alignment),
+            tuple(map(AxisTraits.in_common_with, self.axes, other.axes)),
+            self.regular and other.regular,
+        )
 
     def row_alignment(self, axis: int, itemsize: int) -> int:
         """The alignment of every element whose index along `axis` is 0."""

@@ -125,12 +125,7 @@ def common_argument(first: ArrayArgument, second: ArrayArgument) -> ArrayArgumen
                 raise TileValueError(
                     f"The list's arrays vary in static {what} at axis {axis}: {size} and {other}"
                 )
-    a, b = first.traits, second.traits
-    axes = tuple(
-        AxisTraits(*map(min, vars(x).values(), vars(y).values())) for x, y in zip(a.axes, b.axes)
-    )
-    traits = ArrayTraits(min(a.alignment, b.alignment), axes, a.regular and b.regular)
-    return dataclasses.replace(first, traits=traits)
+    return dataclasses.replace(first, traits=first.traits.in_common_with(second.traits))
 
 
 def static_sizes(values: tuple[int, ...], axes: tuple[int, ...], name: str) -> tuple[Any, ...]:
