@@ -80,6 +80,11 @@ class Call(ir.Assign):
         # Why they did not choose a faster way.
         self.obstacles: tuple[Any, ...] = ()
 
+    @property
+    def scratch_bytes(self) -> int:
+        """The shared memory that its plan passes values through, with a barrier on the way."""
+        return getattr(self.plan, "scratch_bytes", 0)
+
 
 class BasicBlock(ir.Block):
     def __init__(self, in_producer: bool) -> None:

@@ -6,7 +6,7 @@ conflict with one of them gets a barrier first. Rings have mbarriers, and don't 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,8 +43,16 @@ class Touch:
         return overlap and (self.writes or later.writes) and not same_threads
 
 
+Touches = frozenset[Touch]
+
+# What comes after an acquire, or before a release, conflicts with it.
+_FENCE = Touch(EVERYWHERE, writes=True)
 # The threads that call a cooperative function may use any array, before the call and after it.
 _CALLER = Touch(EVERYWHERE, writes=True, owner="the caller")
+
+
+def _conflict(earlier: Collection[Touch], later: Collection[Touch]) -> bool:
+    return any(touch.conflicts(other) for touch in earlier for other in later)
 
 
 class _Walk:
@@ -83,38 +91,43 @@ class _Walk:
         disjoint = access.steps == shape_of(call)
         return (access.steps, call.plan.layout) if one_thread_each and disjoint else None
 
-    def through(self, label: int, pending: frozenset[Touch]) -> tuple[list[Call], frozenset[Touch]]:
+    def pass_call(self, call: Call, pending: Touches) -> tuple[bool, Touches]:
+        """Whether `call` needs a barrier before it, and what is pending after it."""
+        touches = frozenset(self.touches(call))
+        starts = set(touches)
+        if call.scratch_bytes:
+            starts.add(Touch(self.buffer(call), writes=True))
+        if call.operation.releases:
+            starts.add(_FENCE)
+        needs_barrier = _conflict(pending, starts)
+        if call.scratch_bytes:
+            # It wrote its scratch, met the others at a barrier of its own, and then read.
+            return needs_barrier, frozenset([Touch(self.buffer(call), writes=False)])
+        if call.operation.acquires:
+            touches |= {_FENCE}
+        return needs_barrier, touches if needs_barrier else pending | touches
+
+    def pass_block(self, label: int, pending: Touches) -> tuple[list[Call], Touches]:
         """The block's calls with their barriers, and what is pending at its end."""
         calls = []
         for call in self.program.blocks[label].calls:
-            touches = frozenset(self.touches(call))
-            has_scratch = getattr(call.plan, "scratch_bytes", 0)
-            starts = {*touches, *[Touch(self.buffer(call), writes=True)] * bool(has_scratch)}
-            if getattr(call.operation, "releases", False):
-                starts.add(Touch(EVERYWHERE, writes=True))
-            if any(earlier.conflicts(later) for earlier in pending for later in starts):
+            needs_barrier, pending = self.pass_call(call, pending)
+            if needs_barrier:
                 calls.append(self.program.call(Barrier(), [], call.location))
-                pending = frozenset()
             calls.append(call)
-            pending |= touches
-            if getattr(call.operation, "acquires", False):
-                pending |= {Touch(EVERYWHERE, writes=True)}
-            if has_scratch:
-                # It wrote its scratch, met the others at a barrier of its own, and then read.
-                pending = frozenset([Touch(self.buffer(call), writes=False)])
         # One barrier before a loop is cheaper than one in it.
-        if any(touch.conflicts(later) for touch in pending for later in self.ahead.get(label, ())):
+        if _conflict(pending, self.ahead.get(label, ())):
             calls.append(self.program.call(Barrier(), []))
             pending = frozenset()
         returns = self.plan.cooperative and not self.program.successors(label)
-        if returns and any(touch.conflicts(_CALLER) for touch in pending):
+        if returns and _conflict(pending, [_CALLER]):
             calls.append(self.program.call(Barrier(), []))
         return calls, pending
 
 
 def place_barriers(program: Program, plan: Plan, facts: Facts) -> None:
     walk = _Walk(program, plan, facts)
-    at_start: dict[int, frozenset[Touch]] = dict.fromkeys(program.blocks, frozenset())
+    at_start: dict[int, Touches] = dict.fromkeys(program.blocks, frozenset())
     if plan.cooperative:
         last_call = Touch(range(plan.shared_bytes), writes=True)
         at_start[0] = frozenset([_CALLER, last_call])
@@ -122,9 +135,9 @@ def place_barriers(program: Program, plan: Plan, facts: Facts) -> None:
     while not settled:
         before = dict(at_start)
         for label in program.blocks:
-            _, pending = walk.through(label, at_start[label])
+            _, pending = walk.pass_block(label, at_start[label])
             for other in program.successors(label):
                 at_start[other] |= pending
         settled = before == at_start
     for label, block in program.blocks.items():
-        block.calls, _ = walk.through(label, at_start[label])
+        block.calls, _ = walk.pass_block(label, at_start[label])

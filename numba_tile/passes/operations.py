@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ..language.core.base import Operation, Shape, TileSpec
+from ..language.core.effects import Effect
 from ..language.core.memory import Gather, Load
 from ..language.dtypes import bool_, int32
 from ..layout.linear import Columns
@@ -38,15 +39,6 @@ class Stage(Move):
 @dataclass(frozen=True)
 class Fetch(Move):
     """From shared memory to registers."""
-
-
-@dataclass(frozen=True)
-class Effect(Operation):
-    has_effect: ClassVar[bool] = True
-    is_pure: ClassVar[bool] = False
-
-    def result(self, *operands: Any) -> Any:
-        return None
 
 
 @dataclass(frozen=True)

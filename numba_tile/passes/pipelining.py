@@ -111,7 +111,7 @@ def _own_obstacle(program: Program, facts: Facts, load: Call) -> Obstacle | None
     """None if the producer could run ahead with this load, and that would pay."""
     labels, spec = program.labels(), load.target.spec
     written, sources = written_arrays(program, facts), Slice(program, [load]).calls
-    waits = [labels[call] for call in program.calls() if getattr(call.operation, "acquires", False)]
+    waits = [labels[call] for call in program.calls() if call.operation.acquires]
 
     def may_change(call: Call) -> bool:
         return isinstance(call.operation, Access) and bool(facts[call.args[0]].origins & written)

@@ -32,7 +32,7 @@ def buffer_bytes(call: Call, plan: Plan) -> int:
         return call.target.layout.size
     if isinstance(call.operation, StoreByTma):
         return plan.warps * StoreByTma.buffers * warp_buffer_bytes(call.operation)
-    return getattr(call.plan, "scratch_bytes", 0)
+    return call.scratch_bytes
 
 
 def _round_up(size: int, alignment: int) -> int:

@@ -26,7 +26,7 @@ def use_tma_stores(program: Program, plan: Plan, facts: Facts) -> None:
     if not plan.rings:
         return
     accesses = program.calls_of(Access)
-    releases = any(getattr(call.operation, "releases", False) for call in program.calls())
+    releases = any(call.operation.releases for call in program.calls())
     touches = Counter(origin for call in accesses for origin in facts[call.args[0]].origins)
     touches.update(origin for call in program.calls_of(Simt) for origin in written_by(call, facts))
     recomputable = recomputable_tiles(program)

@@ -38,4 +38,4 @@ def _may_meet_the_others(call: Call) -> bool:
     """A warpgroup that waited at a barrier during its turn would wait for ever."""
     operation = call.operation
     meets = isinstance(operation, Barrier) or operation.takes_whole_tiles
-    return meets or bool(getattr(call.plan, "scratch_bytes", 0))
+    return meets or call.scratch_bytes > 0

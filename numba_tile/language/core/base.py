@@ -75,6 +75,16 @@ class Operation:
     takes_whole_tiles: ClassVar[bool] = False
 
     @property
+    def acquires(self) -> bool:
+        """Whether the block's later accesses must stay after it."""
+        return False
+
+    @property
+    def releases(self) -> bool:
+        """Whether the block's earlier accesses must stay before it."""
+        return False
+
+    @property
     def name(self) -> str:
         return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)[1:]
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
-from .base import Operation, TileSpec
+from .base import Operation, Spec
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Effect(Operation):
     has_effect: ClassVar[bool] = True
     is_pure: ClassVar[bool] = False
 
-    def result(self, *operands: TileSpec) -> None:
+    def result(self, *operands: Any) -> Spec | None:
         return None
 
 
@@ -41,7 +41,9 @@ class Assert(Effect):
 
 @dataclass(frozen=True)
 class WaitForEarlierGrid(Effect):
-    acquires: ClassVar[bool] = True
+    @property
+    def acquires(self) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
