@@ -10,17 +10,20 @@ from .barriers import place_barriers
 from .block_order import blocks_are_independent, grid_axes_behind, sharing_axes, start_longest_first
 from .conversions import insert_conversions
 from .dead_code import remove_dead_code
-from .facts import ArrayTraits, Facts, find_facts
+from .facts import Facts, find_facts
+from .fills import tma_load_obstacle
 from .layouts import assign_layouts
 from .operations import SWIZZLE_ALIGNMENT
 from .overlap import overlap_iterations
 from .pairing import can_repeat_a_block, compare_with_peer
 from .persistence import make_persistent
-from .pipelining import Slice, add_producer, choose_loads, tma_load_obstacle
+from .pipelining import add_producer, choose_loads
 from .plan import Hints, Plan
+from .producer_slice import Slice
 from .products import choose_units
 from .shared_memory import OutOfSharedMemory, has_slots_to_spare, plan_shared_memory
 from .tma_stores import use_tma_stores
+from .traits import ArrayTraits
 from .turns import take_turns
 from .waits import place_waits
 from .warps import choose_warps
@@ -92,8 +95,7 @@ def _persist(
         and load.target.padded_size * load.target.spec.dtype.itemsize >= 2 * SWIZZLE_ALIGNMENT
     ]
     plan.persistent = True
-    plan.cluster = (
-        2 if shareable and plan.target.has_wgmma and can_repeat_a_block(program, facts) else 1
-    )
+    if shareable and plan.target.has_wgmma and can_repeat_a_block(program, facts):
+        plan.cluster = 2
     peers = make_persistent(program, sharing_axes(program, looped), plan.cluster)
     return compare_with_peer(program, shareable, peers) if plan.cluster > 1 else {}
