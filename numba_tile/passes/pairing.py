@@ -7,23 +7,33 @@ beside its own, and compares them. No branch depends on a block's id, so the two
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ..frontend.program import Call, Program, Variable
 from ..language.core.memory import Access
 from ..language.core.numbers import Literal
 from ..language.dtypes import bool_
 from .dead_code import backward_slice
+from .effects import written_arrays
 from .facts import Facts
 from .scalar_code import ScalarCode
 
 
 def can_repeat_a_block(program: Program, facts: Facts) -> bool:
     """Whether running a block twice is the same as running it once."""
-    touched: dict[bool, set[Variable]] = {False: set(), True: set()}
-    for call in program.calls_of(Access):
-        touched[call.operation.writes] |= facts[call.args[0]].origins
-    return touched[False].isdisjoint(touched[True])
+    reads = [call for call in program.calls_of(Access) if not call.operation.writes]
+    written = written_arrays(program, facts)
+    return all(written.isdisjoint(facts[call.args[0]].origins) for call in reads)
+
+
+def _depending_on(calls: Collection[Call], values: Collection[Variable]) -> set[Call]:
+    """Those of `calls` that are computed, at any remove, from one of `values`."""
+    found: set[Call] = set()
+    reached = set(values)
+    while more := {call for call in calls if not reached.isdisjoint(call.args)} - found:
+        found |= more
+        reached |= {call.target for call in more}
+    return found
 
 
 def compare_with_peer(
@@ -32,12 +42,11 @@ def compare_with_peer(
     """For each load, whether the peer's has the same index. `peers` starts from the block ids."""
     definitions = program.definitions()
     needed = backward_slice(definitions, [arg for load in loads for arg in load.args])
-    differing: set[Call] = set()
-    while grown := {c for c in needed - differing if any(arg in peers for arg in c.args)}:
-        differing |= grown
-        peers |= {c.target: program.variable(c.target.spec) for c in grown if c.target not in peers}
+    differing = _depending_on(needed, peers.keys())
+    targets = dict.fromkeys(call.target for call in program.calls() if call in differing)
+    peers = {target: program.variable(target.spec) for target in targets} | peers
     # A merge that differs needs every one of its assignments.
-    differing = {other for call in differing for other in definitions[call.target]}
+    differing = {call for target in targets for call in definitions[target]}
     agreements = {}
     for block in program.blocks.values():
         code = ScalarCode(program, [])
