@@ -35,7 +35,8 @@ _OUR_CALLS = {
 }
 _SIZES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8}
 _ACCESS = re.compile(
-    r"^ +(?:\S+ = )?(?P<opcode>load|store|cmpxchg|atomicrmw \w+|call \w+ @.llvm.nvvm.atomic)"
+    r"^ +(?!store \S+\* )"  # A pointer that is stored is not accessed.
+    r"(?:\S+ = )?(?P<opcode>load|store|cmpxchg|atomicrmw \w+|call \w+ @.llvm.nvvm.atomic)"
     rf".*?(?P<type>{'|'.join(_SIZES)})\* (?P<pointer>%[^\s,]+)(?:,.*)?$",
     re.MULTILINE,
 )
