@@ -300,6 +300,21 @@ def test_simt_sees_the_true_shape(shape):
     check(lambda t: ct.simt(add_flat_positions, t)[0], x, x.cpu().numpy() + added)
 
 
+@cuda.jit(device=True)
+def sum_second_row(tile):
+    if cuda.threadIdx.x == 0:
+        for value in tile[1]:
+            tile[2, 4] += value
+        tile[0, 0] = tile.strides[0]
+
+
+def test_simt_gets_a_contiguous_array():
+    x = integers(3, 5, low=1, high=9)
+    expected = x.clone()
+    expected[0, 0], expected[2, 4] = 5 * x.itemsize, x[2, 4] + x[1].sum()
+    check(lambda t: ct.simt(sum_second_row, t)[0], x, expected)
+
+
 @ct.kernel
 def matmul(a, b, out, TM: Size, TN: Size, TK: Size, SPOIL: ct.Constant[bool]):
     i, j = ct.bid(0), ct.bid(1)

@@ -12,7 +12,7 @@ from .. import _numba
 from .._numba import types
 from ..errors import TileError, TileTypeError, TileUnsupportedFeatureError
 from ..language import dtypes
-from ..language.core.base import ArraySpec, Operation, padded
+from ..language.core.base import ArraySpec, Operation
 from ..language.core.threads import Map, Simt, ThreadCode
 from ..language.dtypes import DType
 from .program import Program
@@ -105,8 +105,7 @@ def _argument_type(spec: Any, whole_tiles: bool) -> Any:
         return types.Array(element, spec.ndim, "A")
     if not (whole_tiles and spec.shape):
         return element
-    dense = padded(spec.shape)[1:] == spec.shape[1:]
-    return types.Array(element, len(spec.shape), "C" if dense else "A")
+    return types.Array(element, len(spec.shape), "C")
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,12 +7,11 @@ from typing import Any
 from ..errors import TileTypeError
 from . import checks
 from .casts import as_tile, cast
-from .core.base import TileSpec
 from .core.collective import Field
 from .core.threads import AfterSimt, Map, Return, Simt, is_device_function
 from .dtypes import float32, float64
 from .machine import apply, builtin, current_machine
-from .shapes import broadcast_together
+from .shapes import broadcast_together, reshape
 from .values import Array, Tile, describe, is_number
 
 
@@ -59,11 +58,13 @@ def simt(fn: Any, /, *args: Any) -> tuple[Tile, ...]:
     code = current_machine().prepare(Simt, fn, operands)
     if code.returns is not None:
         raise TileTypeError("The function of simt() cannot return a value. Write it to a tile.")
-    done = apply(Simt(code), *operands)
+    shapes = tuple(x.shape if isinstance(x, Tile) else () for x in operands)
+    flat: list[Any] = [reshape(x, (-1,)) if shape else x for x, shape in zip(operands, shapes)]
+    done = apply(Simt(code, shapes), *flat)
     return tuple(
-        cast(apply(AfterSimt(position, tile.spec), done), args[position].dtype)
-        for position, tile in enumerate(operands)
-        if isinstance(tile.spec, TileSpec) and tile.spec.shape
+        cast(reshape(apply(AfterSimt(position, x.spec), done), shape), args[position].dtype)
+        for position, (x, shape) in enumerate(zip(flat, shapes))
+        if shape
     )
 
 

@@ -21,7 +21,7 @@ from .._numba import cgutils, types
 from ..frontend.device_functions import thread_code_in
 from ..frontend.numba_types import Site
 from ..frontend.program import Program
-from ..language.core.base import ArraySpec, padded
+from ..language.core.base import ArraySpec, Shape
 from ..language.core.threads import Return, Simt
 from ..passes.plan import Plan
 from ..primitives.assembly import I8, I32, I64
@@ -149,15 +149,15 @@ def call_device_function(
     return (result,)
 
 
-def _numba_array(builder: TileBuilder, kind: Any, operand: Operand) -> ir.Value:
+def _numba_array(builder: TileBuilder, kind: Any, operand: Operand, shape: Shape) -> ir.Value:
     context, itemsize = _numba.cuda_target.target_context, operand.spec.dtype.itemsize
     if isinstance(operand.spec, ArraySpec):
         address, extents, strides = ArrayFields.of(operand)
         data = builder.inttoptr(address, I8.as_pointer())
     else:
-        shape, data = operand.spec.shape, shared_pointer(builder, operand.scalar)
+        data = shared_pointer(builder, operand.scalar)
         extents = [I64(size) for size in shape]
-        strides = [I64(math.prod(padded(shape[axis + 1 :]))) for axis in range(len(shape))]
+        strides = [I64(math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
     array = context.make_array(kind)(context, builder)
     context.populate_array(
         array,
@@ -174,8 +174,10 @@ def _numba_array(builder: TileBuilder, kind: Any, operand: Operand) -> ir.Value:
 def lower_simt(builder: TileBuilder, site: Site, *operands: Operand) -> None:
     code = site.operation.code
     arguments = [
-        _numba_array(builder, kind, operand) if isinstance(kind, types.Array) else operand.scalar
-        for kind, operand in zip(code.signature.args, operands)
+        _numba_array(builder, kind, operand, shape)
+        if isinstance(kind, types.Array)
+        else operand.scalar
+        for kind, operand, shape in zip(code.signature.args, operands, site.operation.shapes)
     ]
     call_device_function(builder, code, arguments)
 

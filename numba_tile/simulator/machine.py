@@ -52,7 +52,7 @@ class Block:
                 operation.axis
             ]
         elif isinstance(operation, Simt):
-            return run_simt(self.threads, operation.code.function, operands)
+            return run_simt(self.threads, operation, operands)
         elif isinstance(operation, Return):
             self.returned = contents(operands[0])[()]
             return None

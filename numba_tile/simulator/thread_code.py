@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import TileTypeError
 from ..language.core.base import ArraySpec
-from ..language.core.threads import AfterSimt, Map, ThreadCode
+from ..language.core.threads import AfterSimt, Map, Simt, ThreadCode
 from ..language.dtypes import find_dtype
 from ..language.values import Value
 from .elements import Elements, contents
@@ -66,16 +66,16 @@ def _map(operation: Map, specs: list[Any], values: Arrays) -> Arrays:
     return [result.astype(dtype.numpy) for result, dtype in zip(results, dtypes)]
 
 
-def run_simt(threads: Threads, function: Callable, operands: Sequence[Value]) -> list[Any]:
+def run_simt(threads: Threads, operation: Simt, operands: Sequence[Value]) -> list[Any]:
     """Returns the arguments, as the threads left them."""
     args = [
-        x.handle if isinstance(x.spec, ArraySpec) else np.array(contents(x), order="C")[()]
-        for x in operands
+        x.handle if isinstance(x.spec, ArraySpec) else np.array(contents(x)).reshape(shape)[()]
+        for x, shape in zip(operands, operation.shapes)
     ]
 
     def call() -> None:
         with np.errstate(all="ignore"):
-            if function(*args) is not None:
+            if operation.code.function(*args) is not None:
                 raise TileTypeError(
                     "The function of simt() cannot return a value. Write it to a tile."
                 )
@@ -86,4 +86,4 @@ def run_simt(threads: Threads, function: Callable, operands: Sequence[Value]) ->
 
 @evaluate.register
 def _after_simt(operation: AfterSimt, specs: list[Any], values: list[Any]) -> np.ndarray:
-    return values[0][operation.position]
+    return values[0][operation.position].ravel()

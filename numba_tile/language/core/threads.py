@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from ..dtypes import DType
-from .base import BundleSpec, Operation, TileSpec
+from .base import BundleSpec, Operation, Shape, TileSpec
 
 
 def is_device_function(value: Any) -> bool:
@@ -46,6 +46,8 @@ class Simt(Operation):
     takes_whole_tiles: ClassVar[bool] = True
 
     code: ThreadCode
+    # Tiles come flat, so that there is no padding between their rows. The function sees these.
+    shapes: tuple[Shape, ...]
 
     @property
     def acquires(self) -> bool:
