@@ -12,6 +12,16 @@ from .registers import LANE_BITS, VECTOR_BYTES, Layout, leading_run
 BANK_BYTES = 4
 LINE_BYTES = 128  # all 32 banks
 MAX_BOX_BITS = 8  # TMA moves at most 256 elements along an axis
+SWIZZLE_ALIGNMENT = 1024  # The hardware's swizzles are a function of the address, and repeat here.
+
+
+def round_up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
+
+
+def alignment_for(size: int) -> int:
+    """What a buffer of `size` bytes needs, whatever its swizzle and however it is read."""
+    return min(max(1 << (size - 1).bit_length(), VECTOR_BYTES), SWIZZLE_ALIGNMENT)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from .._numba import cgutils
 from ..layout.linear import Shape, log2, position_in, union
 from ..layout.padding import is_padding, ragged_axes
 from ..layout.registers import Layout
-from ..passes.operations import SWIZZLE_ALIGNMENT
+from ..layout.shared import SWIZZLE_ALIGNMENT, alignment_for
 from ..passes.plan import Plan
 from ..primitives import memory, thread_code, threads
 from ..primitives.assembly import I32, Builder
@@ -50,9 +50,8 @@ class TileBuilder(Builder):
     def _shared_base(self) -> ir.Value:
         if not self.plan.cooperative:
             return thread_code.shared_base(self, memory.SHARED_MEMORY, 0, SWIZZLE_ALIGNMENT)
-        size = self.plan.shared_bytes
-        alignment = min(max(1 << (size - 1).bit_length(), 16), SWIZZLE_ALIGNMENT)
-        return thread_code.shared_base(self, f"{self.module.name}_shared", size, alignment)
+        size, name = self.plan.shared_bytes, f"{self.module.name}_shared"
+        return thread_code.shared_base(self, name, size, alignment_for(size))
 
     @property
     def thread_count(self) -> int:

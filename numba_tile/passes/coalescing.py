@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..frontend.program import Call
 from ..language.core.memory import Access, Atomic, IndexedAccess, Load, TiledAccess
@@ -10,10 +11,11 @@ from ..language.modes import MemoryOrder
 from ..layout.linear import Columns, Shape, axis_bits, index_bits, log2
 from ..layout.padding import deciding_bits
 from ..layout.registers import SCALAR, VECTOR_BYTES, Layout, blocked, leading_run
-from .facts import ArrayTraits, Facts
+from .facts import Facts
 from .integer_facts import power_of_two_in
 from .obstacles import NoVector
 from .operations import FillByCopy
+from .traits import ArrayTraits
 
 SECTOR_BYTES = 32  # Memory moves this much, however little of it is asked for.
 
@@ -36,9 +38,9 @@ class Footprint:
     shape: Shape
     bits: Columns
     itemsize: int
-    contiguous: int
-    aligned: int
-    masked_alike: int
+    contiguous: int  # how many step through neighbouring elements
+    aligned: int  # how many make a vector that one instruction can move
+    masked_alike: int  # how many never lead from inside the array to outside it
     unit_strides: tuple[bool, ...]
     limit: NoVector | None  # what keeps `aligned` short of a full vector
 
@@ -70,6 +72,15 @@ class Footprint:
             return self.limit
         has_more = len(plan.layout.registers) > len(plan.vector)
         return NoVector.LAYOUT if has_more else NoVector.SMALL_TILE
+
+
+class _Reach(NamedTuple):
+    """What the kind of access decides of a `Footprint`."""
+
+    bits: Columns
+    contiguous: int
+    limits: Limits
+    masked_alike: int
 
 
 def access_of(call: Call) -> Access | None:
@@ -125,13 +136,11 @@ def _alignments(traits: ArrayTraits, axis: int, itemsize: int) -> Limits:
     }
 
 
-def _tiled(
-    access: TiledAccess, shape: Shape, traits: ArrayTraits, itemsize: int
-) -> tuple[Columns, int, Limits, int]:
+def _tiled(access: TiledAccess, shape: Shape, traits: ArrayTraits, itemsize: int) -> _Reach:
     axes, by_axis = axes_by_nearness(traits, shape), axis_bits(shape)
     bits = tuple(bit for axis in axes for bit in by_axis[axis])
     if not axes or not traits.axes[axes[0]].unit_stride:
-        return bits, 0, {NoVector.STRIDED: itemsize}, 0
+        return _Reach(bits, 0, {NoVector.STRIDED: itemsize}, 0)
     inner = axes[0]
     limits = {
         NoVector.SHORT_ROWS: itemsize << len(by_axis[inner]),
@@ -139,22 +148,21 @@ def _tiled(
         **_alignments(traits, inner, itemsize),
     }
     alike = log2(traits.axes[inner].extent_divisor) if access.check_bounds else len(bits)
-    return bits, len(by_axis[inner]), limits, alike
+    return _Reach(bits, len(by_axis[inner]), limits, alike)
 
 
-def _indexed(
-    access: IndexedAccess, call: Call, facts: Facts, itemsize: int
-) -> tuple[Columns, int, Limits, int]:
+def _indexed(access: IndexedAccess, call: Call, facts: Facts, itemsize: int) -> _Reach:
     array, indices, _, mask = access.split([facts[arg] for arg in call.args])
     every = index_bits(shape_of(call))
     has_rows = any(axis.unit_stride for axis in array.traits.axes)
     limits = {NoVector.SCATTERED if has_rows else NoVector.STRIDED: itemsize}
-    best: tuple[Columns, int, Limits, int] = (every, 0, limits, 0)
+    best = _Reach(every, 0, limits, 0)
     for axis, index in enumerate(indices):
         others = [other for position, other in enumerate(indices) if position != axis]
+        # The bits that move along this axis alone, by how far. Steps of 1, 2, 4... are a run.
         free = {index.step(bit): bit for bit in every if all(o.step(bit) == 0 for o in others)}
         run = tuple(free[step] for step in leading_run([1 << i for i in range(len(every))], free))
-        if array.traits.axes[axis].unit_stride and len(run) > best[1]:
+        if array.traits.axes[axis].unit_stride and len(run) > best.contiguous:
             first = index.keeping([log2(bit) for bit in run]).divisor
             limits = {
                 NoVector.SCATTERED: itemsize << len(run),
@@ -162,10 +170,6 @@ def _indexed(
                 NoVector.MISALIGNED_INDICES: itemsize * first,
             }
             alike = leading_run(run, [bit for bit in run if mask is None or mask.step(bit) == 0])
-            best = (
-                (*run, *(bit for bit in every if bit not in run)),
-                len(run),
-                limits,
-                len(alike),
-            )
+            rest = [bit for bit in every if bit not in run]
+            best = _Reach((*run, *rest), len(run), limits, len(alike))
     return best

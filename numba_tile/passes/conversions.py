@@ -61,6 +61,7 @@ class Converter:
         self.used = {*program.users(), *program.conditions()}
         self.recomputable = recomputable_tiles(program)
         self.cfg = program.cfg()
+        # Tiles that were already moved or recomputed: by the original, the goal and the block.
         self.made: dict[tuple[Variable, Any, int], Variable] = {}
         self.label = 0
         self.calls: list[Call] = []
@@ -79,6 +80,7 @@ class Converter:
         return self.plan.warps_in(self.program.blocks[self.label].in_producer)
 
     def place(self, call: Call) -> None:
+        """Appends `call`, between the moves that its operands and its result need."""
         operation, wanted = call.operation, call.target.layout
         layout = wanted
         if access_of(call):
@@ -90,11 +92,8 @@ class Converter:
         elif isinstance(operation, Combining):
             self.plan_combining(call)
         elif isinstance(operation, Reshape | Permute | Broadcast) and call.target.in_registers:
-            call.args = [
-                self.in_layout(
-                    call.args[0], wanted.mapped(view_map(call.operation, call.args[0].shape))
-                )
-            ]
+            (source,) = call.args
+            call.args = [self.in_layout(source, wanted.mapped(view_map(operation, source.shape)))]
         elif isinstance(operation, Pick):
             source, *indices = call.args
             call.args = [self.in_registers(source), *(self.in_layout(i, wanted) for i in indices)]
@@ -141,9 +140,8 @@ class Converter:
     def plan_flip(self, call: Call) -> None:
         layout, spec = call.target.layout, call.target.spec
         call.args = [self.in_layout(call.args[0], layout)]
-        if apply(axis_bits(spec.shape)[call.operation.axis], call.operation.mask) & union(
-            layout.warps
-        ):
+        flipped = apply(axis_bits(spec.shape)[call.operation.axis], call.operation.mask)
+        if flipped & union(layout.warps):
             call.plan = through_shared(layout, layout, spec.dtype.itemsize, stmatrix=False)
 
     def plan_product(self, call: Call) -> None:
@@ -177,15 +175,11 @@ class Converter:
         if isinstance(operation, Reduce) and operation.commutes:
             bits = tuple(bit for bit in layout.bits if bit in bits)
         exchange = exchange_between_warps(layout, bits)
-        call.plan = CombiningPlan(
-            bits,
-            tuple(
-                through_shared(*exchange, dtype.itemsize, stmatrix=False)
-                for dtype in operation.dtypes
-            )
-            if exchange
-            else (),
-        )
+        itemsizes = [dtype.itemsize for dtype in operation.dtypes]
+        exchanges = []
+        if exchange:
+            exchanges = [through_shared(*exchange, size, stmatrix=False) for size in itemsizes]
+        call.plan = CombiningPlan(bits, tuple(exchanges))
         if isinstance(operation, Reduce) and is_tile(call.target):
             call.target.layout = reduced_layout(call, layout)
 

@@ -21,10 +21,14 @@ class SharedLiveness:
         while changed:
             before = dict(self.live_in)
             for label in reversed(program.blocks):
-                self.live_in[label] = self.live_out(label)
-                for _, live, _ in list(self.backwards(label))[-1:]:
-                    self.live_in[label] = live
+                self.live_in[label] = self._live_at_start(label)
             changed = before != self.live_in
+
+    def _live_at_start(self, label: int) -> frozenset[Call]:
+        live = self.live_out(label)
+        for _, before, _ in self.backwards(label):
+            live = before
+        return live
 
     def used_by(self, call: Call) -> frozenset[Call]:
         return frozenset(self.owners[arg] for arg in call.args if arg in self.owners)
@@ -36,6 +40,6 @@ class SharedLiveness:
         """Each call of a block, last first, with what is live before it and after it."""
         after = self.live_out(label)
         for call in reversed(self.program.blocks[label].calls):
-            before = after - {call} | self.used_by(call)
+            before = (after - {call}) | self.used_by(call)
             yield call, before, after
             after = before

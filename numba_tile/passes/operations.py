@@ -11,9 +11,7 @@ from ..language.core.effects import Effect
 from ..language.core.memory import Gather, Load
 from ..language.dtypes import bool_, int32
 from ..layout.linear import Columns
-from ..layout.shared import SharedLayout
-
-SWIZZLE_ALIGNMENT = 1024  # The hardware's swizzles are a function of the address, and repeat here.
+from ..layout.shared import SWIZZLE_ALIGNMENT, SharedLayout
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from ..language.dtypes import float32, float64
 from ..layout import fragments
 from ..layout.fragments import STEP_BYTES, Descriptor, matrix_bits
 from ..layout.linear import index_bits, log2
-from ..layout.registers import Layout, blocked
+from ..layout.registers import VECTOR_BYTES, Layout, blocked
 from ..layout.shared import SharedLayout, boxed
 from ..target import Target
 from .dead_code import backward_slice
@@ -28,7 +28,8 @@ def choose_units(program: Program, target: Target) -> None:
         record(call, obstacle)
         from_zero = unit is Unit.WGMMA and is_zero(call.args[2], definitions)
         call.operation = Product(unit, not from_zero, call.target.spec)
-        call.args = call.args[: 3 - from_zero]
+        if from_zero:
+            del call.args[2]
 
 
 def _unit(call: Call, target: Target) -> tuple[Unit, Obstacle | None]:
@@ -104,7 +105,9 @@ def reads_in_place(call: Call, side: int) -> bool:
 
 def unstaged_layout(operand: Variable, warps: int) -> Layout:
     """A layout for an operand that has none of its own, on its way to shared memory."""
-    return blocked(index_bits(operand.shape), log2(16 // operand.spec.dtype.itemsize), log2(warps))
+    return blocked(
+        index_bits(operand.shape), log2(VECTOR_BYTES // operand.spec.dtype.itemsize), log2(warps)
+    )
 
 
 def staged_layout(call: Call, side: int, source: Layout) -> SharedLayout:

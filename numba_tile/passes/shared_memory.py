@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 
 from ..frontend.program import Call, Program
+from ..layout.shared import SWIZZLE_ALIGNMENT, alignment_for, round_up
 from ..target import RESERVED_SHARED_BYTES
 from .liveness import SharedLiveness
-from .operations import SWIZZLE_ALIGNMENT, Product, Stage, StoreByTma
+from .operations import Product, Stage, StoreByTma
 from .plan import Plan
 from .thread_code import place_thread_arrays
 from .warps import registers_allow, set_occupancy
@@ -35,10 +36,6 @@ def buffer_bytes(call: Call, plan: Plan) -> int:
     return call.scratch_bytes
 
 
-def _round_up(size: int, alignment: int) -> int:
-    return -(-size // alignment) * alignment
-
-
 def _rivals(program: Program, sizes: dict[Call, int]) -> dict[Call, set[Call]]:
     """For each buffer, those that are in use at the same time."""
     liveness, rivals = SharedLiveness(program), defaultdict(set)
@@ -56,9 +53,9 @@ def _rivals(program: Program, sizes: dict[Call, int]) -> dict[Call, set[Call]]:
             room -= size
     for label in program.blocks:
         for call, before, after in liveness.backwards(label):
-            for other in (
-                (sizes.keys() if call in unshared else before | after) if call in sizes else ()
-            ):
+            if call not in sizes:
+                continue
+            for other in sizes if call in unshared else before | after:
                 rivals[call].add(other)
                 rivals[other].add(call)
     return rivals
@@ -69,17 +66,17 @@ def _place_buffers(program: Program, plan: Plan) -> int:
     rivals = _rivals(program, sizes)
     placed: dict[Call, tuple[int, int]] = {}
     for call in sorted(sizes, key=lambda call: -sizes[call]):
-        alignment = min(max(1 << (sizes[call] - 1).bit_length(), 16), SWIZZLE_ALIGNMENT)
+        alignment = alignment_for(sizes[call])
         for start, end in sorted(placed[other] for other in rivals[call] if other in placed):
             if start < call.scratch + sizes[call]:
-                call.scratch = max(call.scratch, _round_up(end, alignment))
+                call.scratch = max(call.scratch, round_up(end, alignment))
         placed[call] = (call.scratch, call.scratch + sizes[call])
     return max((end for _, end in placed.values()), default=0)
 
 
 def _lay_out_rings(plan: Plan, start: int, depth: int) -> int:
     """Returns the total. A ring outside the kernel's loops needs only one slot."""
-    end = _round_up(start, SWIZZLE_ALIGNMENT) if plan.rings else start
+    end = round_up(start, SWIZZLE_ALIGNMENT) if plan.rings else start
     for ring in plan.rings:
         ring.depth, ring.slots = depth if ring.in_loop else 1, end
         end += ring.depth * ring.slot_bytes
@@ -100,8 +97,11 @@ def plan_shared_memory(program: Program, plan: Plan) -> None:
     """Tries the hinted occupancy, or else a few blocks at once, which hide each other's pauses."""
     fixed = place_thread_arrays(program, plan, _place_buffers(program, plan))
     hint = plan.hints.occupancy
-    hinted = [(blocks, 2) for blocks in range(hint or 0, 1, -1)]
-    for blocks, least_depth in [*hinted, *_CROWDED * (bool(plan.rings) and not hint), (1, 2)]:
+    if hint:
+        tries = [(blocks, 2) for blocks in range(hint, 1, -1)]
+    else:
+        tries = _CROWDED if plan.rings else []
+    for blocks, least_depth in [*tries, (1, 2)]:
         if blocks > 1 and not registers_allow(program, plan, blocks):
             continue
         room = (plan.shared_limit + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES

@@ -2,6 +2,7 @@
 
 from ..frontend.device_functions import thread_code_in
 from ..frontend.program import Program
+from ..layout.shared import round_up
 from .plan import Plan
 
 
@@ -18,6 +19,6 @@ def place_thread_arrays(program: Program, plan: Plan, start: int) -> int:
         for name, array in code.shared_arrays.items()
     }
     for name, (size, alignment) in arrays.items():
-        plan.thread_arrays[name] = -(-start // alignment) * alignment
+        plan.thread_arrays[name] = round_up(start, alignment)
         start = plan.thread_arrays[name] + size
     return start

@@ -10,12 +10,12 @@ from ..language.core.threads import Simt
 from ..layout.linear import log2
 from ..layout.padding import deciding_bits
 from ..layout.registers import VECTOR_BYTES, leading_run
-from ..layout.shared import box_bits, boxed
+from ..layout.shared import SWIZZLE_ALIGNMENT, box_bits, boxed
 from .effects import written_by
 from .facts import Facts
 from .layouts import recomputable_tiles
 from .obstacles import NoTma, Obstacle, first_of, record
-from .operations import SWIZZLE_ALIGNMENT, StoreByTma
+from .operations import StoreByTma
 from .plan import Plan
 from .tensor_maps import bits_along, describe_boxes, tma_axes, tma_obstacle
 
