@@ -61,24 +61,31 @@ def through_shared(
     flipped: int = 0,
 ) -> Values:
     """Each thread gets, in place of its own elements, those whose indices differ by `flipped`."""
-    (values, spec, source), rounds, shift = tile, union(plan.rounds), plan.shared.offset(flipped)
-    written, read = source.without(plan.rounds), result.without(plan.rounds)
+    read, shift = result.without(plan.rounds), plan.shared.offset(flipped)
     results: dict[int, ir.Value] = {}
     for corner in span(plan.rounds):
-        if corner:
-            builder.barrier()
-        memory = SharedTile(builder.shared(scratch), plan.shared, spec, corner)
-        writes = builder.all_of(builder.owns(source), builder.holds(source, rounds, corner))
-        memory.write(builder, written, part_of(values, source, written, corner), writes)
-        builder.barrier()
-        wanted = builder.holds(result, rounds, corner)
-        for index, value in zip(
-            read.indices(), replace(memory, shift=(I32(shift), shift)).read(builder, read)
-        ):
+        memory = write_round(builder, plan, tile, scratch, corner)
+        wanted = builder.holds(result, union(plan.rounds), corner)
+        values = replace(memory, shift=(I32(shift), shift)).read(builder, read)
+        for index, value in zip(read.indices(), values):
             register = result.register_of(index | corner)
             earlier = results.get(register)
             results[register] = value if earlier is None else builder.select(wanted, value, earlier)
     return [results[register] for register in range(result.register_count)]
+
+
+def write_round(
+    builder: TileBuilder, plan: ThroughShared, tile: Operand, scratch: int, corner: int
+) -> SharedTile:
+    """Puts the tile's part at `corner` in shared memory, where every thread can then read it."""
+    if corner:
+        builder.barrier()  # The last round's readers must be done.
+    source, part = tile.layout, tile.layout.without(plan.rounds)
+    memory = SharedTile(builder.shared(scratch), plan.shared, tile.spec, corner)
+    writes = builder.all_of(builder.owns(source), builder.holds(source, union(plan.rounds), corner))
+    memory.write(builder, part, part_of(tile.values, source, part, corner), writes)
+    builder.barrier()
+    return memory
 
 
 @lowers(Convert)

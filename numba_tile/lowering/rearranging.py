@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+from llvmlite import ir
+
 from ..frontend.numba_types import Site
 from ..language.core.views import Flip, Pick, Resize
-from ..layout.linear import apply, axis_bits, log2, position_in, span, union
+from ..layout.linear import Shape, apply, axis_bits, log2, position_in, span, union
 from ..layout.padding import is_padding
+from ..layout.registers import Layout
 from ..primitives import memory
 from ..primitives.assembly import I32
 from ..primitives.threads import shuffle_xor
 from .builder import TileBuilder
 from .elements import blank_words, through_words, unpack
-from .moves import through_shared
+from .moves import through_shared, write_round
 from .registry import Operand, Values, lowers
-from .shared_access import SharedTile, part_of
 
 
 @lowers(Resize)
@@ -41,37 +45,36 @@ def lower_flip(builder: TileBuilder, site: Site, tile: Operand) -> Values:
     ]
 
 
+def _wanted_indices(
+    builder: TileBuilder, layout: Layout, source: Shape, indices: Sequence[Operand]
+) -> dict[int, ir.Value]:
+    """For each register that is not padding, the index in the source of the element it takes."""
+    wanted = {}
+    for register, index in enumerate(layout.indices()):
+        if is_padding(indices[0].spec.shape, index):
+            continue
+        wanted[register] = I32(0)
+        for bits, along in zip(axis_bits(source), indices):
+            # Mapping drops the high bits of an index in the padding, which may be anything.
+            part = builder.mapped(along.values[register], bits)
+            wanted[register] = builder.or_(wanted[register], part)
+    return wanted
+
+
 @lowers(Pick)
 def lower_pick(builder: TileBuilder, site: Site, tile: Operand, *indices: Operand) -> Values:
     """The tile goes to shared memory in order, part by part, and each element fetches its own."""
-    dtype, plan, shape = tile.spec.dtype, site.plan, indices[0].spec.shape
-    wanted = {}
-    for register, index in enumerate(site.layout.indices()):
-        if not is_padding(shape, index):
-            wanted[register] = I32(0)
-            for bits, along in zip(axis_bits(tile.spec.shape), indices):
-                # Mapping drops the high bits of an index in the padding, which may be anything.
-                wanted[register] = builder.or_(
-                    wanted[register], builder.mapped(along.values[register], bits)
-                )
+    dtype, rounds = tile.spec.dtype, union(site.plan.rounds)
+    wanted = _wanted_indices(builder, site.layout, tile.spec.shape, indices)
     words = dict.fromkeys(wanted, blank_words(dtype, 1))
-    part, rounds = tile.layout.without(plan.rounds), union(plan.rounds)
-    corners = [corner for corner in span(plan.rounds) if not is_padding(tile.spec.shape, corner)]
-    for corner in corners:
-        if corner:
-            builder.barrier()
-        shared = SharedTile(builder.shared(site.scratch), plan.shared, tile.spec, corner)
-        writes = builder.all_of(
-            builder.owns(tile.layout), builder.holds(tile.layout, rounds, corner)
-        )
-        shared.write(builder, part, part_of(tile.values, tile.layout, part, corner), writes)
-        builder.barrier()
+    for corner in span(site.plan.rounds):
+        if is_padding(tile.spec.shape, corner):
+            continue
+        shared = write_round(builder, site.plan, tile, site.scratch, corner)
         for register, index in wanted.items():
-            here = (
-                builder.icmp_unsigned("==", builder.and_(index, I32(rounds)), I32(corner))
-                if rounds
-                else None
-            )
+            here = None
+            if rounds:
+                here = builder.icmp_unsigned("==", builder.and_(index, I32(rounds)), I32(corner))
             offset = builder.shl(builder.and_(index, I32(~rounds)), I32(log2(dtype.itemsize)))
             address = builder.add(shared.address, offset)
             words[register] = memory.load(
