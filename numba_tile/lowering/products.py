@@ -12,7 +12,7 @@ from .._numba import cgutils
 from ..frontend.numba_types import Site
 from ..language.core.base import TileSpec
 from ..layout.fragments import MAX_WGMMA_N, STEP_BYTES, Descriptor, matrix_bits, operand_maps
-from ..layout.linear import Columns, apply, log2, position_in, span, union
+from ..layout.linear import apply, log2, position_in, span, union
 from ..layout.padding import is_padding
 from ..layout.registers import LANE_BITS, Layout
 from ..layout.shared import SharedLayout
@@ -42,6 +42,10 @@ class Factor:
         self.step_bits = log2(STEP_BYTES // self.dtype.itemsize)
         self.accumulator = site.layout
         self.depth_size = operands[0].spec.shape[-1]
+
+    @property
+    def is_transposed(self) -> bool:
+        return isinstance(self.reading, Descriptor) and self.reading.transposed
 
     def steps(self) -> list[int]:
         return span(self.depth[self.step_bits :])[: -(-self.depth_size >> self.step_bits)]
@@ -119,41 +123,42 @@ def _replaced(values: Values, registers: list[int], new: Values) -> Values:
     return list((dict(enumerate(values)) | dict(zip(registers, new))).values())
 
 
+def _wgmma_pieces(spec: TileSpec, layout: Layout) -> list[list[int]]:
+    """The accumulator's registers for each instruction: two rows, of as many columns as it can."""
+    columns = matrix_bits(spec.shape)[2][: log2(MAX_WGMMA_N)]
+    size = 2 << sum(bit in columns for bit in layout.registers)
+    groups = itertools.groupby(_computed(spec, layout), lambda register: register // size)
+    return [list(registers) for _, registers in groups]
+
+
 def _wgmma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total: Values) -> Values:
-    layout, accumulates = site.layout, site.operation.accumulates
-    columns: Columns = matrix_bits(site.operation.spec.shape)[2][: log2(MAX_WGMMA_N)]
-    width = 1 + sum(bit in columns for bit in layout.registers)
-    computed, in_registers = (
-        _computed(site.operation.spec, layout),
-        isinstance(left.reading, Layout),
-    )
-    corners = [layout.indices()[register] for register in computed if register % (1 << width) == 0]
+    accumulates, in_registers = site.operation.accumulates, isinstance(left.reading, Layout)
+    registers = _wgmma_pieces(site.operation.spec, site.layout)
+    corners = [site.layout.indices()[piece[0]] for piece in registers]
     if in_registers:
         lefts = [left.fragments(step, corners, 4) for step in left.steps()]
     else:
         lefts = list(left.descriptors(corners))
     rights = list(right.descriptors(corners))
+
     # Every register that the instructions read passes through the fence, so none is set after it.
     words = _joined([_joined(step) for step in lefts]) if in_registers else []
-    sums = [total[register] for register in computed]
-    fenced = tensor_cores.wgmma_fence(builder, words + sums * accumulates)
+    read = _joined(registers) if accumulates else []
+    fenced = tensor_cores.wgmma_fence(builder, words + [total[register] for register in read])
     if in_registers:
         lefts = _pieces(_pieces(fenced[: len(words)], 4), len(corners))
-    by_piece = itertools.groupby(
-        zip(computed, fenced[len(words) :] or sums), lambda pair: pair[0] >> width
-    )
-    pieces = [[value for _, value in piece] for _, piece in by_piece]
+    total = _replaced(total, read, fenced[len(words) :])
+
+    pieces = [[total[register] for register in piece] for piece in registers]
     kinds = (ptx_name(left.dtype), ptx_name(right.dtype))
-    flags = tuple(isinstance(f.reading, Descriptor) and f.reading.transposed for f in (left, right))
+    transposed = (left.is_transposed, right.is_transposed)
     for step, operands in enumerate(zip(lefts, rights)):
         pieces = [
-            tensor_cores.wgmma(
-                builder, kinds, piece, a, b, (flags[0], flags[1]), accumulates or step > 0
-            )
+            tensor_cores.wgmma(builder, kinds, piece, a, b, transposed, accumulates or step > 0)
             for piece, a, (b,) in zip(pieces, *operands)
         ]
     tensor_cores.wgmma_commit(builder)
-    return _replaced(total, computed, _joined(pieces))
+    return _replaced(total, _joined(registers), _joined(pieces))
 
 
 def _mma_sync(
@@ -186,11 +191,8 @@ def _fma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total: V
             for factor in (left, right)
         ]
         for slot, index in zip(slots, indices):
-            value, row, column = (
-                builder.load(slot),
-                left.register_for(index),
-                right.register_for(index),
-            )
+            value = builder.load(slot)
+            row, column = left.register_for(index), right.register_for(index)
             for i, j in zip(*depths):
                 value = add(value, multiply(x[row | i], y[column | j]))
             builder.store(value, slot)
