@@ -6,7 +6,9 @@ import os
 
 import pytest
 
-_SWITCHES = {"simulator": "NUMBA_ENABLE_CUDASIM", "emulator": "NUMBA_TILE_EMULATE"}
+from .runtime.switches import EMULATE, SIMULATE, is_emulating, is_simulating
+
+_SWITCHES = {"simulator": SIMULATE, "emulator": EMULATE}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -54,8 +56,7 @@ def select_mode(mode: str | None) -> None:
 
 
 def _mode() -> str:
-    chosen = (mode for mode, name in _SWITCHES.items() if os.environ.get(name, "") not in ("", "0"))
-    return next(chosen, "gpu")
+    return "simulator" if is_simulating() else "emulator" if is_emulating() else "gpu"
 
 
 def _has_gpu() -> bool:

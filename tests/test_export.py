@@ -22,7 +22,7 @@ from numba_tile.compilation import (
     mangle_kernel_name,
     read_export,
 )
-from numba_tile.runtime.kernel import is_simulating
+from numba_tile.runtime.switches import is_simulating
 
 pytestmark = pytest.mark.skipif(is_simulating(), reason="the simulator compiles nothing")
 

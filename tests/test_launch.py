@@ -11,7 +11,7 @@ from support import DEVICE, launch
 
 import numba_tile as ct
 from numba_tile.runtime import toolchain
-from numba_tile.runtime.kernel import is_simulating
+from numba_tile.runtime.switches import is_simulating
 
 compiles = pytest.mark.skipif(is_simulating(), reason="the simulator compiles nothing")
 

@@ -9,7 +9,7 @@ from support import assert_same, blank, integers, launch
 
 import numba_tile as ct
 from numba_tile import limits
-from numba_tile.runtime.kernel import is_simulating
+from numba_tile.runtime.switches import is_simulating
 
 compiled_only = pytest.mark.skipif(is_simulating(), reason="the simulator unrolls nothing")
 

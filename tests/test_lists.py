@@ -8,7 +8,7 @@ import torch
 from support import DEVICE, ON_CPU, launch
 
 import numba_tile as ct
-from numba_tile.runtime.kernel import is_simulating
+from numba_tile.runtime.switches import is_simulating
 
 compiles = pytest.mark.skipif(is_simulating(), reason="the simulator compiles nothing")
 

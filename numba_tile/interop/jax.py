@@ -18,8 +18,9 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from ..errors import TileError, TileTypeError, TileValueError
 from ..runtime.arguments import Arguments
-from ..runtime.kernel import DEFAULT_TARGET, checked_kernel, is_simulating, requested_target
-from ..runtime.launch import grid_sizes, is_emulating, launch
+from ..runtime.kernel import checked_kernel
+from ..runtime.launch import grid_sizes, launch
+from ..runtime.switches import DEFAULT_TARGET, is_emulating, is_simulating, requested_target
 from ..target import Target
 from ..tune.automatic import TunedKernel
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import TileTypeError, TileValueError
-from ..runtime.launch import is_emulating, is_simulating, launch, stream_handle
+from ..runtime.launch import launch, stream_handle
+from ..runtime.switches import is_emulating, is_simulating
 
 _BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
 from collections.abc import Callable
 from types import FunctionType
@@ -15,21 +14,11 @@ from ..target import Target
 from .arguments import Arguments, Parameters
 from .hints import KernelHints
 from .signature import Signature
+from .switches import DEFAULT_TARGET, is_simulating, requested_target
 
 if TYPE_CHECKING:
     from ..explain import Explanation
     from .compiler import CompiledKernel
-
-DEFAULT_TARGET = "sm_90"
-
-
-def is_simulating() -> bool:
-    return os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0")
-
-
-def requested_target() -> Target | None:
-    name = os.environ.get("NUMBA_TILE_ARCH")
-    return Target.parse(name) if name else None
 
 
 class kernel:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
 import threading
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -14,9 +13,10 @@ from ..limits import GRID_LIMITS
 from ..target import Target
 from .arguments import Arguments
 from .foreign_arrays import CPU
-from .kernel import DEFAULT_TARGET, KernelFamily, checked_kernel, is_simulating, requested_target
+from .kernel import KernelFamily, checked_kernel
 from .kernel import kernel as Kernel
 from .resources import warn_of_spills
+from .switches import DEFAULT_TARGET, is_emulating, is_simulating, requested_target
 
 Grid = tuple[int, int, int]
 
@@ -87,10 +87,6 @@ def run(
             executable.launch(grid, arguments)
     else:
         return _run_on_gpu(kernel, grid, arguments, dependent)
-
-
-def is_emulating() -> bool:
-    return os.environ.get("NUMBA_TILE_EMULATE", "0") not in ("", "0")
 
 
 def grid_sizes(grid: Any) -> Grid:
@@ -210,6 +206,5 @@ def _go_native(
         calls = driver.native_calls(executable.device, executable.kernel)
         with kernel._lock:
             launcher = native_launcher(executable, calls, grid_rank, args, arguments.signature)
-            kernel._native_launchers = (launcher, *kernel._native_launchers)[
-                :_MOST_NATIVE_LAUNCHERS
-            ]
+            newest_first = (launcher, *kernel._native_launchers)
+            kernel._native_launchers = newest_first[:_MOST_NATIVE_LAUNCHERS]

@@ -23,6 +23,7 @@ from ..primitives.copies import TENSOR_MAP_BYTES
 from .foreign_arrays import DLTensor, capsule_pointer
 from .guarded_function import GuardedFunction
 from .signature import ArrayArgument, ConstantArgument, ScalarArgument, Signature
+from .switches import ARCHITECTURE
 
 _LARGEST_SIZE = 2**31 - 1
 _EXCHANGE_VERSION, _READ_TENSOR_OFFSET = 1, 40
@@ -211,7 +212,7 @@ def native_launcher(
     if executable.plan.persistent:
         values, grid = values + grid, _resident_grid(code, grid, executable)
 
-    _require_setting(code, "NUMBA_TILE_ARCH")
+    _require_setting(code, ARCHITECTURE)
     context = code.buffer(8)
     code.require_equal(code.invoke(driver.get_context, I32, context), 0)
     code.require_equal(code.read(context, 0, I64), driver.context)

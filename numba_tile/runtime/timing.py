@@ -7,8 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .kernel import is_simulating
-from .launch import is_emulating
+from .switches import is_emulating, is_simulating
 
 Stopwatch = Callable[[Callable[[], None]], float]
 

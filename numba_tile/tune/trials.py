@@ -14,9 +14,9 @@ from typing import Any
 from ..errors import TileError, TileExecutionError
 from ..runtime.arguments import Arguments
 from ..runtime.foreign_arrays import ArrayView, view_of
-from ..runtime.kernel import is_simulating
 from ..runtime.kernel import kernel as Kernel
 from ..runtime.launch import await_producers, device_for, executable_for, grid_sizes, run
+from ..runtime.switches import is_simulating
 from ..runtime.timing import stopwatch
 from .search import Measurement, TuningResult, measure
 

@@ -12,7 +12,7 @@ import torch
 import numba_tile as ct
 from numba_tile import simulator
 from numba_tile.runtime.arguments import Arguments
-from numba_tile.runtime.launch import is_emulating
+from numba_tile.runtime.switches import is_emulating
 
 _FILE = "<random program>"
 

@@ -10,7 +10,7 @@ import traceback
 import hypothesis
 
 from numba_tile import TileExecutionError
-from numba_tile.runtime.launch import is_emulating
+from numba_tile.runtime.switches import is_emulating
 
 from .compare import Difference, check
 from .programs import programs
