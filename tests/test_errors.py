@@ -91,6 +91,23 @@ def test_mistakes_in_statements(tmp_path, body, words):
     assert error.location.line >= 5
 
 
+@pytest.mark.parametrize(
+    "mistake, advice",
+    [
+        ("assert n > 0", "ct.assert_"),
+        ("y = [i for i in (1, 2)]", "tuple("),
+        ("y = np.exp(t)", "ct.exp"),
+        ("y = t + TABLE", "as an argument"),
+        ("y = cuda.threadIdx.x", "ct.simt"),
+        ("y = cuda.grid(1)", "ct.bid"),
+    ],
+)
+def test_habits_from_elsewhere_get_advice(tmp_path, mistake, advice):
+    imports = "import numpy as np\nfrom numba import cuda\nTABLE = np.ones(8)\n"
+    error = failure(tmp_path, f"{imports}{PRELUDE}    {mistake}\n")
+    assert advice in error.message + error.note
+
+
 @pytest.mark.parametrize("indent, newline", [("\t", "\n"), ("  ", "\r\n")])
 def test_tabs_line_ends_and_accents_do_not_move_the_carets(tmp_path, indent, newline):
     source = f"{PRELUDE}    é = 1; naïve = t + été * é  # à voir\n"

@@ -16,8 +16,16 @@ FunctionNode = ast.FunctionDef | ast.Lambda
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
 
+_INSTEAD = {
+    ast.Assert: "`assert`. Use ct.assert_() at run time, or ct.static_assert() at compile time.",
+    ast.ListComp: "a list comprehension. Use `tuple(... for ...)`.",
+}
 
 _trees: weakref.WeakKeyDictionary[CodeType, FunctionNode] = weakref.WeakKeyDictionary()
+
+
+def unsupported_syntax(node: ast.AST) -> TileSyntaxError:
+    return TileSyntaxError(f"Unsupported syntax: {_INSTEAD.get(type(node), type(node).__name__)}")
 
 
 def syntax_tree(function: FunctionType) -> FunctionNode:

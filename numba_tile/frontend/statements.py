@@ -13,14 +13,14 @@ from . import calls, contexts, expressions, operators, static
 from .frames import Cell, Frame, Loop, content
 from .joins import RESULT, LoopHead, join
 from .python_builtins import Range
-from .source import assigned_names
+from .source import assigned_names, unsupported_syntax
 
 _COUNTER = "range counter"
 
 
 def unsupported(node: Any, frame: Frame) -> TileSyntaxError:
     frame.at(node)
-    return TileSyntaxError(f"Unsupported syntax: {type(node).__name__}")
+    return unsupported_syntax(node)
 
 
 def execute_all(body: Sequence[ast.stmt], frame: Frame) -> None:

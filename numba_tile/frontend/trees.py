@@ -116,7 +116,18 @@ def from_host(value: Any) -> Any:
         return node.rebuild([from_host(child) for child in node.children])
     kind = type(value)
     name = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
-    hint = "A kernel can call this package's functions and plain Python ones, but not a kernel."
-    raise TileTypeError(
-        f"Cannot create constant from value of type {name}.", note=hint if callable(value) else ""
-    )
+    raise TileTypeError(f"Cannot create constant from value of type {name}.", note=_advice(value))
+
+
+def _advice(value: Any) -> str:
+    owner = value.fget if isinstance(value, property) else type(value)
+    package = getattr(owner, "__module__", "").partition(".")[0]
+    if hasattr(value, "__dlpack__"):
+        return "Pass an array to the kernel as an argument."
+    if package == "numba":
+        return "Tile code has no threads of its own. Use ct.bid(), or ct.simt() for thread code."
+    if callable(value) and package == "numpy":
+        return "NumPy's functions don't work on tiles. Use this package's, such as ct.exp()."
+    if callable(value):
+        return "A kernel can call this package's functions and plain Python ones, but not a kernel."
+    return ""

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import TileError, TileSyntaxError, TileTypeError
 from ..frontend import static
-from ..frontend.source import assigned_names
+from ..frontend.source import assigned_names, unsupported_syntax
 from .hooks import MISPLACED_YIELD
 from .scopes import Host, Scope, undefined
 
@@ -61,7 +61,7 @@ class Expressions:
             return placed(self.refuse(error), node)
 
     def unsupported(self, node: ast.AST) -> Any:
-        raise TileSyntaxError(f"Unsupported syntax: {type(node).__name__}")
+        raise unsupported_syntax(node)
 
     def refuse(self, error: TileError) -> ast.expr:
         """Like the compiler, this complains only about code that it reaches."""
