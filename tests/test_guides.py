@@ -10,7 +10,7 @@ import pytest
 import numba_tile as ct
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/tutorial.md", "docs/explain.md"]
+PAGES = ["README.md", "docs/tutorial.md", "docs/explain.md", "docs/tuning.md"]
 
 
 def blocks(page, language):
