@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from cuda import pathfinder
-from cuda.bindings import nvjitlink, nvvm
+from cuda.bindings import nvvm
 
 from ..errors import TileCompilerExecutionError, TileValueError
 from ..target import Target
+from .linker import library_path, run_linker
 from .timeout import within_timeout
 
 Object = tuple[str, bytes]  # its kind, such as "ltoir" or "cubin", and its content
@@ -33,22 +33,11 @@ class Binary:
         return cls(cubin, log.decode())
 
 
-@functools.cache
-def _libraries() -> list[Path]:
-    """nvJitLink must be as new as libNVVM, so it is taken from the same wheel if there is one.
-
-    Otherwise the bindings settle for one that is already loaded, such as CUDA 12's by PyTorch.
-    """
-    compiler = Path(pathfinder.load_nvidia_dynamic_lib("nvvm").abs_path)
-    for linker in compiler.parent.glob("libnvJitLink.so.*"):
-        ctypes.CDLL(str(linker))
-    return [compiler, Path(pathfinder.load_nvidia_dynamic_lib("nvJitLink").abs_path)]
-
-
 def identity() -> list[Any]:
     """Tells builds of the compilers apart, which the versions that they report do not."""
-    files = [library.stat() for library in _libraries()]
-    return [nvjitlink.version(), _libdevice(), *((file.st_size, file.st_mtime) for file in files)]
+    compiler = Path(pathfinder.load_nvidia_dynamic_lib("nvvm").abs_path)
+    files = [library.stat() for library in (compiler, library_path())]
+    return [_libdevice(), *((file.st_size, file.st_mtime) for file in files)]
 
 
 def to_ptx(nvvm_ir: str, target: Target, modules: Sequence[str] = ()) -> str:
@@ -80,24 +69,7 @@ def _link(
         f"-Xptxas=-O{opt_level}",
         "-no-cache",
     ]
-    _libraries()
-    linker = nvjitlink.create(len(options), options)
-    try:
-        for kind, data in [*inputs, *objects]:
-            input_type = getattr(nvjitlink.InputType, kind.upper())
-            nvjitlink.add_data(linker, input_type, data, len(data), "kernel")
-        nvjitlink.complete(linker)
-        cubin = bytearray(nvjitlink.get_linked_cubin_size(linker))
-        nvjitlink.get_linked_cubin(linker, cubin)
-        log = bytearray(nvjitlink.get_info_log_size(linker))
-        nvjitlink.get_info_log(linker, log)
-        return Binary(bytes(cubin), log.decode().replace("\0", ""))
-    except nvjitlink.nvJitLinkError as error:
-        log = bytearray(nvjitlink.get_error_log_size(linker))
-        nvjitlink.get_error_log(linker, log)
-        raise TileCompilerExecutionError(f"nvJitLink failed: {log.decode()}") from error
-    finally:
-        nvjitlink.destroy(linker)
+    return Binary(*run_linker([*inputs, *objects], options))
 
 
 def compile_files(files: Sequence[Any], target: Target) -> list[Object]:
