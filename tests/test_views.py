@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from support import DEVICE, launch
+from support import DEVICE, assert_same, blank, launch
 
 import numba_tile as ct
 
@@ -119,3 +119,15 @@ def test_bad_views_are_refused(use, message):
 
     with pytest.raises(ct.TileTypeError, match=message):
         launch(bad, counting(4, 4))
+
+
+@pytest.mark.parametrize("index", [-1, 2, 2**29, 2**30 + 1])
+def test_an_atomic_store_outside_the_array_changes_nothing(index):
+    @ct.kernel
+    def add(out, index):
+        view = out.tiled_view((16,), traversal_steps=(8,))
+        view.atomic_store_add((index,), ct.ones((16,), ct.float32))
+
+    out = blank(16)
+    launch(add, out, index)
+    assert_same(out, blank(16))

@@ -29,7 +29,8 @@ def _atomic_method(function: str) -> Any:
         check_dtype(function, self.dtype, "tiled view")
         self._check_shape(update, "Update")
         order = (MemoryOrder.RELAXED, MemoryScope.DEVICE)
-        atomic(function, self._array, self._elements(index), [update], *order)
+        elements, inside = self._elements(index), self._starts_inside(index)
+        atomic(function, self._array, elements, [update], *order, mask=inside)
 
     method.__name__ = method.__qualname__ = f"atomic_store_{function}"
     method.__doc__ = f"A relaxed `ct.atomic_{function}` of `update` on the tile at `index`."
@@ -121,6 +122,13 @@ class TiledView:
                 f"{what} shape {tile.shape} is not broadcastable to the tiled view's"
                 f" tile shape {self.tile_shape}"
             )
+
+    def _starts_inside(self, index: Any) -> Any:
+        """The elements' own indices can't tell: those of a far tile wrap around."""
+        inside: Any = True
+        for axis, position in enumerate(self._index(index)):
+            inside = inside & (position >= 0) & (position < self.num_tiles(axis))
+        return inside
 
     def _elements(self, index: Any) -> tuple[Tile, ...]:
         """For each axis, the indices of the elements of the tile at `index`."""
