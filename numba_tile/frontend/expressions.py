@@ -45,14 +45,14 @@ def _name(node: ast.Name, frame: Frame) -> Any:
 def _attribute(node: ast.Attribute, frame: Frame) -> Any:
     owner = evaluate(node.value, frame)
     frame.at(node)
-    return operators.get_attribute(frame.builder, owner, node.attr)
+    return operators.get_attribute(owner, node.attr)
 
 
 @evaluate.register
 def _subscript(node: ast.Subscript, frame: Frame) -> Any:
     owner, index = evaluate(node.value, frame), evaluate(node.slice, frame)
     frame.at(node)
-    return operators.get_item(frame.builder, owner, index)
+    return operators.get_item(owner, index)
 
 
 @evaluate.register
@@ -108,7 +108,7 @@ def _mapping(node: ast.expr, frame: Frame) -> dict[Any, Any]:
 def _binary(node: ast.BinOp, frame: Frame) -> Any:
     left, right = evaluate(node.left, frame), evaluate(node.right, frame)
     frame.at(node)
-    return operators.binary(frame.builder, node.op, left, right)
+    return operators.binary(node.op, left, right)
 
 
 @evaluate.register

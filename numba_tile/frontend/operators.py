@@ -16,7 +16,7 @@ from ..language import arithmetic, checks
 from ..language.casts import as_tile, cast
 from ..language.dtypes import DType, bool_
 from ..language.lists import ArrayList
-from ..language.machine import Machine, current_machine
+from ..language.machine import current_machine
 from ..language.matrices import matmul
 from ..language.shapes import reshape
 from ..language.values import Array, Scalar, Tile, describe, is_number, loosen
@@ -72,14 +72,14 @@ def truth(value: Any) -> bool | Tile:
     return loosen(cast(reshape(value, ()), bool_)) if isinstance(value, Tile) else bool(value)
 
 
-def binary(builder: Machine, op: ast.operator, left: Any, right: Any) -> Any:
+def binary(op: ast.operator, left: Any, right: Any) -> Any:
     symbol, name, function = _BINARY[type(op)]
     if isinstance(left, Scalar) and isinstance(right, Scalar):
         return function(left, right)
     if method := _special_method(left, name):
-        return builder.call(method, left, right)
+        return current_machine().call(method, left, right)
     if method := _special_method(right, f"r{name}"):
-        return builder.call(method, right, left)
+        return current_machine().call(method, right, left)
     for sequence in (tuple, str):
         if symbol == "+" and isinstance(left, sequence) and isinstance(right, sequence):
             check_length(len(left) + len(right), sequence.__name__)
@@ -200,7 +200,7 @@ def dict_key(key: Any) -> Any:
     return loosen(key)
 
 
-def get_item(builder: Machine, owner: Any, index: Any) -> Any:
+def get_item(owner: Any, index: Any) -> Any:
     if isinstance(owner, tuple):
         return _tuple_item(owner, index)
     if isinstance(owner, dict):
@@ -212,7 +212,7 @@ def get_item(builder: Machine, owner: Any, index: Any) -> Any:
     if isinstance(owner, Scalar | Array):
         return (owner if isinstance(owner, Array) else as_tile(owner))[index]
     if method := _special_method(owner, "getitem"):
-        return builder.call(method, owner, index)
+        return current_machine().call(method, owner, index)
     raise TileTypeError(f"An object of type {describe(owner)} is not subscriptable")
 
 
@@ -232,9 +232,9 @@ def _tuple_item(items: tuple[Any, ...], index: Any) -> Any:
         raise TileTypeError(f"Cannot index a tuple of length {len(items)}: {error}") from None
 
 
-def set_item(builder: Machine, owner: Any, index: Any, value: Any) -> None:
+def set_item(owner: Any, index: Any, value: Any) -> None:
     if method := _special_method(owner, "setitem"):
-        builder.call(method, owner, index, value)
+        current_machine().call(method, owner, index, value)
     elif isinstance(owner, Array):
         raise TileTypeError("Arrays do not support item assignment. Use store() or scatter().")
     else:
@@ -260,7 +260,7 @@ def dict_get(items: dict[Any, Any], key: Any, default: Any = None) -> Any:
     return items.get(dict_key(key), default)
 
 
-def get_attribute(builder: Machine, owner: Any, name: str) -> Any:
+def get_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, dict) and name == "get":
         return MethodType(dict_get, owner)
     if is_number(owner) and not isinstance(owner, enum.Enum):
@@ -272,7 +272,7 @@ def get_attribute(builder: Machine, owner: Any, name: str) -> Any:
     hidden = isinstance(owner, Tile | Array | ArrayList) and name not in dir(type(owner))
     found = inspect.getattr_static(type(owner), name, None)
     if is_record(owner) and isinstance(found, property):
-        return builder.call(found.fget, owner)
+        return current_machine().call(found.fget, owner)
     try:
         if not hidden:
             return from_host(getattr(owner, name))

@@ -61,7 +61,7 @@ def _annotated_assign(node: ast.AnnAssign, frame: Frame) -> None:
 def _augmented_assign(node: ast.AugAssign, frame: Frame) -> None:
     left, right = expressions.evaluate(node.target, frame), expressions.evaluate(node.value, frame)
     frame.at(node)
-    assign(node.target, operators.binary(frame.builder, node.op, left, right), frame)
+    assign(node.target, operators.binary(node.op, left, right), frame)
 
 
 def assign(target: ast.expr, value: Any, frame: Frame) -> None:
@@ -74,7 +74,7 @@ def assign(target: ast.expr, value: Any, frame: Frame) -> None:
     elif isinstance(target, ast.Subscript):
         owner, index = (expressions.evaluate(part, frame) for part in (target.value, target.slice))
         frame.at(target)
-        operators.set_item(frame.builder, owner, index, value)
+        operators.set_item(owner, index, value)
     else:
         frame.at(target)
         raise TileSyntaxError("Values are immutable in tile code, so attributes can't be assigned")

@@ -15,7 +15,7 @@ from ..frontend import operators
 from ..frontend.frames import Unusable
 from ..frontend.trees import from_host
 from ..language import strings
-from ..language.machine import current_machine, static_context
+from ..language.machine import static_context
 from ..language.values import describe, loosen
 from ..limits import MAX_CALL_DEPTH
 from . import paths, scopes
@@ -54,10 +54,10 @@ def _enter() -> None:
 
 def _attribute(owner: Any, name: str) -> Any:
     if not isinstance(owner, ModuleType):
-        return operators.get_attribute(current_machine(), owner, name)
+        return operators.get_attribute(owner, name)
     known = paths.current_block().functions.module_attributes
     if (owner, name) not in known:
-        known[owner, name] = operators.get_attribute(current_machine(), owner, name)
+        known[owner, name] = operators.get_attribute(owner, name)
     return known[owner, name]
 
 
@@ -104,12 +104,12 @@ def _operator(name: str) -> Any:
 
 _HOOKS: dict[str, Callable[..., Any]] = {
     "attribute": _attribute,
-    "binary": lambda op, *pair: operators.binary(current_machine(), _operator(op), *pair),
+    "binary": lambda op, *pair: operators.binary(_operator(op), *pair),
     "compare": lambda op, *pair: operators.compare(_operator(op), *pair),
     "enter": _enter,
     "field": strings.Interpolation,
     "from_host": from_host,
-    "get_item": lambda *args: operators.get_item(current_machine(), *args),
+    "get_item": operators.get_item,
     "holds": paths.holds,
     "join_pieces": strings.join_pieces,
     "joined": paths.joined,
@@ -122,7 +122,7 @@ _HOOKS: dict[str, Callable[..., Any]] = {
     "read": scopes.usable,
     "refuse": _refuse,
     "scope": scopes.Scope,
-    "set_item": lambda value, owner, i: operators.set_item(current_machine(), owner, i, value),
+    "set_item": lambda value, owner, i: operators.set_item(owner, i, value),
     "slice": lambda *parts: slice(*map(loosen, parts)),
     "spread": lambda value: _spread("*", tuple, value),
     "truth": operators.truth,
