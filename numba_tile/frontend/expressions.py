@@ -147,6 +147,8 @@ def _conditional(node: ast.IfExp, frame: Frame) -> Any:
 
 @evaluate.register
 def _logical(node: ast.BoolOp, frame: Frame) -> Any:
+    """As in cuTile, `and` and `or` give a bool, and not one of their operands as Python's do."""
+
     def starting_at(position: int) -> Any:
         test = condition(node.values[position], frame)
         if position + 1 == len(node.values):

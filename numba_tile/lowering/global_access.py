@@ -14,7 +14,7 @@ from ..language.modes import MemoryOrder, MemoryScope
 from ..layout.linear import Columns
 from ..passes.conversions import OwnedAccessPlan
 from ..primitives import memory
-from ..primitives.assembly import I1
+from ..primitives.assembly import ALWAYS
 from .addressing import Addressing, addressing_of
 from .builder import TileBuilder
 from .casts import ptx_name
@@ -149,7 +149,7 @@ def lower_atomic(builder: TileBuilder, site: Site, *operands: Operand) -> Values
         for index, (register,) in where.vectors(()):
             values = [values[register] for values in where.values]
             words = pack(builder, values, dtype) if kind in ("b32", "b64") else values
-            acts = builder.all_of(where.allowed(index), owner) or I1(True)
+            acts = builder.all_of(where.allowed(index), owner) or ALWAYS
             address = where.address(index)
             found = memory.atomic(builder, function, kind, address, words, acts, ordering)
             old[register] = builder.bitcast(found, values[0].type)

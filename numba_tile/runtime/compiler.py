@@ -23,7 +23,6 @@ from ..language.core.base import ArraySpec, TileSpec
 from ..language.lists import ListSpec
 from ..limits import MAX_PARAMETER_BYTES
 from ..lowering.kernel import lower, symbol_of
-from ..lowering.thread_code import ThreadModules
 from ..passes.dead_code import remove_dead_code
 from ..passes.effects import written_arrays
 from ..passes.facts import find_facts
@@ -160,12 +159,12 @@ class CompiledKernel:
     @property
     def llvm_ir(self) -> str:
         """What Numba's lowering made, and libNVVM is given."""
-        return self._lowered[0]
+        return self._texts[0]
 
     @functools.cached_property
     def ptx(self) -> str:
         """The kernel as PTX."""
-        return toolchain.to_ptx(self.llvm_ir, self._device, self._lowered[1].texts)
+        return toolchain.to_ptx(self.llvm_ir, self._device, self._texts[1:])
 
     @property
     def cubin(self) -> bytes:
@@ -185,8 +184,7 @@ class CompiledKernel:
         key = self._key(objects) if cache else ""
         if cache and (entry := cache.read(key)):
             return toolchain.Binary.from_bytes(entry)
-        text, linked = self._lowered
-        binary = toolchain.link([[text, *linked.texts]], self._device, self._opt_level, objects)
+        binary = toolchain.link([self._texts], self._device, self._opt_level, objects)
         if cache:
             cache.write(key, binary.to_bytes())
         return binary
@@ -206,10 +204,11 @@ class CompiledKernel:
         return list(dict.fromkeys(file for code in codes for file in code.linked_files))
 
     @functools.cached_property
-    def _lowered(self) -> tuple[str, ThreadModules]:
+    def _texts(self) -> list[str]:
+        """NVVM IR: the kernel's own module, and then those of its thread code."""
         module, linked = self._lower(line_info=True)
         with compiling(self._program.name):
-            return nvvm_text(module, self._device.capability), linked
+            return [nvvm_text(module, self._device.capability), *linked.texts]
 
     def _lower(self, line_info: bool = False) -> Any:
         with compiling(self._program.name):
@@ -225,10 +224,7 @@ class CompiledKernel:
 def link(kernels: dict[str, CompiledKernel]) -> bytes:
     """One cubin with variants of a kernel for one GPU, each under the symbol that is its key."""
     modules = [
-        [
-            re.sub(f'@"{compiled.symbol}(?=["$])', f'@"{symbol}', text)
-            for text in (compiled.llvm_ir, *compiled._lowered[1].texts)
-        ]
+        [re.sub(f'@"{compiled.symbol}(?=["$])', f'@"{symbol}', text) for text in compiled._texts]
         for symbol, compiled in kernels.items()
     ]
     first = next(iter(kernels.values()))
