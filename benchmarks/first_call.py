@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import sys
+import tempfile
 import time
 
 import kernels
@@ -36,12 +38,19 @@ def first_call(name: str) -> float:
     return time.perf_counter() - start
 
 
+def in_new_process(name: str) -> float:
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(first_call, [name])
+
+
 def main() -> None:
-    os.environ["NUMBA_TILE_CACHE_MB"] = "0"
-    for name in ("add", "softmax", "rms_norm", "transpose", "cumsum", "matmul", "attention"):
-        # A process for each, so that none finds what another has left.
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            print(f"| {name} | {pool.apply(first_call, [name]):.2f} s |", flush=True)
+    names = ("add", "softmax", "rms_norm", "transpose", "cumsum", "matmul", "attention")
+    print("| Kernel | Empty cache | Warm cache |\n| --- | ---: | ---: |")
+    for name in sys.argv[1:] or names:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["NUMBA_TILE_CACHE_DIR"] = folder
+            cold, warm = in_new_process(name), in_new_process(name)
+        print(f"| {name} | {cold:.2f} s | {warm:.2f} s |", flush=True)
 
 
 if __name__ == "__main__":

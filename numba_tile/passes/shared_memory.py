@@ -14,7 +14,9 @@ from .thread_code import place_thread_arrays
 from .warps import registers_allow, set_occupancy
 
 _DEEPEST_RING = 8
-_CROWDED = [(3, 5), (2, 3)]  # blocks at once, and the depth of ring that makes that worth it
+# Blocks at once, and the depth of ring that makes that worth it. Three fit in the registers only
+# if TMA does all the loading, so that the producer can give its own away.
+_CROWDED = [(3, 5), (2, 3)]
 _MBARRIER_PAIR_BYTES = 16
 # Small buffers get places of their own up to this total, since reusing one costs a barrier.
 _UNSHARED_BYTES = 1024
@@ -99,8 +101,10 @@ def plan_shared_memory(program: Program, plan: Plan) -> None:
     hint = plan.hints.occupancy
     if hint:
         tries = [(blocks, 2) for blocks in range(hint, 1, -1)]
+    elif plan.rings:
+        tries = _CROWDED if all(ring.by_tma for ring in plan.rings) else _CROWDED[1:]
     else:
-        tries = _CROWDED if plan.rings else []
+        tries = []
     for blocks, least_depth in [*tries, (1, 2)]:
         if blocks > 1 and not registers_allow(program, plan, blocks):
             continue
