@@ -50,8 +50,11 @@ def _examine(program: Program, loop: Any) -> OverlappedLoop:
     found = OverlappedLoop(loop, list(filter(is_wgmma, calls)), {}, [])
 
     def carried_as(product: Call) -> Variable | None:
-        (copy, *others), header = users[product.target] or [product], program.blocks[loop.header]
-        if others or not isinstance(copy.operation, Copy) or labels[copy] not in loop.body:
+        """The result as the header sees it, if all that the loop does with it is to carry it."""
+        if len(users[product.target]) != 1:
+            return None
+        (copy,), header = users[product.target], program.blocks[loop.header]
+        if not isinstance(copy.operation, Copy) or labels[copy] not in loop.body:
             return None
         (reader,) = users[copy.target]
         once = [call for call in definitions[copy.target] if labels[call] in loop.body] == [copy]
@@ -122,7 +125,8 @@ def _operand_writers(program: Program, found: OverlappedLoop) -> list[Call]:
     return [
         call
         for left in (product.args[0] for product in found.running)
-        for call in backward_slice(program.definitions(), [left] * left.in_registers)
+        if left.in_registers
+        for call in backward_slice(program.definitions(), [left])
         if call.target.shape
         and getattr(call.target.spec, "dtype", None) is left.spec.dtype
         and call.target.in_registers
@@ -132,8 +136,10 @@ def _operand_writers(program: Program, found: OverlappedLoop) -> list[Call]:
 def _first_chance_to_wait(calls: list[Call], dependent: list[Call]) -> int:
     """Just after the first product has started, unless something needs the results before."""
     for position, call in enumerate(calls):
-        if call in dependent or is_wgmma(call):
-            return position + (call not in dependent)
+        if call in dependent:
+            return position
+        if is_wgmma(call):
+            return position + 1
     return len(calls)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ..errors import TileUnsupportedFeatureError
 from ..frontend.program import Call, Program, Variable
 from ..language.features import check_features
+from ..layout.shared import SWIZZLE_ALIGNMENT
 from ..target import WARPGROUP, Target
 from .barriers import place_barriers
 from .block_order import blocks_are_independent, grid_axes_behind, sharing_axes, start_longest_first
@@ -13,7 +14,6 @@ from .dead_code import remove_dead_code
 from .facts import Facts, find_facts
 from .fills import tma_load_obstacle
 from .layouts import assign_layouts
-from .operations import SWIZZLE_ALIGNMENT
 from .overlap import overlap_iterations
 from .pairing import can_repeat_a_block, compare_with_peer
 from .persistence import make_persistent
