@@ -46,7 +46,7 @@ def product_arguments():
 def test_thread_code_is_inlined_and_keeps_the_producer(kernel, target):
     compiled = kernel.compile(*product_arguments(), target=target)
     assert "mbarrier" in compiled.ptx
-    assert not re.search(r"\bcall\b|\.func|%ntid", compiled.ptx)
+    assert not re.search(r"\bcall\b|\.extern \.func|%ntid", compiled.ptx)
     assert compiled.ptx.count("bar.sync") and "barrier.sync" not in compiled.ptx
     assert " 0 bytes spill stores" in compiled.ptxas_log and "C75" not in compiled.ptxas_log
 

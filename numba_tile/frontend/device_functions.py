@@ -108,6 +108,14 @@ def _argument_type(spec: Any, whole_tiles: bool) -> Any:
     return types.Array(element, len(spec.shape), "C")
 
 
+def _reason(error: Exception) -> str:
+    """Numba's first sentence and the first line that it blames, without the story of its passes."""
+    text = re.sub(r"\x1b\[\d+m|Failed in .* pipeline .*\n", "", str(error))
+    reason = re.split(r"\n\s*(?:During:|File \"|There are \d+ candidate)", text)[0]
+    blamed = re.search(r'File "[^<].*", line \d+', text)
+    return " ".join(reason.split()) + (f" ({blamed[0]})" if blamed else "")
+
+
 @functools.lru_cache(maxsize=256)
 def _compile(function: Any, argument_types: tuple[Any, ...]) -> CompiledThreadCode:
     # Compiling a caller leaves defaults, declared signatures and external functions to Numba.
@@ -120,7 +128,7 @@ def _compile(function: Any, argument_types: tuple[Any, ...]) -> CompiledThreadCo
     except Exception as error:
         given = ", ".join(map(str, argument_types))
         raise TileTypeError(
-            f"numba.cuda cannot compile {_name_of(function)}({given})", note=str(error)
+            f"numba.cuda cannot compile {_name_of(function)}({given})", note=_reason(error)
         ) from None
     if any(isinstance(module, _numba.TextModule) for module in compiled.library.modules):
         raise TileUnsupportedFeatureError(

@@ -119,8 +119,8 @@ def _define(
     kernel: ir.Function, plan: Plan, name: str, signature: ir.FunctionType, body: Callable[..., Any]
 ) -> None:
     function = ir.Function(kernel.module, signature, _private(kernel, name))
-    # Outside the first module, NVVM drops a `linkonce_odr` function that only later ones call.
-    function.linkage = "weak_odr" if plan.cooperative else "linkonce_odr"
+    # NVVM would drop a `linkonce_odr` function that only later modules call.
+    function.linkage = "weak_odr"
     function.attributes.add("alwaysinline")
     function.attributes.add("convergent")
     builder = TileBuilder(function.append_basic_block(), plan, converged=False)

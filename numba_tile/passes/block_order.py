@@ -45,7 +45,7 @@ def block_ids(
     order, ids = [*sharing, *(axis for axis in range(3) if axis not in sharing)], {}
     if len(sharing) >= 2:
         (rows, columns), order = (grid[axis] for axis in order[:2]), order[2:]
-        plane, band = code("mul", rows, columns), code("mul", columns, _BAND)
+        plane, band = code("mul", rows, columns), code("mul", columns, code("minimum", rows, _BAND))
         place, number = code("mod", number, plane), code("floordiv", number, plane)
         top, within = code("mul", code("floordiv", place, band), _BAND), code("mod", place, band)
         height = code("minimum", code("sub", rows, top), _BAND)
