@@ -23,7 +23,7 @@ def relax(grid, interior):
 def main():
     grid = np.random.default_rng(0).random((100, 200), np.float32)
     interior = np.zeros((98, 198), np.float32)
-    ct.launch(None, (ct.cdiv(98, ROWS), ct.cdiv(198, COLUMNS)), relax, (grid, interior))
+    relax[ct.cdiv(98, ROWS), ct.cdiv(198, COLUMNS)](grid, interior)
     np.testing.assert_array_equal(interior, average_of_neighbours(grid))
     print(f"One step took the spread from {grid.std():.3f} to {interior.std():.3f}")
 

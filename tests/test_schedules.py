@@ -167,3 +167,19 @@ def test_loops_that_follow_each_other_and_keep_only_their_last_product():
     launch(last, a, b, out, STEPS)
     a, b = a.float(), b.float()
     assert_same(out, a[:, :SIDE] @ b[-SIDE:] + a @ b + a[:, -SIDE:])
+
+
+def test_gathered_rows_beside_a_load_that_a_pair_shares():
+    @ct.kernel
+    def gathering(a, order, b, out):
+        i, j = ct.bid(0) % 2, ct.bid(0) // 2
+        rows, acc = ct.load(order, (i,), (128,))[:, None], ct.zeros((128, 256), ct.float32)
+        for k in range(ct.cdiv(a.shape[1], 64)):
+            left = ct.gather(a, (rows, k * 64 + ct.arange(64, dtype=ct.int32)))
+            acc = ct.mma(left, ct.load(b, (k, j), (64, 256), order=(1, 0)), acc)
+        ct.store(out, (i, j), acc)
+
+    a, b = integers(2, 256, 192, dtype=HALF)
+    order, out = torch.randperm(256).to(a.device, torch.int32), blank(256, 256)
+    launch(gathering, a, order, b, out, grid=(2,))
+    assert_same(out, a[order].float() @ b.float().T)

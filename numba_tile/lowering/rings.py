@@ -67,6 +67,16 @@ class Place:
         builder.store(self.parity, self.counter("parity"))
 
 
+def _as_if_divergent(builder: TileBuilder, condition: ir.Value) -> ir.Value:
+    """The same in a first lane, but ptxas can't tell that it is uniform.
+
+    Given a TMA load under the uniform predicate UPn, ptxas 13.0 to 13.5 sets its coordinates under
+    the unrelated predicate Pn, so the load may get stale ones.
+    """
+    lane = threads.special_register(builder, "laneid")
+    return builder.and_(condition, builder.icmp_unsigned("==", lane, I32(0)))
+
+
 @lowers(FillByTma)
 def lower_fill_by_tma(
     builder: TileBuilder, site: Site, tensor_map: Operand, *index: Operand
@@ -86,7 +96,7 @@ def lower_fill_by_tma(
         place, corner = Place(builder, ring), tile_corner(builder, boxes, index)
         place.wait_until_free()
         copies.mbarrier_expect(builder, place.full(), ring.layout.size, ALWAYS)
-        agree = index[-1].scalar if ring.paired else I1(False)
+        agree = _as_if_divergent(builder, index[-1].scalar) if ring.paired else I1(False)
         with builder.if_then(builder.not_(agree)):
             fetch(outside)
         # Blocks that want the same tile each fetch half of it, for both.
