@@ -15,10 +15,15 @@ def main() -> None:
     plt.rcParams["svg.fonttype"] = "none"
     figure, axes = plt.subplots(figsize=(10, 1 + len(rows) / 4), layout="constrained")
     colours = ["tab:blue" if share >= 1 else "tab:gray" for share in shares]
-    axes.bar_label(axes.barh([row[0] for row in rows], shares, color=colours), fmt=" %.2f")
+    bars = axes.barh(
+        [row[0] for row in rows], [share - 1 for share in shares], left=1, color=colours
+    )
+    axes.bar_label(bars, [f"{share:.2f}" for share in shares], padding=3)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.axvline(1, color="black", linewidth=0.5)
     axes.invert_yaxis()
-    axes.margins(x=0.08, y=0.01)
+    axes.margins(x=0.12, y=0.01)
     axes.set(xlabel="Throughput, as a share of the best peer's")
     figure.suptitle(lines[0])
     figure.savefig(sys.argv[1], metadata={"Date": None})
