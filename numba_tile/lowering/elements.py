@@ -107,3 +107,9 @@ def through_words(
         high = move(builder.trunc(builder.lshr(bits, I64(32)), I32))
         moved = builder.or_(moved, builder.shl(builder.zext(high, I64), I64(32)))
     return builder.bitcast(moved, kind)
+
+
+def replaced(values: list[ir.Value], registers: list[int], new: list[ir.Value]) -> list[ir.Value]:
+    """A thread's `values`, with `new` ones in some of the registers."""
+    by_register = dict(zip(registers, new))
+    return [by_register.get(register, old) for register, old in enumerate(values)]

@@ -18,7 +18,7 @@ from ..primitives.assembly import ALWAYS
 from .addressing import Addressing, addressing_of
 from .builder import TileBuilder
 from .casts import ptx_name
-from .elements import pack, unpack
+from .elements import pack, replaced, unpack
 from .moves import convert
 from .registry import Operand, Values, lowers
 
@@ -107,8 +107,7 @@ def lower_load(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
     loaded = [register for _, registers in whole for register in registers]
     with _ordered(builder, site.operation, where) as ordering:
         elements = unpack(builder, _by_vectors(builder, where, load_all), dtype, len(loaded))
-    by_register = dict(enumerate(padding)) | dict(zip(loaded, elements))
-    return _owned(builder, site, dtype, list(by_register.values()))
+    return _owned(builder, site, dtype, replaced(padding, loaded, elements))
 
 
 @lowers(Store, Scatter)

@@ -22,7 +22,7 @@ from ..primitives.assembly import I32
 from ..target import WARPGROUP
 from .builder import TileBuilder
 from .casts import cast, ptx_name
-from .elements import pack, register_type
+from .elements import pack, register_type, replaced
 from .registry import Operand, Values, lowers
 from .shared_access import SharedTile, part_of
 
@@ -119,10 +119,6 @@ def _computed(spec: TileSpec, layout: Layout) -> list[int]:
     return [r for r in range(len(indices)) if not is_padding(spec.shape, indices[r & -together])]
 
 
-def _replaced(values: Values, registers: list[int], new: Values) -> Values:
-    return list((dict(enumerate(values)) | dict(zip(registers, new))).values())
-
-
 def _wgmma_pieces(spec: TileSpec, layout: Layout) -> list[list[int]]:
     """The accumulator's registers for each instruction: two rows, of as many columns as it can."""
     columns = matrix_bits(spec.shape)[2][: log2(MAX_WGMMA_N)]
@@ -147,7 +143,7 @@ def _wgmma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total:
     fenced = tensor_cores.wgmma_fence(builder, words + [total[register] for register in read])
     if in_registers:
         lefts = _pieces(_pieces(fenced[: len(words)], 4), len(corners))
-    total = _replaced(total, read, fenced[len(words) :])
+    total = replaced(total, read, fenced[len(words) :])
 
     pieces = [[total[register] for register in piece] for piece in registers]
     kinds = (ptx_name(left.dtype), ptx_name(right.dtype))
@@ -158,7 +154,7 @@ def _wgmma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total:
             for piece, a, (b,) in zip(pieces, *operands)
         ]
     tensor_cores.wgmma_commit(builder)
-    return _replaced(total, _joined(registers), _joined(pieces))
+    return replaced(total, _joined(registers), _joined(pieces))
 
 
 def _mma_sync(
@@ -171,7 +167,7 @@ def _mma_sync(
     for left_step, right_step in zip(left.steps(), right.steps()):
         operands = left.fragments(left_step, corners, 4), right.fragments(right_step, corners, 2)
         pieces = [tensor_cores.mma_sync(builder, kinds, *row) for row in zip(pieces, *operands)]
-    return _replaced(total, computed, _joined(pieces))
+    return replaced(total, computed, _joined(pieces))
 
 
 def _fma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total: Values) -> Values:
@@ -224,4 +220,4 @@ def lower_await(builder: TileBuilder, site: Site, *operands: Operand) -> Values:
     total = operands[0].values if operands else []
     computed = _computed(operands[0].spec, operands[0].layout) if operands else []
     sums = tensor_cores.wgmma_wait(builder, site.operation.pending, [total[r] for r in computed])
-    return _replaced(total, computed, sums)
+    return replaced(total, computed, sums)
