@@ -62,6 +62,16 @@ def test_constants_print_as_run_time_values_do(printed):
     assert printed(both, -7, 2.5) == 2 * expected
 
 
+def test_conversions_are_those_of_c_where_python_differs(printed):
+    @ct.kernel
+    def show(zero, minus_one, x, infinity):
+        ct.printf("%#x %#o [%06.3d] %+u", zero, zero, minus_one, minus_one)
+        ct.printf(" %.2a [%10a] [%05f]\n", x, x, infinity)
+
+    expected = "0 0 [  -001] 4294967295 0x1.80p+0 [  0x1.8p+0] [  inf]\n"
+    assert printed(show, 0, -1, 1.5, float("inf")) == expected
+
+
 def test_a_pipelined_loop_prints_once_in_each_iteration(printed):
     @ct.kernel
     def multiply(a, b, c):

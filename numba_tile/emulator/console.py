@@ -5,27 +5,25 @@ import linecache
 import re
 import sys
 
+from ..c_format import c_format
 from ..errors import Location, TileExecutionError
 from .machine import Call
 
-_CONVERSION = re.compile(rb"%[-+ #0]*\d*(?:\.\d*)?(?:hh|h|ll|l)?([diouxXcsaAeEfFgG%])")
+_CONVERSION = re.compile(r"%[-+ #0]*\d*(?:\.\d*)?(?:hh|h|ll|l)?([diouxXcsaAeEfFgG%])")
 _SLOT_BYTES = 8
-_libc = ctypes.CDLL(None)
 
 
-def _format(template: bytes, slots: int) -> bytes:
-    """C's own `snprintf` does each conversion, since Python's `%` differs in the corners."""
+def _format(template: str, slots: int) -> str:
+    """The values lie side by side, from the address `slots`."""
 
-    def convert(match: re.Match[bytes]) -> bytes:
+    def convert(match: re.Match[str]) -> str:
         nonlocal slots
-        if match[1] == b"%":
-            return b"%"
-        kind = ctypes.c_double if match[1] in b"aAeEfFgG" else ctypes.c_int64
-        value = kind.from_address(slots)
+        if match[1] == "%":
+            return "%"
+        kind = ctypes.c_double if match[1] in "aAeEfFgG" else ctypes.c_int64
+        number = kind.from_address(slots).value
         slots += _SLOT_BYTES
-        text = ctypes.create_string_buffer(_libc.snprintf(None, 0, match[0], value) + 1)
-        _libc.snprintf(text, len(text), match[0], value)
-        return text.value
+        return c_format(match[0], number)
 
     return _CONVERSION.sub(convert, template)
 
@@ -36,7 +34,7 @@ def _text_at(address: int) -> str:
 
 def vprintf(call: Call) -> None:
     for _, (template, slots) in call.each_lane():
-        sys.stdout.write(_format(ctypes.string_at(template), slots).decode(errors="replace"))
+        sys.stdout.write(_format(_text_at(template), slots))
 
 
 def assert_fail(call: Call) -> None:

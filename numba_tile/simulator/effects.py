@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
+import math
 import sys
 from typing import Any
 
 import numpy as np
 
+from ..c_format import c_format
 from ..errors import TileExecutionError
 from ..language.core.effects import Assert, LetLaterGridStart, Print, WaitForEarlierGrid
 from .meanings import Arrays, evaluate
@@ -16,11 +17,13 @@ from .meanings import Arrays, evaluate
 def _format(values: np.ndarray, conversion: str) -> str:
     if values.ndim:
         return "[" + ", ".join(_format(part, conversion) for part in values) + "]"
-    number = values.item() if values.dtype.kind in "biu" else float(values)
-    if conversion[-1] not in "aA":
-        return (conversion % number).replace("0o", "0")
-    text = re.sub(r"\.?0*p", "p", float(number).hex())
-    return text.upper() if conversion[-1] == "A" else text
+    options, letter = conversion[:-1], conversion[-1]
+    if values.dtype.kind in "iu":
+        is_unsigned = letter in "di" and values.dtype.kind == "u"
+        return c_format(f"{options}ll{'u' if is_unsigned else letter}", values.item())
+    # An x86 sets the sign of the NaNs that it makes, and a GPU does not.
+    number = float(values)
+    return c_format(conversion, math.nan if math.isnan(number) else number)
 
 
 @evaluate.register

@@ -1,0 +1,14 @@
+"""Writes a number as C's `printf` does, and so a GPU. Python's `%` differs in the corners."""
+
+import ctypes
+
+_libc = ctypes.CDLL(None)
+
+
+def c_format(conversion: str, number: int | float) -> str:
+    """`conversion` is such as "%8.3f" or "%#llx". An integer is passed in 64 bits."""
+    value = ctypes.c_double(number) if isinstance(number, float) else ctypes.c_int64(number)
+    template = conversion.encode()
+    text = ctypes.create_string_buffer(_libc.snprintf(None, 0, template, value) + 1)
+    _libc.snprintf(text, len(text), template, value)
+    return text.value.decode(errors="replace")
