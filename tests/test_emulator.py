@@ -3,12 +3,14 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 from handwritten import Tiled, build, emulate, make_mbarriers, source_line
 from llvmlite import ir
 
 from numba_tile.emulator import EmulatedKernel, scheduler
+from numba_tile.emulator.host import EntryPoint
 from numba_tile.errors import TileExecutionError, TileUnsupportedFeatureError, TileValueError
 from numba_tile.primitives import arithmetic, console, copies, memory, threads
 from numba_tile.primitives.assembly import F32, I32
@@ -246,3 +248,20 @@ def test_launches_from_many_threads_and_after_a_fault():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(launch, range(8)))
     assert (outs == np.arange(8)[:, None]).all()
+
+
+def test_a_damaged_cache_of_native_code_costs_only_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+
+    def double(number):
+        return 2 * number
+
+    assert EntryPoint(double).call(4) == 8
+    (index,) = tmp_path.rglob("*.nbi")
+    index.write_bytes(b"")
+    assert EntryPoint(double).call(5) == 10
+
+
+def test_native_code_needs_no_place_for_a_cache():
+    double = eval("lambda number: 2 * number")  # It has no file, so Numba finds no folder for it.
+    assert EntryPoint(double).call(4) == 8

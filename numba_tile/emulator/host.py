@@ -72,7 +72,12 @@ class EntryPoint:
     @functools.cached_property
     def _compiled(self) -> Any:
         signature = types.int64(*[types.int64] * self._arity)
-        return numba.cfunc(signature, cache=True, **_OPTIONS)(self._function)
+        try:
+            return numba.cfunc(signature, cache=True, **_OPTIONS)(self._function)
+        except Exception:
+            # Numba raises if it has nowhere to write, or finds a damaged file. Any other fault
+            # comes again from here.
+            return numba.cfunc(signature, **_OPTIONS)(self._function)
 
     @property
     def address(self) -> int:
