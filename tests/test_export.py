@@ -4,6 +4,7 @@ import dataclasses
 import io
 import math
 import re
+import typing
 
 import pytest
 import torch
@@ -143,6 +144,23 @@ def test_compound_parameters_are_flattened():
     assert derived.parameters[0].fields[0].element.stride_constant == (1,)
     with pytest.raises(ct.TileValueError, match="version >= 3"):
         KernelSignature([job], V2)
+
+
+def test_a_named_tuple_keeps_its_names():
+    class Filling(typing.NamedTuple):
+        out: typing.Any
+        value: typing.Any
+
+    @ct.kernel
+    def fill(job):
+        ct.scatter(job.out, 0, job.value)
+
+    written = KernelSignature([Filling(array(), ScalarConstraint(ct.float32))], V2)
+    derived = KernelSignature.from_kernel_args(fill, [Filling(torch.zeros(3), 1.0)], V2)
+    entries = read_export(exported(fill, written, derived))[1]["kernels"]
+    for entry in entries:
+        assert [p["of"] for p in entry["parameters"]] == ["job.0"] * 3 + ["job.1"]
+    assert len(entries) == 2
 
 
 def test_constants_differ_by_type_and_sign():

@@ -115,12 +115,13 @@ class ListConstraint:
 
 @dataclass(frozen=True)
 class TupleConstraint:
-    """A tuple, with a constraint for each item."""
+    """A tuple, with a constraint for each item. If `items` is a named tuple, so is the argument."""
 
     items: Sequence[Any]
 
     def __post_init__(self) -> None:
-        _normalise(self, items=tuple(map(as_constraint, self.items)))
+        make = getattr(self.items, "_make", tuple)
+        _normalise(self, items=make(map(as_constraint, self.items)))
 
 
 @dataclass(frozen=True)

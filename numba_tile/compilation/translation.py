@@ -52,8 +52,8 @@ def to_signature(parameters: Parameters, constraints: Sequence[ParameterConstrai
 
 def _argument(constraint: ParameterConstraint, expected: Expectation) -> Any:
     if isinstance(constraint, TupleConstraint | DataclassConstraint):
-        items = expected.map_parts(parts_of(constraint), _argument)
-        return CompoundArgument(getattr(constraint, "cls", tuple), items)
+        kind = type(constraint.items) if isinstance(constraint, TupleConstraint) else constraint.cls
+        return CompoundArgument(kind, expected.map_parts(parts_of(constraint), _argument))
     if expected.items:
         raise TileTypeError(f"Expected a TupleConstraint, got {type(constraint).__name__}")
     if isinstance(constraint, ConstantConstraint):
@@ -114,7 +114,7 @@ def to_constraint(
     if isinstance(argument, CompoundArgument):
         items = [to_constraint(item, sources, with_shapes) for item in argument.items]
         if issubclass(argument.kind, tuple):
-            return TupleConstraint(items)
+            return TupleConstraint(getattr(argument.kind, "_make", tuple)(items))
         return DataclassConstraint(argument.kind, items)
     if isinstance(argument, ListArgument):
         element = _array_constraint(argument.element, next(sources), with_shapes)
@@ -133,6 +133,7 @@ def _array_constraint(
     every = range(spec.ndim)
     singles = {a: 1 for a in every if with_shapes and all(view.shape[a] == 1 for view in views)}
     shape = dict(array.static_shape) or singles
+    # As in cuTile, annotated strides replace the unit strides that the arrays happen to have.
     strides = dict(array.static_strides) or {a: 1 for a in every if axes[a].unit_stride}
     return ArrayConstraint(
         spec.dtype,
