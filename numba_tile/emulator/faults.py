@@ -36,10 +36,10 @@ def access_fault(
         tids = [first + lane for lane in range(LANES) if members >> lane & 1]
         return f"{action} by {name_threads(tids, positions[rank])}"
 
-    access = dict(zip(history.ACCESS.names or (), clocks.access[0].item()))
-    verdict, location = clocks.history["verdict"][0], program.sites[access["site"]].location
-    what = describe(access["site"], access["kind"], LANES * access["warp"], access["lanes"])
-    space = "shared" if access["space"] == history.SHARED else "global"
+    access = history.Access(*clocks.access[0].item())
+    verdict, location = clocks.history["verdict"][0], program.sites[access.site].location
+    what = describe(access.site, access.kind, LANES * access.warp, access.lanes)
+    space = "shared" if access.space == history.SHARED else "global"
     place = _name_place(access, program)
     if verdict == history.OUT_OF_BOUNDS:
         return TileExecutionError(f"Out of bounds in {space} memory: a {what}, {place}", location)
@@ -59,9 +59,9 @@ def access_fault(
     return TileExecutionError(message, location, note)
 
 
-def _name_place(access: dict[str, int], program: Program) -> str:
-    size = f"{access['size']} byte{'s' * (access['size'] > 1)}"
-    if access["space"] == history.GLOBAL:
-        return f"{size} at {access['address'] % 2**64:#x}"
-    base = (access["rank"] << history.RANK_SHIFT) + history.FIRST_SHARED_ADDRESS
-    return f"{size} at offset {access['address'] - base} of {program.shared_bytes}"
+def _name_place(access: history.Access, program: Program) -> str:
+    size = f"{access.size} byte{'s' * (access.size > 1)}"
+    if access.space == history.GLOBAL:
+        return f"{size} at {access.address % 2**64:#x}"
+    base = (access.rank << history.RANK_SHIFT) + history.FIRST_SHARED_ADDRESS
+    return f"{size} at offset {access.address - base} of {program.shared_bytes}"

@@ -15,6 +15,7 @@ from .host import EntryPoint, MachineCode, native, record_at
 
 LANES = 32
 ALL_LANES = (1 << LANES) - 1
+STACK_BYTES = 1 << 20  # twice the local memory that a GPU allows a thread
 
 # A fiber stops at a site, whose number is never negative, or for one of these reasons.
 EXITED, FAULTED, PAUSED = -1, -2, -3
@@ -123,9 +124,7 @@ def install_switch() -> MachineCode:
 class Stacks:
     """The stacks of one warp. Only the pages that a fiber touches take up memory."""
 
-    # Twice the local memory that a GPU allows a thread. The odd part spreads the tops of the
-    # stacks over the cache's sets.
-    _BYTES = (1 << 20) + 320
+    _BYTES = STACK_BYTES + 320  # The odd part spreads their tops over the cache's sets.
     _spare: list[Stacks] = []
 
     def __init__(self) -> None:

@@ -11,7 +11,7 @@ No access crosses a 16-byte line, so entries are kept in a hash table of lines.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -35,25 +35,23 @@ FINE, OUT_OF_BOUNDS, MISALIGNED, RACE, UNFENCED = range(5)
 # first KiB of each block for itself.
 RANK_SHIFT, FIRST_SHARED_ADDRESS = 24, 1024
 
-ACCESS = np.dtype(
-    [
-        (name, np.int64)
-        for name in [
-            "space",
-            "rank",
-            "address",
-            "size",
-            "alignment",
-            "kind",
-            "site",
-            "instance",  # the same, and not 0, for the stores that make up one scatter
-            "warp",
-            "lanes",  # who issues it
-            "agent",
-            "members",  # who carries it out: agent + i, for each bit i of members
-        ]
-    ]
-)
+
+class Access(NamedTuple):
+    space: int
+    rank: int
+    address: int
+    size: int
+    alignment: int
+    kind: int
+    site: int
+    instance: int  # the same, and not 0, for the stores that make up one scatter
+    warp: int  # who issues it: these `lanes` of this warp
+    lanes: int
+    agent: int  # who carries it out: agent + i, for each bit i of `members`
+    members: int
+
+
+ACCESS = np.dtype([(name, np.int64) for name in Access._fields])
 ENTRY = np.dtype(
     [
         ("line", np.int64),

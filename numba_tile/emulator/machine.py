@@ -232,20 +232,20 @@ class Call:
     ) -> None:
         """Checks and records accesses by the lanes' agents in `stream`, or else by one `agent`."""
         warp, clocks = self.warp, self.warp.clocks
-        alignment = 1 << (size - 1).bit_length()
-        agents = (warp.agent(stream), self.lanes) if agent is None else (agent, 1)
-        clocks.access[0] = (
-            space,
-            (block or warp.block).rank,
-            0,
-            size,
-            alignment,
-            kind,
-            self.site.number,
-            0,
-            warp.index,
-            self.lanes,
-            *agents,
+        first_agent, members = (warp.agent(stream), self.lanes) if agent is None else (agent, 1)
+        clocks.access[0] = history.Access(
+            space=space,
+            rank=(block or warp.block).rank,
+            address=0,  # `check` fills in each in turn.
+            size=size,
+            alignment=1 << (size - 1).bit_length(),
+            kind=kind,
+            site=self.site.number,
+            instance=0,
+            warp=warp.index,
+            lanes=self.lanes,
+            agent=first_agent,
+            members=members,
         )
         addresses = np.ascontiguousarray(addresses, np.int64)
         if history.check.call(clocks.address, addresses.ctypes.data, addresses.size):

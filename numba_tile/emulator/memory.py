@@ -10,6 +10,7 @@ from ..primitives.assembly import F32, F64, I1, I8, I32, I64
 from . import fibers, history
 from .arithmetic import flush_subnormal
 from .clocks import Stream
+from .fibers import LANES
 from .history import GLOBAL, ORDERED, READS, SHARED, WRITES
 from .narrow_floats import FORMATS, narrow, widen
 from .twin import Record, Twin, declare
@@ -36,9 +37,9 @@ def checked(
     thread, address = twin.thread, twin.zext(address, I64)
     records = Record(twin, history.HISTORY, thread["history"])
     access = Record(twin, history.ACCESS, records["access"])
-    warp = twin.lshr(thread["index"], I64(5))
-    lane = twin.shl(I64(1), twin.and_(thread["index"], I64(fibers.LANES - 1)))
-    agent = twin.add(twin.mul(records["threads"], I64(stream.value)), twin.shl(warp, I64(5)))
+    warp = twin.udiv(thread["index"], I64(LANES))
+    lane = twin.shl(I64(1), twin.urem(thread["index"], I64(LANES)))
+    agent = twin.add(twin.mul(records["threads"], I64(stream.value)), twin.mul(warp, I64(LANES)))
     fields = {
         "space": space,
         "rank": thread["rank"],

@@ -14,6 +14,7 @@ from llvmlite import ir
 from ..errors import TileUnsupportedFeatureError
 from ..primitives.assembly import F32, I1, I8, I32, I64
 from . import memory
+from .fibers import STACK_BYTES
 from .history import GLOBAL, HISTORY, ORDERED, READS, SHARED, WRITES
 from .twin import Record, Twin, declare
 
@@ -43,7 +44,6 @@ _ACCESS = re.compile(
 # A thread that comes back to one of these, and changes nothing, may be waiting for a lock.
 _MAY_WAIT = re.compile(r"cmpxchg|atomicrmw xchg|atomicrmw .*, i\d+ 0 ")
 _CONSTANT_ARRAY = "_cudapy_cmem"
-_STACK_BYTES = 1 << 20
 
 
 def adopt(module: ir.Module, linked: Any) -> list[str]:
@@ -119,8 +119,8 @@ def _access(twin: Twin) -> None:
     """Thread code may race with itself on purpose, so it is checked only against tile code."""
     pointer, size, check_global = twin.operands
     address, kind = twin.ptrtoint(pointer, I64), _ACCESSES[twin.name] | ORDERED
-    below_stack = twin.sub(twin.ptrtoint(twin.alloca(I8), I64), I64(_STACK_BYTES))
-    in_stack = twin.icmp_unsigned("<", twin.sub(address, below_stack), I64(2 * _STACK_BYTES))
+    below_stack = twin.sub(twin.ptrtoint(twin.alloca(I8), I64), I64(STACK_BYTES))
+    in_stack = twin.icmp_unsigned("<", twin.sub(address, below_stack), I64(2 * STACK_BYTES))
     shared = twin.sub(address, twin.thread["shared_origin"])
     shared_bytes = Record(twin, HISTORY, twin.thread["history"])["shared_bytes"]
     in_shared = twin.icmp_unsigned("<", twin.sub(shared, twin.thread["shared_base"]), shared_bytes)

@@ -30,7 +30,8 @@ def run(function: FunctionType, grid: Grid, args: Sequence[Any], arguments: Argu
         raise TileValueError(
             "The simulator (NUMBA_ENABLE_CUDASIM) needs arrays on the CPU, but one is on a GPU"
         )
-    # Globals are read whenever the compiler would read them: once for each signature.
+    # Globals are read whenever the compiler would read them: once for each signature. The
+    # function is in the key because `functools.wraps` hands this dict on to a wrapper.
     variants = vars(function).setdefault("_simulated", {})
     functions = variants.setdefault((function, arguments.signature), Functions())
     numbers, views = iter(arguments.values), iter(arguments.sources)
