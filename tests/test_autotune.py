@@ -11,6 +11,7 @@ import torch
 from support import DEVICE, ON_CPU, assert_same, blank, integers, launch
 
 import numba_tile as ct
+from numba_tile.runtime.switches import is_simulating
 from numba_tile.tune import trials
 
 Size = ct.Constant[int]
@@ -228,6 +229,17 @@ def test_kernels_share_a_file_and_a_choice_that_is_no_longer_offered_is_made_aga
     assert marked(ct.autotune(MARK=(5,), file=file)(mark)) == 5
     rows = json.loads(file.read_text())["choices"]
     assert [row["config"] for row in rows] == [{"TILE": 16}, {"MARK": 5}]
+
+
+@pytest.mark.skipif(is_simulating(), reason="the simulator finds an error only by running")
+def test_a_saved_choice_that_no_longer_compiles_is_made_again(tmp_path):
+    file, x = tmp_path / "tuned.json", blank(16)
+    run(ct.autotune(TILE=(16,), file=file)(add_one), blank(16))
+    file.write_text(file.read_text().replace('"TILE": 16', '"TILE": 8'))
+    with pytest.warns(RuntimeWarning, match="not 8"):
+        run(ct.autotune(TILE=(8, 16), file=file)(add_one), x)
+    assert_same(x, blank(16) + 1)
+    assert json.loads(file.read_text())["choices"][0]["config"] == {"TILE": 16}
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,9 @@ class TunedKernel(KernelFamily):
     def __repr__(self) -> str:
         return f"<tuned tile kernel {self._name}>"
 
+    def __reduce__(self) -> str:
+        return self._name
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.kernel(*args, **kwargs)
 
@@ -125,15 +128,15 @@ class TunedKernel(KernelFamily):
         entry = saved.Entry(self._name, device.name if device else "CPU", text)
         with self._lock:
             if problem not in self._chosen:
-                self._chosen[problem] = self._recall(entry) or self._tune(
-                    entry, grid, args, arguments
-                )
+                recalled = self._recall(entry, args, stream)
+                self._chosen[problem] = recalled or self._tune(entry, grid, args, arguments)
             return self._chosen[problem]
 
-    def _recall(self, entry: saved.Entry) -> Candidate | None:
+    def _recall(self, entry: saved.Entry, args: Any, stream: int) -> Candidate | None:
+        """The kernel may have been edited since a choice was saved, and now refuse it."""
         config = saved.read(self._file).get(entry) if self._file else None
         alike = [each for each in self._candidates if saved.as_json(each.config) == config]
-        return alike[0] if alike else None
+        return alike[0] if alike and alike[0].compiles(args, stream) else None
 
     def _tune(self, entry: saved.Entry, grid: Any, args: Any, arguments: Arguments) -> Candidate:
         result = self.results[entry.arguments] = race(self._candidates, grid, args, arguments)

@@ -43,6 +43,14 @@ class Candidate:
             args.insert(place, value)
         return tuple(args)
 
+    def compiles(self, given: Sequence[Any], stream: int) -> bool:
+        try:
+            arguments = Arguments(self.kernel._parameters, self.arguments(given), stream)
+            _compile(self.kernel, arguments, device_for(arguments))
+        except TileError:
+            return False
+        return True
+
 
 class Copies:
     """Stand-ins for the arrays that are written, so that no trial touches the user's own."""
