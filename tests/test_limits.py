@@ -72,6 +72,16 @@ def growing_string(x):
         text += text
 
 
+def growing_f_string(x):
+    text = "x"
+    for _ in ct.static_iter(range(100)):
+        text = f"{text}{text}"
+
+
+def wide_format(x):
+    print(f"{1:>100000000000}")
+
+
 def growing_constant(x):
     number = 3
     for _ in ct.static_iter(range(100)):
@@ -128,6 +138,8 @@ def refused(function, message, *marks):
         refused(huge_tuple, "tuple of length .* 65,536"),
         refused(growing_tuple, "tuple of length .* 65,536", compiled_only),
         refused(growing_string, "str of length .* 65,536"),
+        refused(growing_f_string, "str of length .* 65,536"),
+        refused(wide_format, "str of length .* 65,536"),
         refused(growing_constant, "65,536 bits"),
         refused(nested_loops, "80,000 steps", compiled_only),
         refused(empty_nested_loops, "80,000 steps", compiled_only),

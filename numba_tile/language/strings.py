@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import TileSyntaxError, TileTypeError
+from ..limits import check_length
 from .casts import as_tile, cast, constant, to_bits
 from .dtypes import MICROSCALING, DType, bool_, float32, float64, int32
 from .machine import current_machine
@@ -61,6 +62,7 @@ def pieces_of(string: Any) -> tuple[str | Slot, ...]:
 def concatenate(strings: Iterable[Any], separator: str = "") -> String:
     pieces = [piece for string in strings for piece in (separator, *pieces_of(string))][1:]
     texts = [piece for piece in pieces if isinstance(piece, str)]
+    check_length(sum(map(len, texts)) + len(pieces) - len(texts), "str")
     return "".join(texts) if len(texts) == len(pieces) else Text(tuple(pieces))
 
 
@@ -170,6 +172,7 @@ def _interpolate(field: Interpolation) -> String:
             f"The format spec {spec!r} is not of the form [<>][sign][#][0][width][.precision][type]"
         )
     align, sign, size, letter = match.groups()
+    check_length(max(map(int, re.findall(r"\d+", size)), default=0), "str")
     return convert_number(value, "-" * (align == "<") + sign.strip("-") + size, letter)
 
 
