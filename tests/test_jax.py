@@ -138,6 +138,11 @@ def test_errors_come_while_tracing(tile_mode):
             jax.eval_shape(lambda: cutile_call((1,), scale, args))
 
 
+def test_a_plain_launch_under_jit_is_refused():
+    with pytest.raises(ct.TileTypeError, match="JAX is tracing.*cutile_call"):
+        jax.jit(lambda x: ct.launch(None, (1,), scale, (x, x)))(jnp.ones(64))
+
+
 def test_through_the_alias():
     code = """
 import sys, numba_tile

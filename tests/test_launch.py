@@ -1,5 +1,7 @@
 """What surrounds a kernel: arguments, hints, threads, streams, graphs, tuning and the alias."""
 
+import copy
+import pickle
 import subprocess
 import sys
 import threading
@@ -31,6 +33,26 @@ def test_aligned_and_then_misaligned():
         launch(add, x[part], 1, 1024)
         expected[part] = 1
         assert torch.equal(x, expected)
+
+
+def test_arguments_by_keyword_are_refused():
+    with pytest.raises(ct.TileTypeError, match="by position, but `amount` is a keyword"):
+        add[1](zeros(256), amount=1)
+
+
+@ct.autotune(TILE=(4, 8))
+@ct.kernel
+def tuned(x, TILE: ct.Constant[int]):
+    ct.store(x, (0,), ct.ones((TILE,), x.dtype))
+
+
+def test_a_model_that_holds_kernels_can_be_copied_and_pickled():
+    model = torch.nn.Module()
+    model.kernels = add, tuned
+    launch(add, zeros(256), 1)
+    launch(tuned, zeros(4))
+    assert copy.deepcopy(model).kernels == (add, tuned)
+    assert pickle.loads(pickle.dumps(model)).kernels == (add, tuned)
 
 
 def test_offsets_past_31_bits():

@@ -111,6 +111,12 @@ def test_it_declines_other_arguments(position, value):
     assert not driver.launches
 
 
+def test_it_declines_a_tensor_whose_memory_was_freed():
+    args = example()
+    args[0].untyped_storage().resize_(0)
+    assert not FakeDriver(example()).launch(0, (1,), args)
+
+
 @pytest.mark.parametrize("grid", [(0,), (-1,), (2**31,), (1, 1), [1], 1, (1.0,)])
 def test_it_declines_other_grids(grid):
     assert not FakeDriver(example()).launch(0, grid, example())

@@ -1,5 +1,6 @@
 """Functions that launch kernels, as PyTorch operators."""
 
+import collections
 import re
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from support import DEVICE, ON_CPU, assert_same, integers, load_module
 from torch import Tensor
+from torch._subclasses import FakeTensorMode
 
 import numba_tile as ct
 from numba_tile.torch import custom_op
@@ -161,6 +163,65 @@ def test_a_chosen_name():
     assert_same(torch.ops.tile_tests.product(x, x), x * x)
 
 
+EDITED = """
+from torch import Tensor
+from numba_tile.torch import custom_op
+
+def double(x: Tensor) -> Tensor:
+    return 2 * x
+
+def gradient({}: Tensor, {}: Tensor) -> Tensor:
+    return 2 * grad_out
+
+forward = custom_op(double, name={name!r})
+backward = forward.backward(gradient)
+"""
+
+
+@pytest.mark.parametrize("name, which", [(None, "forward"), ("tile_tests::double", "backward")])
+def test_an_edit_changes_the_names_that_compile_keeps_graphs_by(tmp_path, monkeypatch, name, which):
+    def name_in_a_new_process(*parameters):
+        monkeypatch.setattr("numba_tile.interop.torch._times_named", collections.Counter())
+        (folder := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
+        return repr(getattr(load_module(folder, EDITED.format(*parameters, name=name)), which))
+
+    first = name_in_a_new_process("grad_out", "x")
+    assert name_in_a_new_process("grad_out", "x") == first
+    assert name_in_a_new_process("x", "grad_out") != first
+
+
+@pytest.mark.parametrize("by_brackets", [False, True])
+def test_a_launch_outside_an_operator_breaks_the_graph(by_brackets):
+    kernel = multiply.replace_hints()  # so that it is first compiled under torch.compile
+
+    def run(x):
+        out = torch.empty_like(x)
+        if by_brackets:
+            kernel[2](x + 1, x, out, 2.0)
+        else:
+            ct.launch(None, (2,), kernel, (x + 1, x, out, 2.0))
+        return out + 1
+
+    x = integers(100)
+    torch.compiler.reset()
+    with pytest.raises(Exception, match="wrap the launch in numba_tile.torch.custom_op"):
+        torch.compile(run, fullgraph=True, backend=BACKEND)(x)
+    assert_same(torch.compile(run, backend=BACKEND)(x), 2 * (x + 1) * x + 1)
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+def test_tensors_with_no_memory_are_refused():
+    freed = integers(100)
+    view = freed[4:]
+    freed.untyped_storage().resize_(0)
+    for x in (freed, view, FakeTensorMode().from_tensor(integers(100))):
+        with pytest.raises(ct.TileValueError, match="Tensor has no memory"):
+            ct.launch(None, (1,), multiply, (x, x, integers(100), 1.0))
+    with pytest.raises(ct.TileValueError, match="Tensor has no memory"):
+        torch.vmap(lambda x: product(x, x))(integers(2, 64))
+    assert product(integers(0), integers(0)).shape == (0,)
+
+
 def test_launches_run_again_after_an_error_while_tracing():
     @custom_op
     def broken(x: Tensor) -> Tensor:
@@ -174,6 +235,7 @@ def test_launches_run_again_after_an_error_while_tracing():
 
 def test_misuse():
     def gradient(grad: Tensor) -> Tensor: ...
+    def no_gradient(out: Tensor) -> Tensor: ...
     def stack(xs: list[Tensor]) -> Tensor: ...
     def stack_backward(grad_out: Tensor) -> Tensor: ...
 
@@ -181,6 +243,8 @@ def test_misuse():
         custom_op(multiply)
     with pytest.raises(ct.TileTypeError, match="asks for `grad`, .* grad_out, out, x, y, factor"):
         custom_op(product).backward(gradient)
+    with pytest.raises(ct.TileTypeError, match="must ask for grad_out"):
+        custom_op(product).backward(no_gradient)
     with pytest.raises(ct.TileValueError, match="must all differ"):
         custom_op(product, outputs=("x",)).backward(gradient)
     with pytest.raises(ct.TileTypeError, match="a list such as `xs`"):

@@ -51,7 +51,9 @@ def range(*bounds: Any) -> Range:
     for name, bound in zip(("start", "stop", "step"), bounds):
         checks.signed_scalar(bound, name)
     if isinstance(step := loosen(bounds[2]), int) and step <= 0:
-        raise TileTypeError(f"Step must be positive, got {step}")
+        raise TileTypeError(
+            f"Step must be positive, got {step}. To count down, subtract the index from the last."
+        )
     dtype = functools.reduce(promote, (as_tile(bound).dtype for bound in bounds), int32)
     return Range(*(cast_exactly(bound, dtype) for bound in bounds))
 

@@ -46,7 +46,7 @@ def _find_tree(function: FunctionType) -> FunctionNode:
     else:
         reason = (
             "Python did not keep it. Tile functions are compiled from their source,"
-            " so define this one in a file or a notebook."
+            " so define this one in a file, or in a notebook's cell with no %%time or %%timeit."
         )
     raise TileSyntaxError(
         f"Cannot read the source of {function.__qualname__}() in {code.co_filename}: {reason}"

@@ -32,13 +32,13 @@ _versions: dict[str, dict[str, None]] = {}  # of each file, oldest first
 
 def remember(function: FunctionType) -> None:
     """A kernel may be compiled hours after it is defined, by when its file may have changed."""
-    _versions.setdefault(function.__code__.co_filename, {})[_current_text(function)] = None
+    _versions.setdefault(function.__code__.co_filename, {})[current_text(function)] = None
 
 
 def texts_of(function: FunctionType) -> Iterator[str]:
     code = function.__code__
     yield from reversed(list(_versions.get(code.co_filename, ())))
-    yield _current_text(function)
+    yield current_text(function)
     if hasattr(linecache, "_getlines_from_code"):  # Python 3.13 keeps what is typed at its prompt.
         yield "".join(linecache._getlines_from_code(code))
     if code.co_filename == "<stdin>" and (readline := sys.modules.get("readline")):
@@ -49,7 +49,7 @@ def texts_of(function: FunctionType) -> Iterator[str]:
         yield from sys.orig_argv
 
 
-def _current_text(function: FunctionType) -> str:
+def current_text(function: FunctionType) -> str:
     filename, loader = function.__code__.co_filename, function.__globals__.get("__loader__")
     if isinstance(loader, zipimporter):
         # Its `get_source`, which `linecache` would call, knows only UTF-8 with plain newlines.
@@ -71,7 +71,7 @@ def is_source_of(function: FunctionType, text: str) -> bool:
         loader.__module__ not in _PLAIN_LOADERS
         and os.path.isfile(code.co_filename)
         and os.path.getctime(code.co_filename) < _IMPORTED_AT
-        and text == _current_text(function)
+        and text == current_text(function)
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import TileTypeError, TileValueError
 from ..runtime.launch import launch, stream_handle
-from ..runtime.switches import is_emulating, is_simulating
+from ..runtime.switches import is_emulating, is_simulating, is_traced
 
 _BLOCK_SIZES = (32, 64, 128, 256, 512, 1024)
 
@@ -61,7 +61,15 @@ def _grid_and_stream(key: Any) -> tuple[Any, Any]:
     return ((grid,) if _is_size(grid) else grid), stream
 
 
-def _launch(kernel: Any, grid: Any, stream: Any, *args: Any) -> None:
+def _launch(kernel: Any, grid: Any, stream: Any, /, *args: Any, **keywords: Any) -> None:
+    if keywords:
+        raise TileTypeError(
+            f"A kernel takes its arguments by position, but `{next(iter(keywords))}` is a keyword"
+        )
+    if is_traced():
+        from ..runtime.dynamo import outside_the_graph
+
+        return outside_the_graph(_launch, kernel, grid, stream, *args)
     if is_simulating() or is_emulating():
         launch(stream, grid, kernel, args)
         return

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import collections
 import functools
+import hashlib
 import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import FunctionType
 from typing import Any
 
 import torch
 
 from ..errors import TileTypeError, TileValueError
+from ..frontend.source_texts import current_text
 from ..runtime.launch import default_stream
 
 Function = Callable[..., Any]
@@ -49,7 +52,7 @@ def custom_op(
     operator.register_fake(_launching_on(lambda arguments: None, function))
 
     def backward(gradients: Function) -> Any:
-        rule = _Backward(function, outputs, gradients, f"{name}_backward")
+        rule = _Backward(function, outputs, gradients, _backward_name(name, gradients))
         operator.register_autograd(rule.apply, setup_context=rule.save)
         return rule.operator
 
@@ -57,11 +60,24 @@ def custom_op(
     return operator
 
 
-def _unused_name(function: Function) -> str:
-    """PyTorch lets an operator replace another of its name, such as a closure from one `def`."""
+def _unused_name(function: FunctionType) -> str:
+    """PyTorch lets an operator replace another of its name, such as a closure from one `def`.
+
+    And `torch.compile` keeps graphs on disk by that name alone, though they depend on the types of
+    the results and on what the backward asks for. So an edit of the file must change the name.
+    """
     name = re.sub(r"[^a-zA-Z0-9]+", "_", f"{function.__module__}.{function.__name__}").strip("_")
     _times_named[name] += 1
-    return f"numba_tile::op{_times_named[name]}_{name}"
+    return f"numba_tile::op{_times_named[name]}_{name}_{_digest(current_text(function))}"
+
+
+def _backward_name(forward_name: str, gradients: Function) -> str:
+    """A graph that was kept for other parameters must not find this, and pass them in its order."""
+    return f"{forward_name}_backward_{_digest(' '.join(inspect.signature(gradients).parameters))}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(ascii(text).encode()).hexdigest()[:8]
 
 
 def _launching_on(choose_stream: Callable[[Any], int | None], function: Function) -> Function:
@@ -119,6 +135,10 @@ class _Backward:
                     f"The backward of `{self.forward_name}` asks for `{name}`,"
                     f" but can only have {', '.join(offered)}"
                 )
+        if not set(self.grads) & set(self.wanted):
+            raise TileTypeError(
+                f"The backward of `{self.forward_name}` must ask for {' or '.join(self.grads)}"
+            )
 
     def save(self, ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:
         results = _as_tuple(output)

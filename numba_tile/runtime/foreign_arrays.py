@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import math
 import sys
@@ -45,6 +46,8 @@ def view_of(value: Any, stream: int) -> ArrayView | None:
         )
     if isinstance(value, type):
         return None
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.core.Tracer):
+        raise TileTypeError("JAX is tracing this array. Launch with numba_tile.jax.cutile_call.")
     if hasattr(value, "__dlpack__"):
         return _from_dlpack(value, stream)
     interface = getattr(value, "__cuda_array_interface__", None)
@@ -78,12 +81,19 @@ def _from_torch(tensor: Any) -> ArrayView:
             "Only plain strided tensors are supported: not sparse or nested ones,"
             " nor views that are lazily negated"
         )
-    return ArrayView(
-        tensor.data_ptr(),
-        _dtype(tensor.dtype),
-        tuple(tensor.shape),
-        tensor.stride(),
-        tensor.get_device(),
+    address, dtype = _address_of(tensor), _dtype(tensor.dtype)
+    return ArrayView(address, dtype, tuple(tensor.shape), tensor.stride(), tensor.get_device())
+
+
+def _address_of(tensor: Any) -> int:
+    """PyTorch gives a tensor with no memory a null address, to which it adds the view's offset."""
+    with contextlib.suppress(RuntimeError):
+        address = tensor.data_ptr()
+        if address > tensor.storage_offset() * tensor.itemsize or not tensor.numel():
+            return address
+    raise TileValueError(
+        f"This {type(tensor).__name__} has no memory: it was freed, or only stands for a tensor."
+        " Pass a DTensor's to_local(). To trace or vmap a launch, use numba_tile.torch.custom_op."
     )
 
 

@@ -62,6 +62,10 @@ class kernel:
     def __repr__(self) -> str:
         return f"<tile kernel {self._function.__qualname__}>"
 
+    def __reduce__(self) -> str:
+        """Like a function, it is pickled by name and never copied, so a model can hold one."""
+        return self._function.__qualname__
+
     def replace_hints(self, **hints: Any) -> kernel:
         """A new kernel for the same function, with these hints changed."""
         return kernel(self._function, **(vars(self._hints) | hints))

@@ -16,7 +16,7 @@ from .foreign_arrays import CPU
 from .kernel import KernelFamily, checked_kernel
 from .kernel import kernel as Kernel
 from .resources import warn_of_spills
-from .switches import DEFAULT_TARGET, is_emulating, is_simulating, requested_target
+from .switches import DEFAULT_TARGET, is_emulating, is_simulating, is_traced, requested_target
 
 Grid = tuple[int, int, int]
 
@@ -49,6 +49,11 @@ def launch(
     With `programmatic_dependent_launch`, on sm_90 and later, it may start before the stream's
     previous kernel ends, and must call `grid_dependency_control_wait` before using its results.
     """
+    if is_traced():
+        from .dynamo import outside_the_graph
+
+        options = {"programmatic_dependent_launch": programmatic_dependent_launch}
+        return outside_the_graph(launch, stream, grid, kernel, kernel_args, **options)
     if default_stream.get() is None:
         return
     handle = stream_handle(stream)

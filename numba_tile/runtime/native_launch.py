@@ -126,6 +126,7 @@ def _tensor(
 
     for name in ("device_type", "device", "ndim", "code", "bits", "lanes"):
         code.require_equal(field(name), getattr(seen, name))
+    code.require(code.icmp_unsigned("!=", field("data"), I64(0)))  # Its memory may be freed.
     shape, strides = (
         [code.read(field(name), 8 * axis, I64) for axis in range(seen.ndim)]
         for name in ("shape", "strides")

@@ -1,6 +1,7 @@
 """What the environment says about where kernels run, and for which GPU they are compiled."""
 
 import os
+import sys
 
 from ..target import Target
 
@@ -19,6 +20,11 @@ def is_simulating() -> bool:
 
 def is_emulating() -> bool:
     return _is_on(EMULATE)
+
+
+def is_traced() -> bool:
+    """Whether `torch.compile` is reading the calling code, in place of Python running it."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
 
 
 def requested_target() -> Target | None:
