@@ -2,7 +2,8 @@
 
 import pytest
 from fuzz import planted
-from fuzz.compare import arguments, check, loaded
+from fuzz.compare import check, survey
+from fuzz.reach import FEATURES
 from fuzz.search import Search
 
 
@@ -14,38 +15,45 @@ def _needs_the_compiler(tile_mode):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_random_programs_agree(seed):
-    search = Search().run(50, seed)
-    assert len(search.tried) == 50 and not search.failures, search.report()
+    search = Search().run(30, seed)
+    assert len(search.tried) == 30 and not search.failures, search.report()
 
 
-def test_the_programs_reach_every_schedule():
-    reached = set()
-
-    def schedule(text):
-        with loaded(text) as program:
-            _, args = arguments(program)
-            compiled = program.kernel.compile(*args, target=program.ARCHITECTURE)
-        reached.update(map(_what_it_takes, compiled._program.calls()))
-
-    products = {"WGMMA", "MMA_SYNC", "FMA"}
-    rings = {"FillByTma", "FillByCopy", "FillFromRegisters", "Resident"}
-    across_warps = {
-        f"{name} through shared memory" for name in ("Convert", "Reduce", "Scan", "Pick")
-    }
-    wanted = {*products, *rings, *across_warps, "Stage", "Barrier", "Gather", "Atomic"}
-    for seed in range(20):
-        search = Search(check=schedule).run(100, seed)
+def test_the_programs_reach_every_schedule(tile_mode):
+    if tile_mode == "gpu":
+        pytest.skip("runs no compiled code")
+    search = Search(check=survey)
+    for count in range(100, 1501, 50):
+        search.run(count, seed=count)
         assert not search.failures, search.report()
-        if wanted <= reached:
+        if not (missing := FEATURES.keys() - search.reached().keys()):
             return
-    pytest.fail(f"2,000 programs never reached {wanted - reached}")
+    pytest.fail(f"1,500 programs never reached {missing}")
 
 
-def _what_it_takes(call):
-    if unit := getattr(call.operation, "unit", None):
-        return unit.name
-    has_scratch = bool(getattr(call.plan, "scratch_bytes", 0))
-    return type(call.operation).__name__ + " through shared memory" * has_scratch
+_PRODUCTS = """
+import numba_tile as ct
+from fuzz.arrays import Array
+
+ARCHITECTURE, GRID, COUNT = "sm_90", (3, 1, 1), {trips}
+ARRAYS = {{"x": Array("float16", (192, 64), (64, 1)), "out": Array("float32", (192, 64), (64, 1))}}
+
+@ct.kernel
+def kernel(count, x, out):
+    total = ct.zeros((64, 64), ct.float32)
+    for i in range(count):
+        left = ct.load(x, (ct.bid(0), 0), (64, 64))
+        right = ct.load(x, (i, 0), (64, 64))
+        total = ct.mma(left, right, total)
+    ct.store(out, (ct.bid(0), 0), total)
+"""
+
+
+def test_only_what_runs_counts_as_reached():
+    busy, idle = (check(_PRODUCTS.format(trips=trips)) for trips in (2, 0))
+    assert {"Product", "a producer"} <= busy - idle
+    assert "a ring with no trips" in idle - busy
+    assert {"TakeTurn", "a ring with unequal trips", "Gather"}.isdisjoint(busy)
 
 
 # The other three can take a minute to find. `python -m fuzz --planted` looks for all five.

@@ -2,7 +2,7 @@
 
 from .arrays import LARGEST_FLOAT
 from .bounds import Bound
-from .writer import FLOATS, Writer, as_tuple
+from .writer import FLOATS, MOST_ELEMENTS, Writer, as_tuple, elements
 
 
 def along(size, axis, rank):
@@ -12,10 +12,14 @@ def along(size, axis, rank):
 
 
 class Accesses(Writer):
-    def _source(self, dtype, shape, order):
+    def initial_bound(self, whole=True):
+        return Bound(LARGEST_FLOAT, 0, whole)
+
+    def _source(self, dtype, shape, order, index):
         """An array to read, where in it, and the bound of its elements."""
         # The innermost loop's index is the likeliest, since that is what gets pipelined.
-        index = [self.choose(*self.indices, self.indices[-1]) for _ in shape]
+        index = index or [self.choose(*self.indices, self.indices[-1]) for _ in shape]
+        index = self.bounded(shape, index)
         extents = self.extents(shape, [position.count for position in index])
         whole = dtype not in FLOATS or not self.sometimes(6)
         stored = [extents[order.index(axis)] for axis in range(len(shape))]
@@ -23,38 +27,39 @@ class Accesses(Writer):
             array = self._slice(dtype, stored, whole)
         else:
             array = self.array(dtype, stored, whole=whole)
-        return array, [position.text for position in index], Bound(LARGEST_FLOAT, 0, whole)
+        return array, [position.text for position in index], self.initial_bound(whole)
 
     def _slice(self, dtype, shape, whole):
         """Part of a larger array. Where it starts decides what is known of its alignment."""
         axis = self.choose(*range(len(shape)))
-        start = self.choose("8", "1", "2", "16", "block", "block * 2", "count * 3")
+        start = self.choose("8", "1", "2", "16", "block % 8", "block % 8 * 2", "count * 3")
         larger = [size + 16 * (other == axis) for other, size in enumerate(shape)]
         array = self.array(dtype, larger, whole=whole)
         return f"{array}.slice({axis}, {start}, {start} + {shape[axis]})"
 
-    def _overlapping_load(self, dtype, shape):
-        array, index, bound = self._source(dtype, shape, tuple(range(len(shape))))
+    def _overlapping_load(self, dtype, shape, index):
+        array, index, bound = self._source(dtype, shape, tuple(range(len(shape))), index)
         steps = tuple(max(self.choose(size, size // 2, size - 1, 1), 1) for size in shape)
         view = f"{array}.tiled_view({shape}, padding_mode=ZERO, traversal_steps={steps})"
         return self.define(f"{view}.load({as_tuple(index)})", dtype, shape, bound)
 
-    def load(self, dtype, shape):
+    def load(self, dtype, shape, index=None):
         if shape and self.sometimes(10):
-            return self._overlapping_load(dtype, shape)
+            return self._overlapping_load(dtype, shape, index)
         order = self.permutation(len(shape)) if self.sometimes(4) else tuple(range(len(shape)))
-        array, index, bound = self._source(dtype, shape, order)
+        array, index, bound = self._source(dtype, shape, order, index)
         options = f", order={order}" * (list(order) != sorted(order))
         options += ", allow_tma=False" * self.sometimes(8)
         text = f"ct.load({array}, {as_tuple(index)}, {shape}, padding_mode=ZERO{options})"
         return self.define(text, dtype, shape, bound)
 
-    def gather(self, dtype, shape):
+    def gather(self, dtype, shape, index=None):
         if not shape:
             return self.load(dtype, shape)
-        array, index, bound = self._source(dtype, shape, tuple(range(len(shape))))
+        array, index, bound = self._source(dtype, shape, tuple(range(len(shape))), index)
         indices = [self._positions(shape, axis, index[axis]) for axis in range(len(shape))]
-        options = f", mask={self.tile('bool_', shape)}" if self.sometimes(5) else ""
+        masked = elements(shape) <= 4 * MOST_ELEMENTS and self.sometimes(5)
+        options = f", mask={self.tile('bool_', shape)}" if masked else ""
         options += ", padding_value=1" * (dtype != "bool_" and self.sometimes(5))
         return self.define(f"ct.gather({array}, {as_tuple(indices)}{options})", dtype, shape, bound)
 

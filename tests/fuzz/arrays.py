@@ -1,6 +1,7 @@
 """The arrays of a random program: where their elements lie, and what they start with."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ import torch
 import numba_tile as ct
 
 LARGEST_FLOAT = 4  # in magnitude, among the elements that an array starts with
+NOT_IN_NUMPY = ("bfloat16", "float8_e4m3fn")  # so these can't be given a negative stride
 _GUARD = 16  # elements after the last, which must not change
 
 
@@ -26,7 +28,7 @@ class Array:
 
     def memory(self, seed):
         """All that the array spans, gaps included, so that a stray write is seen too."""
-        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        reach = sum((size - 1) * max(stride, 0) for size, stride in zip(self.shape, self.strides))
         size, random = self.offset + reach + 1 + _GUARD, np.random.default_rng(seed)
         if not getattr(ct, self.dtype).is_float:
             least, greatest = getattr(ct, self.dtype).limits
@@ -38,5 +40,17 @@ class Array:
 
     def view(self, raw):
         """The array, as a tensor over the bytes of its memory."""
+        if min(self.strides, default=0) < 0:
+            return self._reversed_view(raw)
         elements = raw.view(getattr(torch, self.dtype.rstrip("_")))
         return elements.as_strided(self.shape, self.strides, self.offset)
+
+    def _reversed_view(self, raw):
+        """PyTorch has no negative strides. NumPy and the CUDA array interface do."""
+        dtype = np.dtype(self.numpy_dtype)
+        start, strides = self.offset * dtype.itemsize, [n * dtype.itemsize for n in self.strides]
+        if not raw.is_cuda:
+            return np.ndarray(self.shape, dtype, raw.numpy(), start, strides)
+        interface = {"shape": self.shape, "typestr": dtype.str, "strides": tuple(strides)}
+        interface |= {"data": (raw.data_ptr() + start, False), "version": 3}
+        return SimpleNamespace(__cuda_array_interface__=interface, owner=raw)

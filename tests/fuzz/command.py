@@ -13,7 +13,8 @@ from pathlib import Path
 import torch
 
 from . import planted
-from .compare import check
+from .compare import check, survey
+from .reach import FEATURES
 from .search import Search
 
 
@@ -24,7 +25,7 @@ def _work(options, number, folder):
     def check_and_leave_trace(text):
         (folder / f"{number}.py").write_text(text)
         (folder / f"{number}.state").write_bytes(pickle.dumps(_state(search)))
-        check(text)
+        return (survey if options.survey else check)(text)
 
     search = Search(options.shrink_seconds, check_and_leave_trace)
     share = -(-options.programs // options.processes)
@@ -75,14 +76,19 @@ def main():
     parser.add_argument("--shrink-seconds", type=float, default=20, help="for each failure")
     parser.add_argument("--replay", type=Path, help="check one saved program")
     parser.add_argument("--planted", action="store_true", help="look for the planted bugs")
+    parser.add_argument("--survey", action="store_true", help="only count what is reached")
     options = parser.parse_args()
     if options.planted:
         return _hunt_planted(options.seed)
     if options.replay:
-        return check(options.replay.read_text())
+        return print(*sorted(check(options.replay.read_text())), sep="\n")
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         total = _gather(options, Path(folder))
+    reached = total.reached()
+    print("Programs that reached each, and passed:")
+    for name in FEATURES:
+        print(f"{reached[name]:6} {name}")
     print(total.report())
     for kind, count in total.failures.most_common():
         print(f"{count:6} {kind}")

@@ -12,13 +12,21 @@ import torch
 import numba_tile as ct
 from numba_tile import simulator
 from numba_tile.runtime.arguments import Arguments
+from numba_tile.runtime.executable import EmulatedExecutable
 from numba_tile.runtime.switches import is_emulating
+
+from . import reach
 
 _FILE = "<random program>"
 
 
 class Difference(AssertionError):
     pass
+
+
+def multiprocessors():
+    """How many the GPU has, or 0 in the emulator."""
+    return 0 if is_emulating() else torch.cuda.get_device_properties(0).multi_processor_count
 
 
 @contextlib.contextmanager
@@ -44,16 +52,39 @@ def arguments(program, device="cpu"):
     return memories, (program.COUNT, *(array.view(raw) for array, raw in zip(arrays, memories)))
 
 
-def check(text):
-    """Raises if the two runs differ, or if either fails."""
-    with loaded(text) as program:
-        kernel, grid = program.kernel, (*program.GRID, 1)
-        expected, args = arguments(program)
+def _simulate(program):
+    """The memory that the simulator leaves, and what the same launch reaches when compiled."""
+    kernel, grid = program.kernel, (*program.GRID, 1, 1)[:3]
+    memories, args = arguments(program)
+    with reach.counting_lines(_FILE) as counts:
         simulator.run(kernel._function, grid, args, Arguments(kernel._parameters, args))
+    compiled = kernel.compile(*args, target=_target())
+    residents = EmulatedExecutable.residents
+    if not is_emulating():
+        residents = compiled._plan.blocks_per_sm * multiprocessors()
+    run = reach.Run(compiled, grid, residents, program.ARRAYS.values(), counts)
+    return memories, reach.features(run)
+
+
+def _target():
+    return os.environ["NUMBA_TILE_ARCH"] or "sm_{}{}".format(*torch.cuda.get_device_capability())
+
+
+def survey(text):
+    """What the program reaches, without running the compiled code."""
+    with loaded(text) as program:
+        return _simulate(program)[1]
+
+
+def check(text):
+    """Returns what the program reaches. Raises if the two runs differ, or if either fails."""
+    with loaded(text) as program:
+        expected, reached = _simulate(program)
         actual, args = arguments(program, "cpu" if is_emulating() else "cuda")
-        ct.launch(None, grid, kernel, args)
+        ct.launch(None, program.GRID, program.kernel, args)
     for (name, array), *memories in zip(program.ARRAYS.items(), expected, actual):
         _compare(name, array, *(raw.cpu().numpy().view(array.numpy_dtype) for raw in memories))
+    return reached
 
 
 def _compare(name, array, expected, actual):

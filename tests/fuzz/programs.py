@@ -4,8 +4,9 @@ import math
 
 from hypothesis import strategies as st
 
-from .accesses import Accesses, along
+from .accesses import along
 from .bounds import Bound
+from .pipelines import Pipelines
 from .rearranging import Rearranging
 from .writer import FLOATS, INTEGERS, MOST_ELEMENTS, NUMBERS, Index, Tile, elements
 
@@ -35,10 +36,12 @@ ZERO = ct.PaddingMode.ZERO
 """
 
 
-class Generator(Accesses, Rearranging):
-    def __init__(self, draw):
-        super().__init__(draw)
+class Generator(Pipelines, Rearranging):
+    def __init__(self, draw, multiprocessors):
+        super().__init__(draw, multiprocessors)
         self.architecture = self.choose("sm_90", "sm_90", "sm_90", "sm_80")
+        self.has_float8 = self.architecture != "sm_80"
+        self.warps = self.choose(None, None, None, 4, 8)
         self.chained = False
         self.budget = self.choose(*range(1, 9))
 
@@ -203,7 +206,7 @@ class Generator(Accesses, Rearranging):
 
     def _product_term(self, dtype, shape):
         """The operands of a product, the bound of `x @ y`, and how often it rounds."""
-        known = [d for d in _OPERANDS[dtype] if self.architecture != "sm_80" or "float8" not in d]
+        known = [d for d in _OPERANDS[dtype] if self.has_float8 or "float8" not in d]
         operands, depth = self.choose(*known), self.choose(16, 32, 64, 32, 4)
         if operands in ("float32", "float64"):
             depth = max(min(depth, 16384 // elements(shape)), 1)  # Each term is an instruction.
@@ -267,16 +270,8 @@ class Generator(Accesses, Rearranging):
         totals = [start._replace(name=self.name()) for start in starts]
         for total, start in zip(totals, starts):
             self.line(f"{total} = {start}")
-        index = self.name("i")
         trips = self.choose("2", "count", "count", str(MOST_TRIPS), "block % 3")
-        is_while = self.sometimes(5)
-        if is_while:
-            self.line(f"{index} = -1")
-        header = f"while {index} + 1 < {trips}:" if is_while else f"for {index} in range({trips}):"
-        with self.suite(header):
-            if is_while:
-                self.line(f"{index} += 1")
-            self.indices.append(Index(index, MOST_TRIPS))
+        with self.counting(Index(trips, MOST_TRIPS)):
             self.tiles += [total for total in totals if total.dtype in INTEGERS]
             totals = [self._update(t, multiply and t is totals[0]) for t in totals]
             if self.sometimes(6):
@@ -296,7 +291,8 @@ class Generator(Accesses, Rearranging):
         else:
             tile = self.operand(total.dtype, total.shape)
             text, term, roundings = f"{total} += {tile}", tile.bound, 1
-        self.line(f"if {self.condition()}: {text}" if self.sometimes(6) else text)
+        with self.perhaps_under_a_branch(6):
+            self.line(text)
         bound = total.bound.plus(term.summed(MOST_TRIPS))
         return total._replace(bound=bound.rounded(total.dtype, MOST_TRIPS * roundings))
 
@@ -314,13 +310,22 @@ class Generator(Accesses, Rearranging):
             self.store(self.tile(self.choose(*NUMBERS, "bool_"), shape))
 
     def program(self):
-        self.statement()
+        if self.is_pipeline:
+            # Atomics would rule out most schedules, so little else is drawn.
+            self.budget = self.budget // 4
+            self.pipeline()
+            if self.sometimes(6):
+                self.pipeline()
+        else:
+            self.statement()
         while self.budget > 0 and self.sometimes():
             self.budget -= 1
             if self.sometimes(5):
                 self.line(f"if {self.condition()}: return")
             self.statement()
-        hints = self.choose("", "", "", "(num_worker_warps=4)", "(num_worker_warps=8)")
+        hints = {"num_worker_warps": self.warps, "occupancy": self.choose(*[None] * 7, 1, 2)}
+        hints = ", ".join(f"{name}={value}" for name, value in hints.items() if value)
+        block = "ct.bid(1) + ct.bid(2) * ct.num_blocks(1)" if self.grid[2] > 1 else "ct.bid(1)"
         return "\n".join(
             [
                 _HEADER + f"ARCHITECTURE, GRID = {self.architecture!r}, {self.grid}",
@@ -328,9 +333,9 @@ class Generator(Accesses, Rearranging):
                 "ARRAYS = {",
                 *(f"    {name!r}: {array}," for name, array in self.arrays.items()),
                 "}\n\n",
-                f"@ct.kernel{hints}",
+                f"@ct.kernel({hints})" if hints else "@ct.kernel",
                 f"def kernel(count, {', '.join(self.arrays)}):",
-                "    block = ct.bid(0)" + " + ct.bid(1) * ct.num_blocks(0)" * (self.grid[1] > 1),
+                "    block = ct.bid(0)" + f" + ({block}) * ct.num_blocks(0)" * (self.grid[1] > 1),
                 *self.lines,
                 "",
             ]
@@ -338,6 +343,9 @@ class Generator(Accesses, Rearranging):
 
 
 @st.composite
-def programs(draw):
-    """The text of a module, with a kernel and a description of its launch."""
-    return Generator(draw).program()
+def programs(draw, multiprocessors=0):
+    """The text of a module, with a kernel and a description of its launch.
+
+    Given how many multiprocessors a GPU has, some grids are larger than it can hold.
+    """
+    return Generator(draw, multiprocessors).program()

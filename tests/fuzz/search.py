@@ -12,10 +12,10 @@ import hypothesis
 from numba_tile import TileExecutionError
 from numba_tile.runtime.switches import is_emulating
 
-from .compare import Difference, check
+from .compare import Difference, check, multiprocessors
 from .programs import programs
 
-_BATCH = 250  # Hypothesis starts each run with small programs, and then varies those it has seen.
+_BATCH = 10  # In a longer run, most of Hypothesis's programs are near copies, with one schedule.
 
 
 class _Failed(Exception):
@@ -46,7 +46,7 @@ class Search:
 
     def __init__(self, shrink_seconds=30, check=check):
         self.shrink_seconds, self.check = shrink_seconds, check
-        self.tried = set()
+        self.tried = {}  # by each program's digest, what it reached if it passed
         self.failures = collections.Counter()
         self.examples = {}  # for each kind of failure, the shortest program and its error
 
@@ -75,7 +75,7 @@ class Search:
 
         @hypothesis.seed(seed)
         @settings
-        @hypothesis.given(programs())
+        @hypothesis.given(programs(multiprocessors()))
         def agrees(text):
             if self._shrink(text) if self._shrinking else self._explore(text):
                 raise _Failed
@@ -84,7 +84,7 @@ class Search:
 
     def _failure(self, text):
         try:
-            self.check(text)
+            self._reached = self.check(text)
         except Exception as error:
             return kind_of(error), describe(error)
         return None, ""
@@ -95,10 +95,12 @@ class Search:
         digest = hashlib.sha1(text.encode()).digest()
         if digest in self.tried:
             return False
-        self.tried.add(digest)
+        self.tried[digest] = ()
         kind, message = self._failure(text)
         if kind:
             self.failures[kind] += 1
+        else:
+            self.tried[digest] = self._reached or ()
         if not kind or kind in self.examples:
             return False
         self.examples[kind] = text, message
@@ -118,6 +120,10 @@ class Search:
             if kind == self._shrinking and len(text) <= len(self.examples[kind][0]):
                 self.examples[kind] = text, message
         return self._verdicts[text]
+
+    def reached(self):
+        """For each feature, how many programs reached it and passed."""
+        return collections.Counter(name for names in self.tried.values() for name in names)
 
     def report(self):
         return "".join(_section(kind, *example) for kind, example in self.examples.items())

@@ -1,0 +1,227 @@
+"""Loops of large products, in grids whose blocks share tiles. These get the elaborate schedules.
+
+Each is a variation on a matrix product or on attention. Chance alone would seldom write one.
+"""
+
+import contextlib
+import math
+
+import numba_tile as ct
+
+from .accesses import Accesses, along
+from .bounds import Bound
+from .writer import Index, Tile, as_tuple, elements
+
+_HALVES = ("float16", "bfloat16")
+_MOST_OPERAND_BYTES = 128 * 1024  # Shared memory has room for this once, and not twice.
+# Rows, columns and depth. The operands of the last fit twice, and not three times.
+_DEEP_PRODUCTS = ((64, 64, 512), (64, 64, 512), (128, 128, 256), (128, 64, 256))
+_MOST_ACCUMULATORS = 128 * 256
+_TRIPS = (
+    *(Index("2", 2), Index("3", 3), Index("9", 9), Index("count", 5), Index("count + 1", 6)),
+    *(Index("2 * count + 1", 11), Index("count // 2 + 1", 3), Index("count % 2 + 1", 2)) * 2,
+    *(Index("count - 2", 3), Index("block % 3", 2), Index("ct.minimum(ct.bid(0) + 1, 4)", 4)),
+)
+
+
+class Pipelines(Accesses):
+    def pipeline(self):
+        # Everything that the loop reads or writes suits TMA, or else each takes its chance.
+        self.tidy = self.sometimes()
+        self.choose(*[self._sum_of_products] * 3, *[self._chain_of_products] * 2)()
+
+    def _is_plain(self):
+        return self.tidy or self.sometimes()
+
+    def _size(self, *sizes):
+        size = self.choose(*sizes)
+        return size if self._is_plain() else self.trimmed(size)
+
+    def _places(self):
+        """Which tiles a block takes, along the rows and along the columns."""
+        rows, columns = (Index(f"ct.bid({axis})", self.grid[axis]) for axis in (0, 1))
+        half = Index("(ct.bid(0) // 2)", (rows.count + 1) // 2)
+        block, zero = Index("block", self.blocks), Index("0", 1)
+        return self.choose(
+            *[(rows, columns)] * 4, (columns, rows), (block, zero), (half, columns), (rows, half)
+        )
+
+    def _plain_load(self, dtype, shape, index):
+        """From an aligned array, in which it may be transposed, or one of a batch."""
+        flip = self.choose(1, 1, -1)
+        stored, index = shape[::flip], index[::flip]
+        batch = [Index("ct.bid(2)", self.grid[2])] * (self.grid[2] > 1 or self.sometimes(6))
+        stored, index = (1,) * len(batch) + stored, self.bounded(shape, [*batch, *index])
+        counts, checked = [position.count for position in index], not self.sometimes(6)
+        extents = self.extents(stored, counts) if checked else self.covered(stored, counts)
+        array = self.array(dtype, extents, kind="aligned")
+        option = "padding_mode=ZERO" if checked else "check_bounds=False"
+        text = f"ct.load({array}, {as_tuple(i.text for i in index)}, {stored}, {option})"
+        text += f".reshape({shape[::flip]})" * len(batch) + ".transpose()" * (flip < 0)
+        return self.define(text, dtype, shape, self.initial_bound())
+
+    def _gathered_rows(self, dtype, shape, index):
+        """Whole rows, which a table names. A few are outside the array."""
+        (rows, columns), (row, column) = shape, self.bounded(shape, index)
+        table = self.array("int32", [rows * row.count], kind="aligned")
+        array = self.array(dtype, [50, columns * column.count], kind="aligned")
+        chosen = f"ct.load({table}, ({row.text},), ({rows},))[:, None] % 52 - 1"
+        run = f"{column.text} * {columns} + {along(columns, 1, 2)}"
+        text = f"ct.gather({array}, ({chosen}, {run}))"
+        return self.define(text, dtype, shape, self.initial_bound())
+
+    def _matrix(self, dtype, shape, index):
+        ways = [self._plain_load] * 4 + [self._gathered_rows]
+        if not self._is_plain():
+            ways = [self.load, self.load, self.load, self._gathered_rows, self.gather]
+        tile = self.choose(*ways)(dtype, shape, index)
+        self.tiles.pop()
+        if dtype in _HALVES and elements(shape) <= 128 * 64 and self.sometimes(8):
+            return self._worked(f"1 - {tile}", tile, tile.bound.plus(Bound(1)).rounded(dtype))
+        return tile
+
+    def _worked(self, text, tile, bound):
+        """Like `tile`, but no later operation picks it at random: most are too large for that."""
+        self.define(text, tile.dtype, tile.shape, bound)
+        return self.tiles.pop()
+
+    def _zeros(self, shape, dtype="float32"):
+        return self._worked(f"ct.zeros({shape}, ct.{dtype})", Tile("", dtype, shape), Bound())
+
+    @contextlib.contextmanager
+    def _looping(self, most=math.inf):
+        """Gives the loop's index, and the most times that its body runs."""
+        with contextlib.ExitStack() as suites:
+            repeats = 2 if self.sometimes(8) else 1
+            if repeats > 1:
+                suites.enter_context(self.suite(f"for {self.name('i')} in range({repeats}):"))
+            if self.sometimes(16):
+                suites.enter_context(self.suite(f"if {self.condition()}:"))
+            most = max(min(self.most_trips // (repeats * self.blocks), most), 2)
+            trips = self.choose(*(trips for trips in _TRIPS if trips.count <= most))
+            with self.counting(trips) as index:
+                if self.sometimes(16):
+                    self.line(f"if {self.condition()}: {self.choose('continue', 'break')}")
+                yield index, repeats * trips.count
+
+    def perhaps_under_a_branch(self, one_in):
+        if self.sometimes(one_in):
+            return self.suite(f"if {self.condition()}:")
+        return contextlib.nullcontext()
+
+    def _accumulate(self, total, left, right, times):
+        self.line(f"{total} = ct.mma({left}, {right}, {total})")
+        depth = left.shape[1]
+        bound = total.bound.plus(left.bound.times(right.bound).summed(depth * times))
+        # Tensor cores truncate, which is as bad as rounding twice.
+        return total._replace(bound=bound.rounded(total.dtype, times * (2 * depth + 2)))
+
+    def _sum_of_products(self):
+        """One total, or two that share their left operand."""
+        dtype = self.choose(*_HALVES * 3, "int8", *["float8_e4m3fn"] * self.has_float8)
+        rows, count = self._size(64, 64, 128, 128, 32), self.choose(1, 1, 1, 1, 2)
+        columns = self._size(*self._affordable((32, 64, 16, 128, 256), rows * count))
+        deepest = _MOST_OPERAND_BYTES // getattr(ct, dtype).itemsize
+        deepest //= elements((rows,)) + count * elements((columns,))
+        depth = self._size(*(n for n in (32, 64, 16, 32, 64, 128) if n <= deepest))
+        if self.blocks <= 9 and dtype in _HALVES and self.sometimes(4):
+            rows, columns, depth = self.choose(*_DEEP_PRODUCTS)
+            count = 1
+        row, column = self._places()
+        kind = "int32" if dtype == "int8" else "float32"
+        totals = [self._zeros((rows, columns), kind) for _ in range(count)]
+        most = 3 if depth > 128 else math.inf
+        with self._looping(most) as (step, times), self.perhaps_under_a_branch(16):
+            left = self._matrix(dtype, (rows, depth), [row, step])
+            for place, total in enumerate(totals):
+                right = self._matrix(dtype, (depth, columns), [step, column])
+                with self.perhaps_under_a_branch(10):
+                    totals[place] = self._accumulate(total, left, right, times)
+        for total in totals:
+            self._finish(total)
+
+    def _affordable(self, sizes, rows):
+        """Those that fit the registers, and keep the whole grid's work small."""
+        most = min(_MOST_ACCUMULATORS, self.most_accumulators // self.blocks)
+        return [size for size in sizes if size * rows <= most] or [min(sizes)]
+
+    def _chain_of_products(self):
+        """Each trip works on the result of one product, and makes it an operand of another."""
+        dtype, rows = self.choose(*_HALVES), self._size(128, 128, 128, 64)
+        depth, keys = self._size(32, 64, 16), self._size(32, 64, 16)
+        columns = self._size(*self._affordable((32, 64, 16, 128), rows))
+        self.warps = self.choose(8, 8, 8, None)
+        row, column = self._places()
+        queries = self._matrix(dtype, (rows, depth), [row, Index("0", 1)])
+        total, greatest, sums = map(self._zeros, [(rows, columns), (rows, 1), (rows, 1)])
+        with self._looping() as (step, times):
+            if self.sometimes(5):
+                queries = self._matrix(dtype, (rows, depth), [row, step])
+            right = self._matrix(dtype, (depth, keys), [column, step])
+            scores = self._accumulate(self._zeros((rows, keys)), queries, right, 1)
+            if self.sometimes(3):
+                self._mask(scores, step)
+            if self.sometimes() and not scores.bound.error:
+                scores = self._below_greatest(scores, greatest, total)
+            if self.sometimes(3):
+                self.line(f"{sums} += ct.sum({scores}, 1, keepdims=True)")
+                bound = scores.bound.summed(keys * times).rounded("float32", keys * times)
+                sums = sums._replace(bound=bound)
+            weights = scores._replace(dtype=dtype)
+            weights = self._worked(
+                f"{scores}.astype(ct.{dtype})", weights, scores.bound.cast(dtype)
+            )
+            values = self._matrix(dtype, (keys, columns), [step, column])
+            with self.perhaps_under_a_branch(12):
+                total = self._accumulate(total, weights, values, times)
+        if sums.bound.size:
+            self.store(sums)
+        self._finish(total)
+
+    def _mask(self, scores, step):
+        rows, keys = scores.shape
+        row, key = (
+            f"ct.bid(0) * 8 + {along(rows, 0, 2)}",
+            f"{step.text} * {keys} + {along(keys, 1, 2)}",
+        )
+        with self.perhaps_under_a_branch(3):
+            self.line(f"{scores} = ct.where({row} >= {key}, {scores}, 0)")
+
+    def _below_greatest(self, scores, greatest, total):
+        """As a running softmax does. The total is rescaled by 1 or -1, which keeps it exact."""
+        text = f"ct.maximum({greatest}, ct.max({scores}, 1, keepdims=True))"
+        new = self._worked(text, greatest, scores.bound)
+        self.line(f"{total} *= ct.where({new} > {greatest}, -1.0, 1.0)")
+        self.line(f"{greatest} = {new}")
+        bound = scores.bound.plus(scores.bound).rounded("float32")
+        return self._worked(f"{scores} - {new}", scores, bound)
+
+    def _finish(self, total):
+        if self.sometimes(4):
+            shape = self.choose((1, total.shape[1]), (total.shape[0], 1))
+            bias = self.load(total.dtype, shape)
+            bound = total.bound.plus(bias.bound).rounded(total.dtype)
+            total = self._worked(f"{total} + {bias}", total, bound)
+        if total.dtype == "float32" and self.sometimes(3):
+            dtype = "float16" if total.bound.size < 2**15 else "bfloat16"
+            narrow = total._replace(dtype=dtype)
+            total = self._worked(f"{total}.astype(ct.{dtype})", narrow, total.bound.cast(dtype))
+        if self.sometimes(8):
+            flipped = total._replace(shape=total.shape[::-1])
+            total = self._worked(f"{total}.transpose()", flipped, total.bound)
+        with self.perhaps_under_a_branch(12):
+            self._store_in_grid(total) if self._is_plain() else self.store(total)
+
+    def _store_in_grid(self, tile):
+        """At the block's own place, perhaps on top of what is there."""
+        rank = 3 if self.grid[2] > 1 else 2
+        axes, shape = (2, 0, 1)[-rank:], (1, *tile.shape)[-rank:]
+        extents = self.extents(shape, [self.grid[axis] for axis in axes])
+        array = self.array(tile.dtype, extents, written=True, kind="aligned")
+        index, text = as_tuple(f"ct.bid({axis})" for axis in axes), f"{tile}.reshape({shape})"
+        bound = tile.bound
+        if self.sometimes(8):
+            text += f" + ct.load({array}, {index}, {shape}, padding_mode=ZERO)"
+            bound = bound.plus(self.initial_bound()).cast(tile.dtype)
+        self.arrays[array].bound = bound.error
+        self.line(f"ct.store({array}, {index}, {text})")
