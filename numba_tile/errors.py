@@ -24,6 +24,18 @@ __all__ = [
 ]
 
 
+# The text of each file that was last compiled from. The file itself may have been edited since.
+compiled_lines: dict[str, list[str]] = {}
+
+
+def source_line(filename: str, number: int) -> str:
+    return "".join(source_lines(filename)[number - 1 : number])
+
+
+def source_lines(filename: str) -> list[str]:
+    return compiled_lines.get(filename) or linecache.getlines(filename)
+
+
 @dataclass(frozen=True)
 class Location:
     """A span of source, and the call that led to it. Columns count UTF-8 bytes, as `ast` does."""
@@ -46,7 +58,7 @@ class Location:
 
     def __str__(self) -> str:
         """Every frame, outermost first, each with its line of source and carets."""
-        text = linecache.getline(self.filename, self.line).rstrip("\r\n")
+        text = source_line(self.filename, self.line).rstrip("\r\n")
         source = text.encode()
         end = self.end_column if self.end_line == self.line else len(source)
         indent = _blank_out(source[: self.column].decode(errors="replace"))

@@ -6,6 +6,7 @@ import importlib
 import linecache
 import os
 import pty
+import re
 import subprocess
 import sys
 import zipfile
@@ -15,6 +16,7 @@ from support import assert_same, blank, launch, load_module
 
 import numba_tile as ct
 from numba_tile.frontend import source
+from numba_tile.runtime.switches import is_simulating
 
 SOURCE = """\
 import numba_tile as ct
@@ -148,6 +150,16 @@ def test_a_kernel_stays_as_it_was_imported(tmp_path, edit):
     (tmp_path / "model.py").write_text(EDITS[edit], "utf-8")
     linecache.clearcache()
     assert_fills(module.fill)
+
+
+@pytest.mark.skipif(is_simulating(), reason="the simulator compiles nothing")
+def test_explanations_and_errors_show_the_source_as_it_was_imported(tmp_path):
+    module = load_module(tmp_path, SOURCE)
+    (tmp_path / "model.py").write_text("# one\n# two\n" + SOURCE, "utf-8")
+    linecache.clearcache()
+    assert re.search(r"9 +ct.store.*\n.*store x", str(module.fill.explain(blank(4))))
+    with pytest.raises(ct.TileTypeError, match=r"line 9.*\n +ct.store"):
+        launch(module.fill, blank(4, 4))
 
 
 def test_a_reloaded_module_gives_the_new_kernel(tmp_path, import_from):

@@ -97,7 +97,7 @@ def _step(step: Step, count: int, report: Report, anchor: str) -> str:
     if step.placement:
         name, title = report.layout_names[step.placement], escape(str(step.placement))
         parts.append(f'<a class="name" href="#{anchor}-{name}" title="{title}">layout {name}</a>')
-    parts += [escape(step.how), f"({count} times)" * (count > 1)]
+    parts += [escape(step.how), f"({count} times)" if count > 1 else ""]
     return f"<div>{' '.join(filter(None, parts))}</div>" + "".join(map(_remark, step.remarks))
 
 

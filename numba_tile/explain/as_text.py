@@ -31,7 +31,8 @@ def _line(line: Line, report: Report) -> Iterator[str]:
     margin = _MARGIN + " " * (len(line.text) - len(line.text.lstrip()) + 2)
     for step, count in line.steps.items():
         layout = f" in layout {report.layout_names[step.placement]}" if step.placement else ""
-        how, times = f", {step.how}" * bool(step.how), f" ({count} times)" * (count > 1)
+        how = f", {step.how}" if step.how else ""
+        times = f" ({count} times)" if count > 1 else ""
         yield from _wrapped(f"{step.action}: {step.tile}{layout}{how}{times}", margin)
         for remark in step.remarks:
             yield from _remark(remark, margin + "  ")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ast
-import linecache
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from ..errors import source_line, source_lines
 
 
 class Span(NamedTuple):
@@ -33,7 +34,7 @@ def spans_around(lines: Iterable[tuple[str, int]]) -> list[Span]:
 
 def _functions_in(filename: str) -> list[Span]:
     try:
-        module = ast.parse("".join(linecache.getlines(filename)))
+        module = ast.parse("".join(source_lines(filename)))
     except SyntaxError:  # A notebook's cell need not be plain Python.
         return []
     return [
@@ -46,7 +47,7 @@ def _functions_in(filename: str) -> list[Span]:
 def source_of(span: Span) -> list[str]:
     """The lines, less the indentation of the first."""
     numbers = range(span.first, span.last + 1)
-    lines = [linecache.getline(span.filename, number).rstrip() for number in numbers]
+    lines = [source_line(span.filename, number).rstrip() for number in numbers]
     indent = lines[0][: len(lines[0]) - len(lines[0].lstrip())]
     return [printable(line.removeprefix(indent).expandtabs(4)) for line in lines]
 

@@ -39,11 +39,10 @@ class Placement:
             swizzle = f", swizzled in rows of {layout.swizzle} bytes" if layout.swizzle else ""
             return f"{shape} in {layout.size:,} bytes of shared memory{swizzle}"
         copies = 1 << layout.threads.count(0)
+        repeats = f"; {copies} threads hold each element" if copies > 1 else ""
         return (
             f"{shape} over {self._spread(layout.warps)} warps, {self._spread(layout.lanes)} lanes"
-            f" and {self._spread(layout.registers)} registers"
-            + f"; {copies} threads hold each element"
-            * (copies > 1)
+            f" and {self._spread(layout.registers)} registers{repeats}"
         )
 
     def _spread(self, columns: Columns) -> str:

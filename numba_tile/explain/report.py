@@ -123,9 +123,9 @@ def _summary(plan: Plan, resources: Resources, describer: Describer) -> Iterator
     yield "Spills", spills if resources.spill_stores else "none"
     yield "Shared memory", f"{plan.shared_bytes:,} of {plan.shared_limit:,} bytes"
     blocks = [
-        f"{plan.blocks_per_sm} on each multiprocessor" * bool(plan.blocks_per_sm),
-        "persistent" * plan.persistent,
-        f"in clusters of {plan.cluster}" * (plan.cluster > 1),
+        f"{plan.blocks_per_sm} on each multiprocessor" if plan.blocks_per_sm else "",
+        "persistent" if plan.persistent else "",
+        f"in clusters of {plan.cluster}" if plan.cluster > 1 else "",
     ]
     if any(blocks):
         yield "Blocks", ", ".join(filter(None, blocks))

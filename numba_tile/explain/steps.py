@@ -134,7 +134,7 @@ def _slots(ring: Ring) -> str:
 
 def _means(ring: Ring) -> str:
     if ring.by_tma:
-        return "by TMA" + ", multicast if both blocks want the tile" * ring.paired
+        return "by TMA, multicast if both blocks want the tile" if ring.paired else "by TMA"
     return "through the producer's registers" if ring.through_registers else "by cp.async"
 
 
@@ -154,6 +154,6 @@ def _route(call: Call) -> str:
     if not isinstance(call.operation, Convert):
         return f"from {_home(call.args[0])} to {_home(call.target)}"
     if isinstance(call.plan, ThroughShared):
-        rounds = f" in {1 << len(call.plan.rounds)} rounds" * bool(call.plan.rounds)
+        rounds = f" in {1 << len(call.plan.rounds)} rounds" if call.plan.rounds else ""
         return f"to another layout, through shared memory{rounds}"
     return "to another layout, " + ("by shuffles" if call.plan.shuffles else "within each thread")

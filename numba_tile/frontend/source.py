@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ast
+import collections
 import functools
+import io
 import os
 import weakref
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 
-from ..errors import TileSyntaxError
+from ..errors import TileSyntaxError, compiled_lines
 from .source_texts import is_source_of, parsed, texts_of
 
 FunctionNode = ast.FunctionDef | ast.Lambda
+_Found = tuple[FunctionNode, list[str]]  # with the lines of its file
 
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
 
@@ -21,7 +24,10 @@ _INSTEAD = {
     ast.ListComp: "a list comprehension. Use `tuple(... for ...)`.",
 }
 
-_trees: weakref.WeakKeyDictionary[CodeType, FunctionNode] = weakref.WeakKeyDictionary()
+# By file, since code objects compare equal whichever file they are from.
+_trees: dict[str, weakref.WeakKeyDictionary[CodeType, _Found]] = collections.defaultdict(
+    weakref.WeakKeyDictionary
+)
 
 
 def unsupported_syntax(node: ast.AST) -> TileSyntaxError:
@@ -29,18 +35,22 @@ def unsupported_syntax(node: ast.AST) -> TileSyntaxError:
 
 
 def syntax_tree(function: FunctionType) -> FunctionNode:
-    tree = _trees.get(function.__code__) or _find_tree(function)
-    return _trees.setdefault(function.__code__, tree)
+    code = function.__code__
+    known = _trees[code.co_filename]
+    tree, lines = known.get(code) or known.setdefault(code, _find_tree(function))
+    if code.co_filename != "<stdin>":  # All that is typed there has this name, and its own line 1.
+        compiled_lines[code.co_filename] = lines
+    return tree
 
 
-def _find_tree(function: FunctionType) -> FunctionNode:
+def _find_tree(function: FunctionType) -> _Found:
     # The whole file is parsed, so that indentation, tabs and decorators need no care.
     code = function.__code__
     for text in texts_of(function):
         starting_there = _functions(text).get(code.co_firstlineno, ())
         candidates = [node for node in starting_there if _could_be(node, code)]
         if candidates and is_source_of(function, text):
-            return candidates[-1]
+            return candidates[-1], _lines(text)
     if os.path.isfile(code.co_filename):
         reason = "it has changed since it was imported. Reload the module, or restart Python."
     else:
@@ -51,6 +61,11 @@ def _find_tree(function: FunctionType) -> FunctionNode:
     raise TileSyntaxError(
         f"Cannot read the source of {function.__qualname__}() in {code.co_filename}: {reason}"
     )
+
+
+@functools.lru_cache(maxsize=64)
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline=None).readlines()
 
 
 @functools.lru_cache(maxsize=64)
