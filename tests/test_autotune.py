@@ -260,6 +260,13 @@ def test_a_file_that_cannot_be_read_is_refused_and_kept(tmp_path, text, message)
     assert file.read_text() == text
 
 
+def test_a_link_to_the_file_shares_its_lock(tmp_path):
+    (tmp_path / "link.json").symlink_to(tmp_path / "tuned.json")
+    (tmp_path / "tuned.json.lock").mkdir()
+    with pytest.warns(RuntimeWarning, match="Cannot save.*tuned.json.lock"):
+        marked(ct.autotune(MARK=(1,), file=tmp_path / "link.json")(mark))
+
+
 def test_a_file_that_cannot_be_written_is_a_warning(tmp_path):
     (tmp_path / "tuned.json.lock").mkdir()
     with pytest.warns(RuntimeWarning, match="Cannot save"):

@@ -47,7 +47,7 @@ def autotune(
     if key is not None and not callable(key):
         raise TileTypeError(f"`key` must be a function of the launch's arguments, got {key!r}")
     every = _combinations(list(configs), choices)
-    path = None if file is None else Path(file).expanduser().absolute()
+    path = None if file is None else Path(file).expanduser().resolve()
     return lambda kernel: TunedKernel(kernel, every, key, path)
 
 
@@ -72,8 +72,9 @@ def _combinations(configs: list[Config], choices: dict[str, Any]) -> list[Config
 class TunedKernel(KernelFamily):
     """What `autotune` makes. Start it with `launch`.
 
-    `kernel` is the plain kernel. `results` has a `TuningResult` for each search that this process
-    has run, by a description of the arguments.
+    `kernel` is the plain kernel, whose `explain` and `compile` take the tuned arguments too.
+    `results` has a `TuningResult` for each search that this process has run, by a description of
+    the arguments.
     """
 
     def __init__(

@@ -66,6 +66,6 @@ def add(path: Path, entry: Entry, config: Mapping[str, Any]) -> None:
             choices = read(path) | {entry: as_json(config)}
             rows = [{**each._asdict(), "config": choices[each]} for each in sorted(choices)]
             text = json.dumps({"format": FORMAT, "version": VERSION, "choices": rows}, indent=2)
-            write_atomically(path.resolve(), f"{text}\n".encode())
+            write_atomically(path, f"{text}\n".encode())
     except OSError as error:
         warnings.warn(f"Cannot save the tuning results: {error}", RuntimeWarning, stacklevel=6)
