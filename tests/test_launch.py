@@ -35,6 +35,18 @@ def test_aligned_and_then_misaligned():
         assert torch.equal(x, expected)
 
 
+def test_a_tensors_shape_is_a_tuple():
+    x = zeros(4)
+    captured = x.shape
+
+    @ct.kernel
+    def sizes(out, passed, FIXED: ct.Constant):
+        ct.store(out, (0,), ct.full(captured, 10 * passed[1] + FIXED[0], out.dtype))
+
+    sizes[1](x, zeros(2, 3).shape, zeros(7).shape)
+    assert x.tolist() == [37] * 4
+
+
 def test_arguments_by_keyword_are_refused():
     with pytest.raises(ct.TileTypeError, match="by position, but `amount` is a keyword"):
         add[1](zeros(256), amount=1)

@@ -1,5 +1,7 @@
 """`kernel[grid](*args)`."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -46,6 +48,21 @@ def test_numpy_arrays_come_back_written():
     x.flags.writeable = False
     add[2]((x, x), room[::2])
     assert np.array_equal(room.reshape(100, 2), np.stack([2 * x, 0 * x], axis=1))
+
+
+def test_numpy_arrays_in_a_dataclass_come_back_written():
+    @dataclasses.dataclass(frozen=True)
+    class Job:
+        out: np.ndarray
+        value: float
+
+    @ct.kernel
+    def fill(job):
+        ct.store(job.out, (0,), ct.full((4,), job.value, ct.float32))
+
+    job = Job(np.zeros(4, np.float32), 3.0)
+    fill[1](job)
+    assert job.out.tolist() == [3.0] * 4
 
 
 @pytest.mark.gpu

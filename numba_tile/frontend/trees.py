@@ -58,6 +58,7 @@ def node_of(value: Any) -> Node | None:
     """None for a leaf."""
     kind = type(value)
     if isinstance(value, tuple):
+        kind = tuple_kind(value)
         return Node((kind, len(value)), value, lambda items: tuple.__new__(kind, items))
     if isinstance(value, dict):
         return Node(tuple(value), list(value.values()), lambda items: dict(zip(value, items)))
@@ -77,6 +78,14 @@ def node_of(value: Any) -> Node | None:
             lambda items: make_record(kind, dict(zip(names, items))),
         )
     return None
+
+
+def tuple_kind(value: tuple[Any, ...]) -> type:
+    """Its class, unless only that class's C code can make one, as with `torch.Size`."""
+    try:
+        return type(tuple.__new__(type(value)))
+    except TypeError:
+        return tuple
 
 
 def make_record(kind: type, fields: dict[str, Any]) -> Any:

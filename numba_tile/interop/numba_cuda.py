@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import TileTypeError, TileValueError
+from ..frontend.trees import node_of
 from ..runtime.launch import launch, stream_handle
 from ..runtime.switches import is_emulating, is_simulating, is_traced
 
@@ -88,8 +89,8 @@ class _HostCopies:
     def to_device(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self.to_device(item) for item in value]
-        if isinstance(value, tuple):
-            return tuple.__new__(type(value), map(self.to_device, value))
+        if node := node_of(value):
+            return node.rebuild([self.to_device(child) for child in node.children])
         if not isinstance(value, np.ndarray):
             return value
         if id(value) not in self.copies:

@@ -80,7 +80,7 @@ def convert_number(value: Scalar, options: str = "", letter: str = "") -> String
         tile = cast(tile, int32)
     elif letter not in "di":
         tile = to_bits(tile)
-    # Python's `%` is C's, but for its prefix of octal numbers and its lack of hexadecimal floats.
+    # Python's `%` is nearly C's, but has another prefix for octal, and no hexadecimal floats.
     if tile.constant is not None and letter not in "oaA":
         return f"%{options}{letter}" % loosen(tile)
     return Text((Slot(tile, f"%{options}{letter}"),))

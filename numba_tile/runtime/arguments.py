@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import TileError, TileTypeError, TileValueError
+from ..frontend.trees import tuple_kind
 from ..language.annotations import (
     ArrayAnnotation,
     ConstantAnnotation,
@@ -256,7 +257,8 @@ class Arguments:
             parts = {f"item #{i}": item for i, item in enumerate(value[: MAX_ARGUMENTS + 1])}
         else:
             parts = {f"field '{f.name}'": getattr(value, f.name) for f in dataclasses.fields(value)}
-        return CompoundArgument(type(value), expected.map_parts(parts, self._take))
+        kind = tuple_kind(value) if isinstance(value, tuple) else type(value)
+        return CompoundArgument(kind, expected.map_parts(parts, self._take))
 
 
 _scalar_argument = functools.cache(ScalarArgument)
