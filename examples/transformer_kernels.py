@@ -145,7 +145,6 @@ def attention_backward_kv(
 
 
 # The MLP: products, with GELU or its derivative applied before the result leaves the registers.
-# That takes more registers than four warps have.
 
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -167,7 +166,7 @@ def matmul(a, b, out, TM: Size, TN: Size, TK: Size):
     store(out, (ct.bid(0), ct.bid(1)), product(a, b, TM, TN, TK))
 
 
-@ct.kernel(num_worker_warps=8)
+@ct.kernel
 def matmul_gelu(a, b, out, slopes, TM: Size, TN: Size, TK: Size):
     """`slopes` gets GELU's derivative, for the backward pass."""
     x = product(a, b, TM, TN, TK)
@@ -177,7 +176,7 @@ def matmul_gelu(a, b, out, slopes, TM: Size, TN: Size, TK: Size):
     store(slopes, (ct.bid(0), ct.bid(1)), gate + 2 * x * gate * (1 - gate) * inner_slope)
 
 
-@ct.kernel(num_worker_warps=8)
+@ct.kernel
 def matmul_times(a, b, out, factors, TM: Size, TN: Size, TK: Size):
     index = (ct.bid(0), ct.bid(1))
     store(out, index, product(a, b, TM, TN, TK) * load(factors, index, (TM, TN)))

@@ -49,6 +49,10 @@ class Variable(ir.Var):
         return math.prod(padded(self.shape))
 
     @property
+    def padded_bytes(self) -> int:
+        return self.padded_size * self.spec.dtype.itemsize
+
+    @property
     def in_shared_memory(self) -> bool:
         return isinstance(self.layout, SharedLayout)
 

@@ -1,4 +1,4 @@
-"""Removes what no effect and no branch depends on."""
+"""Finds what depends on what, and removes what no effect and no branch depends on."""
 
 from collections.abc import Iterable
 
@@ -15,6 +15,17 @@ def backward_slice(definitions: dict[Variable, list[Call]], roots: Iterable[Vari
                 needed.add(call)
                 waiting += call.args
     return needed
+
+
+def forward_slice(users: dict[Variable, list[Call]], roots: Iterable[Variable]) -> set[Call]:
+    """Every call that is computed from the values of `roots`."""
+    reached: set[Call] = set()
+    waiting = list(roots)
+    while waiting:
+        found = set(users.get(waiting.pop(), ())) - reached
+        reached |= found
+        waiting += [call.target for call in found]
+    return reached
 
 
 def remove_dead_code(program: Program) -> None:

@@ -1,8 +1,9 @@
 """Chooses how many warps compute, and how many blocks share a multiprocessor's registers."""
 
-from ..frontend.program import Program
+from ..frontend.program import Program, Variable
 from ..layout.fragments import MAX_WGMMA_N
 from ..target import REGISTER_FILE, WARP_SIZE, WARPGROUP
+from .dead_code import forward_slice
 from .operations import Product, Unit
 from .plan import Plan
 
@@ -10,6 +11,7 @@ _ACCUMULATOR_REGISTERS = {Unit.WGMMA: 128, Unit.MMA_SYNC: 64, Unit.FMA: 32}
 _MOST_WARPS, _MOST_PRODUCT_WARPS = 16, 8
 _MOST_REGISTERS = 255
 _SPARE_REGISTERS = 40  # for addresses, indices and temporaries
+_MOST_TILE_REGISTERS = _MOST_REGISTERS - _SPARE_REGISTERS
 
 
 def _largest_tile(program: Program) -> int:
@@ -23,10 +25,25 @@ def _accumulator_words(program: Program) -> list[tuple[Unit, int]]:
     products = program.calls_of(Product)
     continued = {call.args[2] for call in products if call.operation.accumulates}
     return [
-        (call.operation.unit, call.target.padded_size * call.target.spec.dtype.itemsize // 4)
+        (call.operation.unit, call.target.padded_bytes // 4)
         for call in products
         if call.target not in continued
     ]
+
+
+def _words_kept_past_a_store(program: Program) -> int:
+    """Element-wise work needs few registers, unless a later store wants its partial results."""
+    results = [call.target for call in program.calls_of(Product)]
+    derived = {call.target for call in forward_slice(program.users(), results) if call.target.shape}
+    most = 0
+    for block in program.blocks.values():
+        live: set[Variable] = set()
+        for call in reversed(block.calls):
+            live.discard(call.target)
+            if call.operation.has_effect:
+                most = max(most, sum(tile.padded_bytes for tile in live) // 4)
+            live |= derived.intersection(call.args)
+    return most
 
 
 def choose_warps(program: Program, plan: Plan) -> None:
@@ -34,6 +51,7 @@ def choose_warps(program: Program, plan: Plan) -> None:
     largest, accumulators = _largest_tile(program), _accumulator_words(program)
     if accumulators:
         threads = sum(words / _ACCUMULATOR_REGISTERS[unit] for unit, words in accumulators)
+        threads = max(threads, _words_kept_past_a_store(program) / _MOST_TILE_REGISTERS)
         wanted = WARPGROUP if threads <= WARPGROUP * WARP_SIZE else _MOST_PRODUCT_WARPS
         if largest <= 256:
             wanted = 1
