@@ -7,7 +7,7 @@ import pytest
 from handwritten import Tiled, make_mbarriers, on_both, run, swizzle_bytes
 
 from numba_tile.primitives import copies, memory, threads
-from numba_tile.primitives.assembly import I32
+from numba_tile.primitives.assembly import I16, I32
 
 pytestmark = on_both
 
@@ -143,7 +143,7 @@ def test_a_producer_feeds_a_ring(device, cluster):
                     tensor_map,
                     [k.mul(rank, I32(part)), turn],
                     leader,
-                    multicast=3 * (cluster > 1),
+                    multicast=I16(3) if cluster > 1 else None,
                 )
                 threads.warp_barrier(k)
             with consumer, k.repeat(turns) as turn:

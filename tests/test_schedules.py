@@ -183,3 +183,37 @@ def test_gathered_rows_beside_a_load_that_a_pair_shares():
     order, out = torch.randperm(256).to(a.device, torch.int32), blank(256, 256)
     launch(gathering, a, order, b, out, grid=(2,))
     assert_same(out, a[order].float() @ b.float().T)
+
+
+@pytest.mark.parametrize("grid", [(1, 1), (1, 5), (5, 1), (2, 2), (3, 3), (17, 3)])
+def test_a_square_of_blocks_shares_both_operands_on_any_grid(grid):
+    @ct.kernel
+    def small(a, b, out):
+        i, j, acc = ct.bid(0), ct.bid(1), zeros()
+        for k in range(STEPS):
+            acc = ct.mma(tile(a, i, k, 64), tile(b, k, j), acc)
+        ct.store(out, (i, j), acc)
+
+    rows, columns, depth = 64 * grid[0], SIDE * grid[1], STEPS * SIDE
+    a, b = integers(rows, depth, dtype=HALF), integers(depth, columns, dtype=HALF)
+    out = blank(rows, columns)
+    launch(small, a, b, out, grid=grid)
+    assert_same(out, a.float() @ b.float())
+    assert ".reqnctapercluster 4" in small.compile(a, b, out, target="sm_90").ptx
+
+
+def test_results_that_wait_for_a_second_store_get_more_warps():
+    @ct.kernel
+    def epilogue(a, b, out, other, BOTH: ct.Constant[bool]):
+        acc = ct.zeros((128, 128), ct.float32)
+        for k in range(STEPS):
+            acc = ct.mma(tile(a, 0, k, 128), ct.load(b, (k, 0), (SIDE, 128)), acc)
+        gate = ct.tanh(acc)
+        ct.store(out, (0, 0), acc * gate)
+        if BOTH:
+            ct.store(other, (0, 0), acc + gate)
+
+    a, out = integers(128, 128, dtype=HALF), blank(128, 128)
+    one, two = (epilogue.compile(a, a, out, out, both, target="sm_90") for both in (False, True))
+    assert two.threads == one.threads + 128
+    assert " 0 bytes spill stores" in two.ptxas_log

@@ -28,6 +28,10 @@ def special_register(twin: Twin) -> None:
     twin.finish([twin.trunc(value, I32)])
 
 
+def elect(twin: Twin) -> None:
+    twin.finish([twin.icmp_unsigned("==", twin.urem(twin.thread["tid"], I64(LANES)), I64(0))])
+
+
 def shuffle(twin: Twin) -> None:
     thread = twin.thread
     if twin.name == "shuffle_xor":

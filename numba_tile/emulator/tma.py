@@ -120,7 +120,9 @@ def tensor_load(call: Call) -> None:
     rank, multicast = call.site.options["rank"], call.site.options["multicast"]
     for single, (shared, mbarrier, map_address, *corner) in call.each_lane():
         box = Box(single, map_address, corner[:rank])
-        peers = [peer_block(single, peer) for peer in lanes_in(multicast).tolist()]
+        peers = [
+            peer_block(single, peer) for peer in lanes_in(corner[rank] if multicast else 0).tolist()
+        ]
         for block in peers or [call.warp.block]:
             shift = block.shared_base - call.warp.block.shared_base
             _load_box(single, box, block, shared + shift, mbarrier + shift)

@@ -7,6 +7,9 @@ says when it is done with it.
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+
 from llvmlite import ir
 
 from ..frontend.numba_types import Site
@@ -21,7 +24,7 @@ from ..passes.operations import (
     Take,
 )
 from ..primitives import copies, threads
-from ..primitives.assembly import ALWAYS, I1, I32, I64
+from ..primitives.assembly import ALWAYS, I16, I32, I64
 from ..primitives.copies import MBARRIER_BYTES
 from ..target import WARP_SIZE
 from .addressing import addressing_of
@@ -67,48 +70,78 @@ class Place:
         builder.store(self.parity, self.counter("parity"))
 
 
-def _as_if_divergent(builder: TileBuilder, condition: ir.Value) -> ir.Value:
-    """The same in a first lane, but ptxas can't tell that it is uniform.
+def elected_producer(builder: TileBuilder) -> ir.Value:
+    """True in the one thread of the producer that drives TMA."""
+    is_first_warp = builder.icmp_unsigned(
+        "==", builder.first_of_warp, I32(WARP_SIZE * builder.plan.warps)
+    )
+    return builder.and_(is_first_warp, threads.elect(builder))
 
-    Given a TMA load under the uniform predicate UPn, ptxas 13.0 to 13.5 sets its coordinates under
-    the unrelated predicate Pn, so the load may get stale ones.
-    """
-    lane = threads.special_register(builder, "laneid")
-    return builder.and_(condition, builder.icmp_unsigned("==", lane, I32(0)))
+
+@contextlib.contextmanager
+def driving_tma(builder: TileBuilder) -> Iterator[None]:
+    """Only the thread that fills a slot may wait for it: another could fall a whole lap behind."""
+    if builder.plan.producer_warps == 1:  # The other threads have left.
+        yield
+        return
+    with builder.if_then(elected_producer(builder)):
+        yield
+    # Lanes that ran ahead would wait for a slot that only this thread's loads can free.
+    threads.warp_barrier(builder)
+
+
+class TmaFill:
+    """The loads that fill the next slot of a ring."""
+
+    def __init__(self, builder: TileBuilder, fill: FillByTma, tensor_map: Operand) -> None:
+        self.builder, self.ring, self.boxes = builder, fill.ring, fill.boxes
+        self.place, self.source = (
+            Place(builder, fill.ring),
+            builder.ptrtoint(tensor_map.scalar, I64),
+        )
+        self.outside = sorted(fill.boxes.outside, key=fill.ring.layout.plain_offset)
+
+    def moved(self, first: Values, box: int) -> Values:
+        """The box that is `box` on from `first`. Each is an address, and then coordinates."""
+        address = self.builder.add(first[0], I32(self.ring.layout.plain_offset(box)))
+        return [address, *box_corner(self.builder, self.boxes, first[1:], box)]
+
+    def fetch(self, first: Values, bits: list[int], multicast: ir.Value | None = None) -> None:
+        builder, full = self.builder, self.place.full()
+        self.place.wait_until_free()
+        copies.mbarrier_expect(builder, full, self.ring.layout.size, ALWAYS)
+        for box in span(bits):
+            address, *corner = self.moved(first, box)
+            copies.tensor_load(builder, address, full, self.source, corner, None, multicast)
+
+    def fetch_half_for_both(self, first: Values) -> None:
+        builder, peer = self.builder, I32(self.ring.peer)
+        rank = threads.special_register(builder, "cluster_ctarank")
+        is_lower = builder.icmp_unsigned("<", rank, builder.xor(rank, peer))
+        halves = zip(first, self.moved(first, self.outside[-1]))
+        both = builder.or_(builder.shl(I32(1), rank), builder.shl(I32(1), builder.xor(rank, peer)))
+        own = [builder.select(is_lower, *half) for half in halves]
+        self.fetch(own, self.outside[:-1], builder.trunc(both, I16))
 
 
 @lowers(FillByTma)
 def lower_fill_by_tma(
     builder: TileBuilder, site: Site, tensor_map: Operand, *index: Operand
 ) -> None:
-    ring, boxes = site.operation.ring, site.operation.boxes
-    outside = sorted(boxes.outside, key=ring.layout.plain_offset)
-
-    def fetch(bits: list[int], multicast: int = 0, first: int = 0) -> None:
-        for box in span(bits):
-            address = builder.add(place.tile().address, I32(ring.layout.plain_offset(first | box)))
-            start = box_corner(builder, boxes, corner, first | box)
-            source = builder.ptrtoint(tensor_map.scalar, I64)
-            copies.tensor_load(builder, address, place.full(), source, start, ALWAYS, multicast)
-
-    # Only the thread that fills a slot may wait for it: another could fall a whole lap behind.
-    with builder.if_then(builder.is_first_thread()):
-        place, corner = Place(builder, ring), tile_corner(builder, boxes, index)
-        place.wait_until_free()
-        copies.mbarrier_expect(builder, place.full(), ring.layout.size, ALWAYS)
-        agree = _as_if_divergent(builder, index[-1].scalar) if ring.paired else I1(False)
-        with builder.if_then(builder.not_(agree)):
-            fetch(outside)
-        # Blocks that want the same tile each fetch half of it, for both.
-        for rank in (0, 1) if ring.paired else ():
-            own_rank = threads.special_register(builder, "cluster_ctarank")
-            is_own_half = builder.icmp_unsigned("==", own_rank, I32(rank))
-            with builder.if_then(builder.and_(agree, is_own_half)):
-                fetch(outside[:-1], multicast=0b11, first=rank * outside[-1])
-        place.advance()
-    if builder.plan.producer_warps > 1:
-        # Lanes that ran ahead would wait for a slot that only this thread's loads can free.
-        threads.warp_barrier(builder)
+    with driving_tma(builder):
+        fill = TmaFill(builder, site.operation, tensor_map)
+        first = [fill.place.tile().address, *tile_corner(builder, fill.boxes, index)]
+        if fill.ring.paired:
+            # Each arm has its own wait, which keeps this a branch. Given a TMA load under a
+            # predicate, ptxas 13.0 to 13.5 may set its coordinates under another.
+            with builder.if_else(index[-1].scalar) as (peer_agrees, peer_differs):
+                with peer_agrees:
+                    fill.fetch_half_for_both(first)
+                with peer_differs:
+                    fill.fetch(first, fill.outside)
+        else:
+            fill.fetch(first, fill.outside)
+        fill.place.advance()
 
 
 @lowers(FillByCopy)
@@ -161,9 +194,13 @@ def lower_release(builder: TileBuilder, site: Site) -> None:
     free = place.free(builder.add(oldest, lap))
     lane = builder.and_(builder.thread, I32(WARP_SIZE - 1))
     if place.ring.paired:
-        # Lanes 0 and 1 each tell one block of the pair.
+        # Lane 0 tells this block, and lane 1 its peer.
         signals = builder.and_(releases, builder.icmp_unsigned("<", lane, I32(2)))
-        copies.mbarrier_arrive_in_cluster(builder, free, lane, signals)
+        rank = builder.xor(
+            threads.special_register(builder, "cluster_ctarank"),
+            builder.mul(lane, I32(place.ring.peer)),
+        )
+        copies.mbarrier_arrive_in_cluster(builder, free, rank, signals)
     else:
         copies.mbarrier_arrive(builder, free, builder.and_(releases, builder.is_first_lane()))
     builder.store(builder.sub(held, builder.zext(releases, I32)), place.counter("held"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 from ..frontend.numba_types import Site
 from ..passes.operations import (
     BeginRole,
@@ -13,7 +15,7 @@ from ..primitives.assembly import ALWAYS, I32
 from ..target import WARP_SIZE, WARPGROUP
 from .builder import TileBuilder
 from .registry import Values, lowers
-from .rings import Place
+from .rings import Place, driving_tma, elected_producer
 from .turns import turn_mbarrier
 
 
@@ -36,7 +38,7 @@ def lower_is_consumer(builder: TileBuilder, site: Site) -> Values:
         threads.cluster_barrier(builder)
     else:
         builder.barrier(whole_block=True)
-    return [builder.icmp_unsigned("<", builder.thread, I32(builder.thread_count))]
+    return [builder.icmp_unsigned("<", builder.first_of_warp, I32(builder.thread_count))]
 
 
 @lowers(BeginRole)
@@ -45,7 +47,7 @@ def lower_begin_role(builder: TileBuilder, site: Site) -> None:
     if plan.registers:
         threads.set_register_count(builder, plan.registers[is_consumer], grow=is_consumer)
     if builder.in_producer and plan.producer_warps == 1:
-        with builder.if_then(builder.icmp_unsigned("!=", builder.thread, I32(0))):
+        with builder.if_then(builder.not_(elected_producer(builder))):
             builder.ret_void()
 
 
@@ -58,7 +60,7 @@ def lower_end_role(builder: TileBuilder, site: Site) -> None:
         return
     for ring in builder.plan.rings:
         if ring.paired or not ring.by_tma:
-            with builder.if_then(builder.is_first_thread() if ring.by_tma else ALWAYS):
+            with driving_tma(builder) if ring.by_tma else contextlib.nullcontext():
                 place = Place(builder, ring)
                 for _ in range(ring.depth):
                     place.wait_until_free()

@@ -24,15 +24,18 @@ def lower_store_by_tma(
     builder: TileBuilder, site: Site, tensor_map: Operand, *rest: Operand
 ) -> None:
     """Each warp writes a box to one of its buffers while TMA reads the other."""
-    (*index, tile), boxes, buffers = rest, site.operation.boxes, StoreByTma.buffers
+    (*index, tile), boxes, buffers = rest, site.operation.boxes, site.operation.buffers
     size, bits = warp_buffer_bytes(site.operation), axis_bits(boxes.shape)
     own = builder.add(
         builder.shared(site.scratch),
-        builder.mul(builder.lshr(builder.thread, I32(LANE_BITS)), I32(buffers * size)),
+        builder.mul(builder.lshr(builder.first_of_warp, I32(LANE_BITS)), I32(buffers * size)),
     )
     warp_columns = (0,) * LANE_BITS + tile.layout.warps
     corner = [
-        builder.add(start, builder.thread_part([position_in(bits[a], c) for c in warp_columns]))
+        builder.add(
+            start,
+            builder.mapped(builder.first_of_warp, [position_in(bits[a], c) for c in warp_columns]),
+        )
         for start, a in zip(tile_corner(builder, boxes, index), boxes.axes)
     ]
     in_box = tile.layout.without(boxes.outside)
@@ -54,6 +57,6 @@ def lower_store_by_tma(
             buffer.address,
             builder.ptrtoint(tensor_map.scalar, I64),
             box_corner(builder, boxes, corner, box),
-            builder.is_first_lane(),
+            threads.elect(builder),
         )
         copies.tensor_store_commit(builder)

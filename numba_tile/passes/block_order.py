@@ -39,9 +39,16 @@ def sharing_axes(program: Program, loads: Sequence[Call]) -> list[int]:
 
 
 def block_ids(
-    code: ScalarCode, number: Variable, grid: Sequence[Variable], sharing: Sequence[int]
+    code: ScalarCode,
+    number: Variable,
+    grid: Sequence[Variable],
+    sharing: Sequence[int],
+    abreast: int,
 ) -> list[Variable]:
-    """The ids of the block that comes `number`-th. Those that share tiles come close together."""
+    """The ids of the block that comes `number`-th. Those that share tiles come close together.
+
+    The order runs through bands of rows, and down each band's columns, `abreast` at a time.
+    """
     order, ids = [*sharing, *(axis for axis in range(3) if axis not in sharing)], {}
     if len(sharing) >= 2:
         (rows, columns), order = (grid[axis] for axis in order[:2]), order[2:]
@@ -49,8 +56,12 @@ def block_ids(
         place, number = code("mod", number, plane), code("floordiv", number, plane)
         top, within = code("mul", code("floordiv", place, band), _BAND), code("mod", place, band)
         height = code("minimum", code("sub", rows, top), _BAND)
-        ids[sharing[0]] = code("add", top, code("mod", within, height))
-        ids[sharing[1]] = code("floordiv", within, height)
+        strip = code("mul", height, abreast)
+        left = code("mul", code("floordiv", within, strip), abreast)
+        within = code("mod", within, strip)
+        width = 1 if abreast == 1 else code("minimum", code("sub", columns, left), abreast)
+        ids[sharing[0]] = code("add", top, code("floordiv", within, width))
+        ids[sharing[1]] = code("add", left, code("mod", within, width))
     for axis in order:
         ids[axis], number = code("mod", number, grid[axis]), code("floordiv", number, grid[axis])
     return [ids[axis] for axis in range(3)]

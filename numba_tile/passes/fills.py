@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..frontend.program import Call, Program, Variable
+from ..frontend.program import Call, Program
 from ..language.core.memory import Load
 from ..layout.linear import axis_bits
 from ..layout.shared import BANK_BYTES, box_bits, boxed
@@ -15,6 +15,7 @@ from .operations import (
     FillFromRegisters,
     Ring,
 )
+from .pairing import Agreement
 from .plan import Plan
 from .products import is_zero
 from .tensor_maps import bits_along, describe_boxes, tma_axes, tma_obstacle
@@ -33,7 +34,7 @@ def tma_load_obstacle(program: Program, plan: Plan, facts: Facts, load: Call) ->
 
 
 def _fill_by_tma(
-    program: Program, facts: Facts, load: Call, ring: Ring, agreement: Variable | None
+    program: Program, facts: Facts, load: Call, ring: Ring, agreement: Agreement | None
 ) -> list[Call]:
     axes = tma_axes(load, facts)
     box = box_bits(bits_along(load, axes), ring.spec.dtype.itemsize)
@@ -42,7 +43,7 @@ def _fill_by_tma(
         outermost = max(position for position, bits in enumerate(box) if bits)
         box[outermost] = box[outermost][:-1]
     tensor_map, boxes = describe_boxes(program, load, facts, axes, box, ring.layout)
-    operands = [tensor_map, *load.args[1:], *([agreement] if agreement else [])]
+    operands = [tensor_map, *load.args[1:], *([agreement.holds] if agreement else [])]
     return [program.call(FillByTma(ring, boxes), operands, load.location)]
 
 
@@ -72,12 +73,9 @@ def add_ring(
     facts: Facts,
     load: Call,
     in_loop: bool,
-    agreement: Variable | None,
+    agreement: Agreement | None,
 ) -> list[Call]:
-    """Makes a ring for `load`, and returns the producer's calls that fill one slot of it.
-
-    `agreement` says whether the other block of a pair wants the same tile, if it ever may.
-    """
+    """Makes a ring for `load`, and returns the producer's calls that fill one slot of it."""
     spec, memory = load.target.spec, footprint(load, facts)
     no_tma = tma_load_obstacle(program, plan, facts, load)
     record(load, no_tma)
@@ -87,7 +85,9 @@ def add_ring(
     else:
         nearest_first = bits_along(load, tma_axes(load, facts))
     layout = boxed(nearest_first, spec.dtype.itemsize)
-    ring = Ring(len(plan.rings), spec, layout, not no_tma, in_loop, paired=agreement is not None)
+    ring = Ring(
+        len(plan.rings), spec, layout, not no_tma, in_loop, agreement.peer if agreement else 0
+    )
     plan.rings.append(ring)
     if no_tma:
         return _fill_by_threads(program, load, ring, memory)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from ..language.core.base import Operation, Shape, TileSpec
 from ..language.core.effects import Effect
@@ -112,8 +112,8 @@ class Ring:
     layout: SharedLayout
     by_tma: bool
     in_loop: bool
-    # Whether the other block of the cluster may fill half of a slot, and so must free it too.
-    paired: bool = False
+    # The block whose rank differs in this bit may fill half of a slot, and so must free it too.
+    peer: int = 0
     through_registers: bool = False
     # Set when shared memory is planned.
     depth: int = 0
@@ -122,6 +122,10 @@ class Ring:
 
     def __str__(self) -> str:
         return f"ring{self.number}[{self.depth}]"
+
+    @property
+    def paired(self) -> bool:
+        return self.peer != 0
 
     @property
     def slot_bytes(self) -> int:
@@ -182,7 +186,7 @@ class StoreByTma(Effect):
     """Each warp sends its own boxes. The operands are a tensor map, the index and the tile."""
 
     boxes: Boxes = field(repr=False)
-    buffers: ClassVar[int] = 2
+    buffers: int  # for each warp
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Makes a pipelined kernel loop over the grid, so that one block's loads overlap the last's end.
 
-A few resident blocks deal the grid out among themselves in turn. In a cluster, two of them take
-each two neighbours, and an odd block at the end is run by both, but only one of them writes.
+A few resident blocks deal the grid out among themselves in turn. A cluster takes two neighbours,
+or a square of four. Those of its blocks that fall past the end repeat the last, and don't write.
 """
 
 from __future__ import annotations
@@ -23,8 +23,8 @@ GRID_PARAMETERS = ("grid.x", "grid.y", "grid.z")
 
 def make_persistent(
     program: Program, sharing: Sequence[int], cluster: int
-) -> dict[Variable, Variable]:
-    """Returns, for each of this block's ids, that of the other block in its cluster."""
+) -> dict[int, dict[Variable, Variable]]:
+    """Returns, for each bit of a rank, the ids of the peer that differs in it, by this block's."""
     ends = [block for block in program.blocks.values() if isinstance(block.terminator, ir.Return)]
     grid_calls = program.calls_of(BlockId | NumBlocks)
     sizes = [program.parameter(name, TileSpec(int32)) for name in GRID_PARAMETERS]
@@ -42,11 +42,11 @@ def make_persistent(
     first_of_cluster = head("sub", number, head("mod", number, cluster))
     head.calls.append(branch(head("less", first_of_cluster, total), labels[2], labels[4]))
 
-    last = start("sub", total, 1)
-    own, peers = (
-        block_ids(start, start("minimum", start("xor", number, other), last), grid, sharing)
-        for other in (0, 1)
-    )
+    def ids_of(peer: int) -> list[Variable]:
+        in_grid = start("minimum", start("xor", number, peer), start("sub", total, 1))
+        return block_ids(start, in_grid, grid, sharing, abreast=max(cluster // 2, 1))
+
+    own, peers = ids_of(0), {peer: ids_of(peer) for peer in (1, 2) if peer < cluster}
     is_in_grid = start("less", number, total) if cluster > 1 else None
     start.calls.append(jump(0))
     for call in grid_calls:
@@ -59,11 +59,11 @@ def make_persistent(
     again.calls += [Call(merge, Copy(), [following], None), jump(labels[1])]
     done.calls.append(leave())
     if is_in_grid:
-        # An output may also have been passed as an input, which the spare block could read late.
+        # An output may also have been passed as an input, which a spare block could read late.
         for write in [call for call in program.calls_of(Access) if call.operation.writes]:
             _only_if(program, is_in_grid, write)
     program.renumber(labels[0])
-    return dict(zip(own, peers))
+    return {peer: dict(zip(own, ids)) for peer, ids in peers.items()}
 
 
 def _only_if(program: Program, condition: Variable, call: Call) -> None:

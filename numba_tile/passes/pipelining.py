@@ -28,6 +28,7 @@ from .operations import (
     Product,
     Take,
 )
+from .pairing import Agreement
 from .plan import Plan
 from .producer_slice import Slice
 from .thread_code import allows_producer
@@ -100,9 +101,10 @@ def add_producer(
     facts: Facts,
     loads: Sequence[Call],
     looped: Collection[Call],
-    agreements: dict[Call, Variable],
+    agreements: dict[Call, Agreement],
 ) -> None:
-    needed, consumer = Slice(program, loads, agreements.values()), dict(program.blocks)
+    needed = Slice(program, loads, [agreement.holds for agreement in agreements.values()])
+    consumer = dict(program.blocks)
     fills = {
         load: add_ring(program, plan, facts, load, load in looped, agreements.get(load))
         for load in loads

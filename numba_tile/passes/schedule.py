@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..errors import TileUnsupportedFeatureError
-from ..frontend.program import Call, Program, Variable
+from ..frontend.program import Call, Program
 from ..language.features import check_features
 from ..layout.shared import SWIZZLE_ALIGNMENT
 from ..target import WARPGROUP, Target
@@ -15,7 +15,7 @@ from .facts import Facts, find_facts
 from .fills import tma_load_obstacle
 from .layouts import assign_layouts
 from .overlap import overlap_iterations
-from .pairing import can_repeat_a_block, compare_with_peer
+from .pairing import Agreement, can_repeat_a_block, choose_peers, compare_with_peer
 from .persistence import make_persistent
 from .pipelining import add_producer, choose_loads
 from .plan import Hints, Plan
@@ -87,15 +87,21 @@ def _pipeline(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) -> N
 
 def _persist(
     program: Program, plan: Plan, facts: Facts, looped: list[Call]
-) -> dict[Call, Variable]:
+) -> dict[Call, Agreement]:
     shareable = [
         load
         for load in looped
         if not tma_load_obstacle(program, plan, facts, load)
-        and load.target.padded_size * load.target.spec.dtype.itemsize >= 2 * SWIZZLE_ALIGNMENT
+        and load.target.padded_bytes >= 2 * SWIZZLE_ALIGNMENT
     ]
     plan.persistent = True
+    sharing, peers = sharing_axes(program, looped), {}
     if shareable and plan.target.has_wgmma and can_repeat_a_block(program, facts):
-        plan.cluster = 2
-    peers = make_persistent(program, sharing_axes(program, looped), plan.cluster)
-    return compare_with_peer(program, shareable, peers) if plan.cluster > 1 else {}
+        peers = choose_peers(program, shareable, sharing)
+        plan.cluster = 2 * max(peers.values())
+    agreements = {}
+    for peer, ids in make_persistent(program, sharing, plan.cluster).items():
+        loads = [load for load in peers if peers[load] == peer]
+        for load, holds in compare_with_peer(program, loads, ids).items():
+            agreements[load] = Agreement(peer, holds)
+    return agreements

@@ -9,14 +9,14 @@ from ..layout.shared import SWIZZLE_ALIGNMENT, alignment_for, round_up
 from ..target import RESERVED_SHARED_BYTES
 from .liveness import SharedLiveness
 from .operations import Product, Stage, StoreByTma
+from .pairing import SQUARE
 from .plan import Plan
 from .thread_code import place_thread_arrays
 from .warps import registers_allow, set_occupancy
 
 _DEEPEST_RING = 8
-# Blocks at once, and the depth of ring that makes that worth it. Three fit in the registers only
-# if TMA does all the loading, so that the producer can give its own away.
-_CROWDED = [(3, 5), (2, 3)]
+# With many more slots than this on a multiprocessor, an H100 runs a short loop at half speed.
+_MOST_SLOTS = 30
 _MBARRIER_PAIR_BYTES = 16
 # Small buffers get places of their own up to this total, since reusing one costs a barrier.
 _UNSHARED_BYTES = 1024
@@ -34,7 +34,7 @@ def buffer_bytes(call: Call, plan: Plan) -> int:
     if isinstance(call.operation, Stage):
         return call.target.layout.size
     if isinstance(call.operation, StoreByTma):
-        return plan.warps * StoreByTma.buffers * warp_buffer_bytes(call.operation)
+        return plan.warps * call.operation.buffers * warp_buffer_bytes(call.operation)
     return call.scratch_bytes
 
 
@@ -92,27 +92,36 @@ def _lay_out_rings(plan: Plan, start: int, depth: int) -> int:
 def has_slots_to_spare(program: Program, plan: Plan) -> bool:
     """A lone product that runs on holds two slots of each ring, and loading ahead needs a third."""
     slot_bytes = sum(ring.slot_bytes for ring in plan.rings if ring.in_loop)
-    return len(program.calls_of(Product)) > 1 or 3 * slot_bytes <= plan.shared_limit
+    blocks = 3 if plan.cluster == SQUARE else 1
+    return len(program.calls_of(Product)) > 1 or 3 * slot_bytes * blocks <= plan.shared_limit
+
+
+def _crowdings(plan: Plan) -> list[tuple[int, int]]:
+    """Numbers of blocks at once, best first, each with the least depth of ring that it takes."""
+    if plan.hints.occupancy:
+        return [(blocks, 2) for blocks in range(plan.hints.occupancy, 1, -1)]
+    if not plan.rings:
+        return []
+    # Three fit in the registers only if the producer can give its own away.
+    if not all(ring.by_tma for ring in plan.rings):
+        return [(2, 3)]
+    # Squares leave some multiprocessors idle, and a third block makes up for those.
+    return [(3, 2 if plan.cluster == SQUARE else 5), (2, 3)]
 
 
 def plan_shared_memory(program: Program, plan: Plan) -> None:
     """Tries the hinted occupancy, or else a few blocks at once, which hide each other's pauses."""
     fixed = place_thread_arrays(program, plan, _place_buffers(program, plan))
-    hint = plan.hints.occupancy
-    if hint:
-        tries = [(blocks, 2) for blocks in range(hint, 1, -1)]
-    elif plan.rings:
-        tries = _CROWDED if all(ring.by_tma for ring in plan.rings) else _CROWDED[1:]
-    else:
-        tries = []
-    for blocks, least_depth in [*tries, (1, 2)]:
+    looped = max(sum(ring.in_loop for ring in plan.rings), 1)
+    for blocks, least_depth in [*_crowdings(plan), (1, 2)]:
         if blocks > 1 and not registers_allow(program, plan, blocks):
             continue
         room = (plan.shared_limit + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES
-        for depth in range(_DEEPEST_RING, least_depth - 1, -1):
+        deepest = min(_DEEPEST_RING, max(_MOST_SLOTS // (blocks * looped), 2))
+        for depth in range(deepest, least_depth - 1, -1):
             plan.shared_bytes = _lay_out_rings(plan, fixed, depth)
             if plan.shared_bytes <= room:
-                if plan.rings or hint:
+                if plan.rings or plan.hints.occupancy:
                     set_occupancy(plan, blocks)
                 return
     raise OutOfSharedMemory

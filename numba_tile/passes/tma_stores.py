@@ -65,5 +65,6 @@ def _try_store(program: Program, facts: Facts, call: Call) -> Obstacle | None:
     if not (has_lanes and shared.swizzle and shared.size >= SWIZZLE_ALIGNMENT // 2):
         return NoTma.LAYOUT
     tensor_map, boxes = describe_boxes(program, call, facts, axes, box, shared)
-    call.operation, call.args[0] = StoreByTma(boxes), tensor_map
+    one_box_each = set(boxes.outside).isdisjoint(layout.registers)
+    call.operation, call.args[0] = StoreByTma(boxes, 1 if one_box_each else 2), tensor_map
     return None

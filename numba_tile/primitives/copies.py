@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from .assembly import I16, Builder, emit, emit_if, vector
+from .assembly import Builder, emit, emit_if, vector
 
 MBARRIER_BYTES = 8
 TENSOR_MAP_BYTES = 128
@@ -77,12 +77,12 @@ def tensor_load(
     mbarrier: ir.Value,
     tensor_map: ir.Value,
     corner: Sequence[ir.Value],
-    predicate: ir.Value,
-    multicast: int = 0,
+    predicate: ir.Value | None,
+    multicast: ir.Value | None = None,
 ) -> None:
     """TMA loads one box. `corner` lists its first element's coordinates, innermost first.
 
-    `multicast` is a mask of the cluster's blocks: each gets the box, and the signal.
+    `multicast` is a 16-bit mask of the cluster's blocks: each gets the box, and the signal.
     """
     rank = len(corner)
     text = (
@@ -91,8 +91,8 @@ def tensor_load(
         + f" [$0], [$2, {vector(3, rank)}], [$1]"
         + (f", ${3 + rank};" if multicast else ";")
     )
-    operands = [shared, mbarrier, tensor_map, *corner] + [I16(multicast)] * bool(multicast)
-    emit_if(builder, predicate, "tensor_load", text, operands, rank=rank, multicast=multicast)
+    operands = [shared, mbarrier, tensor_map, *corner] + ([multicast] if multicast else [])
+    emit_if(builder, predicate, "tensor_load", text, operands, rank=rank, multicast=bool(multicast))
 
 
 def tensor_store(

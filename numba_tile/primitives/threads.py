@@ -2,7 +2,7 @@
 
 from llvmlite import ir
 
-from .assembly import I32, Builder, emit
+from .assembly import I1, I32, Builder, emit
 
 
 def special_register(builder: Builder, register: str) -> ir.Value:
@@ -18,6 +18,14 @@ def barrier(builder: Builder, number: ir.Value, threads: int) -> None:
 
 def warp_barrier(builder: Builder) -> None:
     emit(builder, "warp_barrier", "bar.warp.sync -1;")
+
+
+def elect(builder: Builder) -> ir.Value:
+    """True in one lane of the warp, and always the same one. All the lanes must ask.
+
+    ptxas then knows that the lane is alone. Otherwise it puts each use of TMA in a loop over lanes.
+    """
+    return emit(builder, "elect", "elect.sync _|$0, -1;", [], [I1])[0]
 
 
 def cluster_barrier(builder: Builder) -> None:
@@ -40,6 +48,11 @@ def set_register_count(builder: Builder, count: int, *, grow: bool) -> None:
     """Trades registers between the warpgroups of a block."""
     text = f"setmaxnreg.{'inc' if grow else 'dec'}.sync.aligned.u32 {count};"
     emit(builder, "set_register_count", text)
+
+
+def sleep(builder: Builder, nanoseconds: ir.Value) -> None:
+    """Sleeps for anything up to twice as long."""
+    emit(builder, "sleep", "nanosleep.u32 $0;", [nanoseconds])
 
 
 def wait_for_earlier_grid(builder: Builder) -> None:

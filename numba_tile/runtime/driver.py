@@ -204,6 +204,11 @@ class LoadedKernel:
         self.pointers = (ctypes.c_void_p * len(codes))(*(start + offset for offset in offsets))
         self.lock = threading.Lock()  # The driver reads the buffer with the GIL released.
 
+    def residents(self, cluster: int) -> int:
+        """How many blocks run at once. A cluster can't span two groups of multiprocessors."""
+        config = _config((cluster, 1, 1), self.threads, self.shared_bytes)
+        return cluster * _checked(driver.cuOccupancyMaxActiveClusters(self.function, config))
+
     def launch(
         self, grid: Sequence[int], stream: int, values: Sequence[Any], dependent: bool = False
     ) -> None:
@@ -219,14 +224,19 @@ class LoadedKernel:
                 _checked(driver.cuLaunchKernel(self.function, *sizes, stream, pointers, 0))
 
 
+def _config(grid: Sequence[int], threads: int, shared_bytes: int) -> Any:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
+    config.sharedMemBytes = shared_bytes
+    return config
+
+
 def _dependent_config(grid: Sequence[int], threads: int, shared_bytes: int, stream: int) -> Any:
     """A launch that may start before the stream's previous kernel has finished."""
     attribute = driver.CUlaunchAttribute()
     attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
     attribute.value.programmaticStreamSerializationAllowed = 1
-    config = driver.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = grid
-    config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
-    config.sharedMemBytes, config.hStream = shared_bytes, driver.CUstream(stream)
-    config.attrs, config.numAttrs = [attribute], 1
+    config = _config(grid, threads, shared_bytes)
+    config.hStream, config.attrs, config.numAttrs = driver.CUstream(stream), [attribute], 1
     return config

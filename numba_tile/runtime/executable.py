@@ -113,6 +113,8 @@ class GpuExecutable(Executable):
             compiled.shared_bytes,
         )
         self.residents = device.multiprocessors * self.plan.blocks_per_sm
+        if self.plan.cluster > 1:
+            self.residents = min(self.residents, self.kernel.residents(self.plan.cluster))
 
     def _formats(self) -> list[str]:
         """Each machine parameter's code for the `struct` module."""
