@@ -130,6 +130,41 @@ def test_a_spin_lock_guards_plain_accesses():
     assert (total == sum(range(12))).all()
 
 
+def take_lock(table):
+    while ct.atomic_cas(table, 0, 0, 1) == 1:
+        pass
+
+
+def take_lock_by_exchange(table):
+    held = ct.atomic_xchg(table, 0, 1)
+    while held:
+        held = ct.atomic_xchg(table, 0, 1)
+
+
+def probe(table):
+    slot = 0
+    while ct.atomic_cas(table, slot, 0, 1) == 1:
+        slot += 1
+
+
+def count_tries(table):
+    tries = 0
+    while ct.atomic_cas(table, 0, 0, 1) == 1:
+        tries += 1
+    ct.store(table, (1,), tries)
+
+
+def drain(table):
+    while ct.atomic_add(table, 0, 1) < 10:
+        pass
+
+
+@pytest.mark.parametrize("body", [take_lock, take_lock_by_exchange, probe, count_tries, drain])
+def test_only_a_loop_that_waits_for_a_lock_sleeps(body):
+    ptx = ct.kernel(body).compile(zeros(2), target="sm_90").ptx
+    assert ("nanosleep" in ptx) == (body in (take_lock, take_lock_by_exchange))
+
+
 def test_a_block_waits_for_a_later_one():
     scope = ct.MemoryScope.DEVICE
 

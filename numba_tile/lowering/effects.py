@@ -1,4 +1,4 @@
-"""Printing, assertions, and the signals between dependent launches."""
+"""Printing, assertions, pauses, and the signals between dependent launches."""
 
 from __future__ import annotations
 
@@ -11,12 +11,16 @@ from ..frontend.numba_types import Site
 from ..language.core.base import Shape, padded
 from ..language.core.effects import Assert, LetLaterGridStart, Print, WaitForEarlierGrid
 from ..language.dtypes import DType, float64, int64
+from ..passes.operations import BackOff
 from ..primitives import console, memory, threads
 from ..primitives.assembly import I32
 from .builder import TileBuilder
 from .casts import cast
 from .elements import blank_words, unpack
 from .registry import Operand, lowers
+
+# A try takes about 700 ns, so a sleep stays a small part of the wait that has gone before it.
+_SLEEP_STEP_NANOSECONDS, _MOST_SLEEP_STEPS = 256, 16
 
 
 class Writer:
@@ -99,6 +103,13 @@ def lower_assert(builder: TileBuilder, site: Site, condition: Operand) -> None:
             console.fail(builder, message)
         # No thread may go on to what the assertion guards.
         builder.barrier()
+
+
+@lowers(BackOff)
+def lower_back_off(builder: TileBuilder, site: Site, failures: Operand) -> None:
+    growing = builder.icmp_unsigned("<", failures.scalar, I32(_MOST_SLEEP_STEPS))
+    steps = builder.select(growing, failures.scalar, I32(_MOST_SLEEP_STEPS))
+    threads.sleep(builder, builder.mul(steps, I32(_SLEEP_STEP_NANOSECONDS)))
 
 
 @lowers(WaitForEarlierGrid)

@@ -44,6 +44,11 @@ class Barrier(Effect):
     """All the threads of this role, the producer's or the consumers', meet."""
 
 
+@dataclass(frozen=True)
+class BackOff(Effect):
+    """Sleeps, for longer each time. The operand says how many tries have failed."""
+
+
 class Unit(enum.Enum):
     WGMMA = enum.auto()
     MMA_SYNC = enum.auto()

@@ -14,6 +14,7 @@ from .dead_code import remove_dead_code
 from .facts import Facts, find_facts
 from .fills import tma_load_obstacle
 from .layouts import assign_layouts
+from .locks import back_off_from_locks
 from .overlap import overlap_iterations
 from .pairing import Agreement, can_repeat_a_block, choose_peers, compare_with_peer
 from .persistence import make_persistent
@@ -52,6 +53,7 @@ def schedule(
 def _run_passes(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) -> None:
     choose_units(program, plan.target)
     remove_dead_code(program)
+    back_off_from_locks(program)
     choose_warps(program, plan)
     _pipeline(program, plan, traits)
     facts = find_facts(program, traits)
