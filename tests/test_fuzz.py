@@ -56,7 +56,7 @@ def test_only_what_runs_counts_as_reached():
     assert {"TakeTurn", "a ring with unequal trips", "Gather"}.isdisjoint(busy)
 
 
-# The other three can take a minute to find. `python -m fuzz --planted` looks for all five.
+# The others can take a minute to find. `python -m fuzz --planted` looks for them all.
 @pytest.mark.parametrize("bug", [planted.dropped_barrier, planted.loose_edge])
 def test_a_planted_bug_is_found(bug, tile_mode):
     if tile_mode == "gpu":

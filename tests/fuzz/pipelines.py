@@ -20,8 +20,9 @@ _MOST_ACCUMULATORS = 128 * 256
 _TRIPS = (
     *(Index("2", 2), Index("3", 3), Index("9", 9), Index("count", 5), Index("count + 1", 6)),
     *(Index("2 * count + 1", 11), Index("count // 2 + 1", 3), Index("count % 2 + 1", 2)) * 2,
-    *(Index("count - 2", 3), Index("block % 3", 2), Index("ct.minimum(ct.bid(0) + 1, 4)", 4)),
+    Index("count - 2", 3),
 )
+_UNEQUAL_TRIPS = (Index("block % 3", 2), Index("ct.minimum(ct.bid(0) + 1, 4)", 4))
 
 
 class Pipelines(Accesses):
@@ -61,13 +62,14 @@ class Pipelines(Accesses):
         return self.define(text, dtype, shape, self.initial_bound())
 
     def _gathered_rows(self, dtype, shape, index):
-        """Whole rows, which a table names. A few are outside the array."""
+        """Whole rows, which a table names. A few may be outside the array."""
         (rows, columns), (row, column) = shape, self.bounded(shape, index)
         table = self.array("int32", [rows * row.count], kind="aligned")
         array = self.array(dtype, [50, columns * column.count], kind="aligned")
-        chosen = f"ct.load({table}, ({row.text},), ({rows},))[:, None] % 52 - 1"
+        wrap, option = self.choose(*[("% 52 - 1", "")] * 3, ("% 50", ", check_bounds=False"))
+        chosen = f"ct.load({table}, ({row.text},), ({rows},))[:, None] {wrap}"
         run = f"{column.text} * {columns} + {along(columns, 1, 2)}"
-        text = f"ct.gather({array}, ({chosen}, {run}))"
+        text = f"ct.gather({array}, ({chosen}, {run}){option})"
         return self.define(text, dtype, shape, self.initial_bound())
 
     def _matrix(self, dtype, shape, index):
@@ -98,7 +100,8 @@ class Pipelines(Accesses):
             if self.sometimes(16):
                 suites.enter_context(self.suite(f"if {self.condition()}:"))
             most = max(min(self.most_trips // (repeats * self.blocks), most), 2)
-            trips = self.choose(*(trips for trips in _TRIPS if trips.count <= most))
+            options = _UNEQUAL_TRIPS if self.sometimes(8) else _TRIPS
+            trips = self.choose(*(trips for trips in options if trips.count <= most))
             with self.counting(trips) as index:
                 if self.sometimes(16):
                     self.line(f"if {self.condition()}: {self.choose('continue', 'break')}")
@@ -124,7 +127,7 @@ class Pipelines(Accesses):
         deepest = _MOST_OPERAND_BYTES // getattr(ct, dtype).itemsize
         deepest //= elements((rows,)) + count * elements((columns,))
         depth = self._size(*(n for n in (32, 64, 16, 32, 64, 128) if n <= deepest))
-        if self.blocks <= 9 and dtype in _HALVES and self.sometimes(4):
+        if self.blocks <= 12 and dtype in _HALVES and self.sometimes(3):
             rows, columns, depth = self.choose(*_DEEP_PRODUCTS)
             count = 1
         row, column = self._places()

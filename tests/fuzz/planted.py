@@ -4,8 +4,9 @@ from unittest import mock
 
 from numba_tile.lowering.addressing import TiledAddressing
 from numba_tile.lowering.collective import Combination
-from numba_tile.passes import schedule, tensor_maps, waits
-from numba_tile.passes.operations import Await, Barrier, TensorMapSpec
+from numba_tile.passes import pairing, schedule, tensor_maps, waits
+from numba_tile.passes.operations import Await, Barrier, PassTurn, TensorMapSpec
+from numba_tile.passes.scalar_code import ScalarCode
 
 from .search import Search
 
@@ -56,7 +57,32 @@ def loose_edge():
     return mock.patch.object(TiledAddressing, "_in_bounds", one_more)
 
 
-BUGS = (dropped_barrier, wrong_swizzle, short_wait, swapped_lanes, loose_edge)
+def kept_turn():
+    """A warpgroup keeps its turn when it leaves the loop."""
+    take_turns = schedule.take_turns
+
+    def never_pass_the_last(program, *args):
+        take_turns(program, *args)
+        for last in program.calls_of(PassTurn)[-1:]:
+            program.blocks[program.labels()[last]].body.remove(last)
+
+    return mock.patch.object(schedule, "take_turns", never_pass_the_last)
+
+
+def trusting_pair():
+    """Paired blocks share a load without comparing their indices."""
+
+    class Trusting(ScalarCode):
+        def __call__(self, operation, *args):
+            return super().__call__(operation, *(args[:1] * 2 if operation == "equal" else args))
+
+    return mock.patch.object(pairing, "ScalarCode", Trusting)
+
+
+BUGS = (
+    *(dropped_barrier, wrong_swizzle, short_wait, swapped_lanes, loose_edge),
+    *(kept_turn, trusting_pair),
+)
 
 
 def hunt(bug, seed, *, most=2000, shrink_seconds=0):

@@ -311,10 +311,10 @@ class Generator(Pipelines, Rearranging):
 
     def program(self):
         if self.is_pipeline:
-            # Atomics would rule out most schedules, so little else is drawn.
-            self.budget = self.budget // 4
+            # An atomic or an early return rules out most schedules, so little else is drawn.
+            self.budget = 0 if self.is_large else self.budget // 4
             self.pipeline()
-            if self.sometimes(6):
+            if not self.is_large and self.sometimes(6):
                 self.pipeline()
         else:
             self.statement()

@@ -7,6 +7,7 @@ so one in a loop with no trips, or on a branch that no block takes, does not.
 import collections
 import contextlib
 import math
+import statistics
 import sys
 
 from numba_tile.language.core.memory import Access, Atomic, Gather, NumBlocks
@@ -16,6 +17,8 @@ from numba_tile.passes.coalescing import AccessPlan, access_of
 from numba_tile.passes.operations import Await, FillByTma, Product, Release, Take, Unit
 from numba_tile.passes.overlap import is_wgmma
 from numba_tile.passes.products import has_chained_products
+
+_MOST_TRACED = 16  # blocks, since tracing slows the simulator
 
 # The passes' own operations, so that a new one must be reached too.
 _SCHEDULED = [
@@ -29,13 +32,15 @@ _SCHEDULED = [
 
 @contextlib.contextmanager
 def counting_lines(filename):
-    """Gives a list that gains, for each block, how often it ran each line of that file."""
+    """Gives a list that gains, for each early block, how often it ran each line of that file."""
     blocks, previous = [], sys.gettrace()
 
     def on_call(frame, event, _):
         if frame.f_code.co_filename != filename:
             return None
         if frame.f_code.co_name == "kernel":
+            if len(blocks) == _MOST_TRACED:
+                return sys.settrace(previous)
             blocks.append(collections.Counter())
         return lambda frame, event, _: blocks[-1].update([frame.f_lineno] * (event == "line"))
 
@@ -78,7 +83,7 @@ class Run:
 
     def laps_its_ring(self, take):
         takers = min(self.blocks, self.residents) if self.plan.persistent else self.blocks
-        taken = sum(lines[take.location.line] for lines in self.counts)
+        taken = self.blocks * statistics.mean(lines[take.location.line] for lines in self.counts)
         return taken > takers * take.operation.ring.depth
 
     def sharing(self):

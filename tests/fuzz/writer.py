@@ -22,7 +22,17 @@ _GRIDS = ((1, 1, 1), (2, 1, 1), (3, 1, 1), (2, 2, 1), (3, 2, 1))
 # Blocks are dealt out in clusters, and in bands of 16 rows.
 _PIPELINE_GRIDS = (
     *_GRIDS[1:],
-    *((3, 3, 1), (5, 1, 1), (1, 7, 1), (2, 3, 2), (5, 3, 1), (17, 2, 1), (18, 2, 1), (2, 17, 1)),
+    *(
+        (3, 3, 1),
+        (5, 1, 1),
+        (1, 7, 1),
+        (2, 3, 2),
+        (5, 3, 1),
+        (17, 2, 1),
+        (18, 2, 1),
+        (2, 17, 1),
+        (2, 19, 1),
+    ),
 )
 
 
@@ -65,9 +75,10 @@ class Writer:
         self.grid = self.choose(*_PIPELINE_GRIDS if self.is_pipeline else _GRIDS)
         # Limits on a pipeline's work, summed over the blocks. The emulator is slow.
         self.most_accumulators, self.most_trips = 2**17, 48
-        if self.is_pipeline and multiprocessors and self.sometimes(3):
+        self.is_large = bool(self.is_pipeline and multiprocessors and self.sometimes(4))
+        if self.is_large:
             self.grid = self._large_grid(multiprocessors)
-            self.most_accumulators, self.most_trips = 2**22, 1500
+            self.most_accumulators, self.most_trips = 2**22, 1300
         self.blocks = math.prod(self.grid)
         self.tiles = []
         self.indices = [Index("0", 1), Index("block", self.blocks)]
