@@ -10,9 +10,9 @@ import math
 import statistics
 import sys
 
-from numba_tile.language.core.memory import Access, Atomic, Gather, NumBlocks
+from numba_tile.language.core.memory import Atomic, Gather, Load, NumBlocks
 from numba_tile.passes import operations
-from numba_tile.passes.block_order import _BAND, sharing_axes
+from numba_tile.passes.block_order import _BAND, grid_axes_behind, sharing_axes
 from numba_tile.passes.coalescing import AccessPlan, access_of
 from numba_tile.passes.operations import Await, FillByTma, Product, Release, Take, Unit
 from numba_tile.passes.overlap import is_wgmma
@@ -86,20 +86,31 @@ class Run:
         taken = self.blocks * statistics.mean(lines[take.location.line] for lines in self.counts)
         return taken > takers * take.operation.ring.depth
 
-    def sharing(self):
-        """The grid's sizes along the axes where blocks want the same tiles."""
-        places = {take.location for take in self.of(Take) if take.operation.ring.in_loop}
-        loads = [call for call in self.source.calls_of(Access) if call.location in places]
-        axes = sharing_axes(self.source, loads) if self.plan.persistent else []
-        return [self.grid[axis] for axis in axes]
+    def loads_of(self, takes):
+        places = {take.location for take in takes}
+        return [call for call in self.source.calls_of(Load | Gather) if call.location in places]
+
+    def sharing_axes(self):
+        takes = [take for take in self.program.calls_of(Take) if take.operation.ring.in_loop]
+        is_ordered = self.plan.persistent and self.fills()
+        return sharing_axes(self.source, self.loads_of(takes)) if is_ordered else []
+
+    def band_sizes(self):
+        """The rows and columns of the grid, if its blocks go in bands."""
+        sizes = [self.grid[axis] for axis in self.sharing_axes()[:2]]
+        return sizes if len(sizes) == 2 and min(sizes) > 1 else None
 
     def is_paired(self):
         return any(fill.operation.ring.paired for fill in self.fills())
 
     def multicasts(self):
-        paired = {take.location for take in self.of(Take) if take.operation.ring.paired}
-        loads = [call for call in self.source.calls_of(Access) if call.location in paired]
-        return any(self.grid[axis] > 1 for axis in sharing_axes(self.source, loads)[:1])
+        """Whether neighbours in the order of blocks surely want the same tile of a paired ring."""
+        paired = self.loads_of(take for take in self.of(Take) if take.operation.ring.paired)
+        return any(
+            self.grid[axis] > 1 and axis not in grid_axes_behind(self.source, load.args)
+            for axis in self.sharing_axes()[:1]
+            for load in paired
+        )
 
     def loops_over_grid(self):
         return bool(self.fills()) and self.plan.persistent and self.blocks > self.residents
@@ -174,8 +185,8 @@ FEATURES = {
     **{f"{count} on each multiprocessor": _has_occupancy(count) for count in (1, 2, 3)},
     "more blocks than are resident": Run.loops_over_grid,
     "the longest blocks first": lambda run: any(not call.location for call in run.of(NumBlocks)),
-    "blocks in bands": lambda run: sum(size > 1 for size in run.sharing()[:2]) == 2,
-    "blocks in several bands": lambda run: len(run.sharing()) > 1 and run.sharing()[0] > _BAND,
+    "blocks in bands": Run.band_sizes,
+    "blocks in several bands": lambda run: run.band_sizes() and run.band_sizes()[0] > _BAND,
     "a cluster": Run.is_paired,
     "a cluster with a spare block": lambda run: run.is_paired() and run.blocks % run.plan.cluster,
     "clusters with unequal shares of the grid": lambda run: (
