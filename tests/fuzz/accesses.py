@@ -1,4 +1,4 @@
-"""Random loads and stores. Each block writes only its own rows, so that blocks never race."""
+"""Random loads and stores. Without a lock, each block writes only its own rows."""
 
 from .arrays import LARGEST_FLOAT
 from .bounds import Bound
@@ -101,6 +101,19 @@ class Accesses(Writer):
         else:
             self.line(f"ct.{function}({array}, {self._own_elements(shape)}, {tile})")
         return array
+
+    def update_under_a_lock(self, shape):
+        """All blocks update one tile. They take the lock last to first, so that most must wait."""
+        tile, place = self.tile("int32", shape), f"({self.blocks - 1} - block)"
+        lock = self.array("int32", [1], written=True, kind="dense")
+        self.arrays[lock].zeroed = True
+        array = self.array("int32", self.extents(shape, [1] * len(shape)), written=True)
+        acquire, release = (f"memory_order=ct.MemoryOrder.{o}" for o in ("ACQUIRE", "RELEASE"))
+        corner = as_tuple([0] * len(shape))
+        self.line(f"while ct.atomic_cas({lock}, 0, {place}, -1, {acquire}) != {place}: pass")
+        old = f"ct.load({array}, {corner}, {shape}, padding_mode=ZERO)"
+        self.line(f"ct.store({array}, {corner}, 3 * {old} + {tile})")
+        self.line(f"ct.atomic_xchg({lock}, 0, {place} + 1, {release})")
 
     def reload(self, dtype, shape):
         """Stores a tile, reads part of it back in another way, and perhaps overwrites it."""

@@ -21,6 +21,7 @@ class Array:
     offset: int = 0
     whole: bool = True  # whether its floats start as whole numbers
     bound: float = 0.0  # how far two correct runs may differ in what they leave here
+    zeroed: bool = False  # whether it starts as zeros, like a lock
 
     @property
     def numpy_dtype(self):
@@ -30,6 +31,8 @@ class Array:
         """All that the array spans, gaps included, so that a stray write is seen too."""
         reach = sum((size - 1) * max(stride, 0) for size, stride in zip(self.shape, self.strides))
         size, random = self.offset + reach + 1 + _GUARD, np.random.default_rng(seed)
+        if self.zeroed:
+            return np.zeros(size, self.numpy_dtype)
         if not getattr(ct, self.dtype).is_float:
             least, greatest = getattr(ct, self.dtype).limits
             wide = random.integers(least, greatest, size, self.numpy_dtype, endpoint=True)

@@ -29,7 +29,8 @@ class Pipelines(Accesses):
     def pipeline(self):
         # Everything that the loop reads or writes suits TMA, or else each takes its chance.
         self.tidy = self.sometimes()
-        self.choose(*[self._sum_of_products] * 3, *[self._chain_of_products] * 2)()
+        ways = [self._any_products, self._chain_of_products] * 2 + [self._small_products]
+        self.choose(*ways, *[self._deep_products] * (self.blocks <= 12))()
 
     def _is_plain(self):
         return self.tidy or self.sometimes()
@@ -119,17 +120,28 @@ class Pipelines(Accesses):
         # Tensor cores truncate, which is as bad as rounding twice.
         return total._replace(bound=bound.rounded(total.dtype, times * (2 * depth + 2)))
 
-    def _sum_of_products(self):
-        """One total, or two that share their left operand."""
-        dtype = self.choose(*_HALVES * 3, "int8", *["float8_e4m3fn"] * self.has_float8)
-        rows, count = self._size(64, 64, 128, 128, 32), self.choose(1, 1, 1, 1, 2)
+    def _product_sizes(self, dtype, count):
+        """The rows, columns and depth of `count` products that share their left operand."""
+        rows = self._size(64, 64, 128, 128, 32)
         columns = self._size(*self._affordable((32, 64, 16, 128, 256), rows * count))
         deepest = _MOST_OPERAND_BYTES // getattr(ct, dtype).itemsize
         deepest //= elements((rows,)) + count * elements((columns,))
-        depth = self._size(*(n for n in (32, 64, 16, 32, 64, 128) if n <= deepest))
-        if self.blocks <= 12 and dtype in _HALVES and self.sometimes(3):
-            rows, columns, depth = self.choose(*_DEEP_PRODUCTS)
-            count = 1
+        return rows, columns, self._size(*(n for n in (32, 64, 16, 32, 64, 128) if n <= deepest))
+
+    def _any_products(self):
+        dtype = self.choose(*_HALVES * 3, "int8", *["float8_e4m3fn"] * self.has_float8)
+        count = self.choose(1, 1, 1, 2)
+        self._sum_of_products(dtype, *self._product_sizes(dtype, count), count)
+
+    def _small_products(self):
+        """Their blocks share tiles along both axes of the grid."""
+        self.tidy = True
+        self._sum_of_products(self.choose(*_HALVES), 64, self.choose(32, 64), self.choose(32, 64))
+
+    def _deep_products(self):
+        self._sum_of_products(self.choose(*_HALVES), *self.choose(*_DEEP_PRODUCTS))
+
+    def _sum_of_products(self, dtype, rows, columns, depth, count=1):
         row, column = self._places()
         kind = "int32" if dtype == "int8" else "float32"
         totals = [self._zeros((rows, columns), kind) for _ in range(count)]

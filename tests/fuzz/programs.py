@@ -316,6 +316,9 @@ class Generator(Pipelines, Rearranging):
             self.pipeline()
             if not self.is_large and self.sometimes(6):
                 self.pipeline()
+        elif self.blocks > 1 and self.sometimes(10):
+            # It comes first, since a block that had returned would leave the others waiting.
+            self.update_under_a_lock(self.shape(self.choose(1, 2), 1024))
         else:
             self.statement()
         while self.budget > 0 and self.sometimes():

@@ -187,7 +187,8 @@ FEATURES = {
     "the longest blocks first": lambda run: any(not call.location for call in run.of(NumBlocks)),
     "blocks in bands": Run.band_sizes,
     "blocks in several bands": lambda run: run.band_sizes() and run.band_sizes()[0] > _BAND,
-    "a cluster": Run.is_paired,
+    "a cluster of two": lambda run: run.is_paired() and run.plan.cluster == 2,
+    "a cluster of four": lambda run: run.is_paired() and run.plan.cluster == 4,
     "a cluster with a spare block": lambda run: run.is_paired() and run.blocks % run.plan.cluster,
     "clusters with unequal shares of the grid": lambda run: (
         run.is_paired()
@@ -195,6 +196,9 @@ FEATURES = {
         and -run.blocks % run.residents >= run.plan.cluster
     ),
     "multicast": Run.multicasts,
+    "multicast along both axes": lambda run: (
+        run.band_sizes() and {1, 2} <= {fill.operation.ring.peer for fill in run.fills()}
+    ),
     "multicast beside a gather": lambda run: run.multicasts() and run.gathers_ahead(),
     "multicast in an odd grid": lambda run: run.multicasts() and run.blocks % 2,
     "wgmma in flight across trips": lambda run: any(c.operation.keep for c in run.of(Release)),
