@@ -13,9 +13,13 @@ from .bounds import Bound
 from .writer import Index, Tile, as_tuple, elements
 
 _HALVES = ("float16", "bfloat16")
-_MOST_OPERAND_BYTES = 128 * 1024  # Shared memory has room for this once, and not twice.
-# Rows, columns and depth. The operands of the last fit twice, and not three times.
-_DEEP_PRODUCTS = ((64, 64, 512), (64, 64, 512), (128, 128, 256), (128, 64, 256))
+_MOST_OPERAND_BYTES = 128 * 1024
+# Rows, columns, depth, and how many products share the left operand.
+_DEEP_PRODUCTS = (
+    *((64, 64, 256, 3), (64, 64, 256, 3), (64, 128, 256, 2)),  # Rings of two slots don't fit.
+    (128, 64, 256, 1),  # Two slots fit on sm_90, but not three.
+    (64, 64, 512, 1),  # It is multiplied in halves.
+)
 _MOST_ACCUMULATORS = 128 * 256
 _TRIPS = (
     *(Index("2", 2), Index("3", 3), Index("9", 9), Index("count", 5), Index("count + 1", 6)),
