@@ -47,6 +47,7 @@ for width in (1000, 999):
     a, b = random(200, width), random(width, width - 696)
     check(kernels.transpose, (4, 16), [a], a.T, 64, 64)
     check(kernels.matmul, (2, 2), [a, b], a.float() @ b.float(), 128, 256, 64)
+    check(kernels.matmul, (4, 5), [a, b], a.float() @ b.float(), 64, 64, 64)
     check(kernels.matmul, (3, 4), [a, b], a.float() @ b.float(), 96, 80, 48)
 
 table, index = random(100, 128), torch.randint(100, (37,), dtype=torch.int32)
