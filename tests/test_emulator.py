@@ -13,7 +13,8 @@ from numba_tile.emulator import EmulatedKernel, scheduler
 from numba_tile.emulator.host import EntryPoint
 from numba_tile.errors import TileExecutionError, TileUnsupportedFeatureError, TileValueError
 from numba_tile.primitives import arithmetic, console, copies, memory, threads
-from numba_tile.primitives.assembly import F32, I32
+from numba_tile.primitives.assembly import ALWAYS, F32, I32
+from numba_tile.primitives.thread_code import barrier_count
 
 
 def fault(pattern):
@@ -120,6 +121,25 @@ def test_signalling_a_block_that_has_exited():
 
     with fault("has exited"):
         emulate(kernel, grid=2, shared_bytes=8, cluster=2)
+
+
+@pytest.mark.parametrize(
+    "meet",
+    [threads.barrier, lambda k, number, count: barrier_count(k, number, count, ALWAYS)],
+    ids=["plain", "counting"],
+)
+def test_misused_barriers(meet):
+    def disagree(k):
+        with k.if_else(k.below(k.tid, 32)) as (first, others):
+            with first:
+                meet(k, I32(1), 64)
+            with others:
+                meet(k, I32(1), 96)
+
+    with fault("none has the number 16"):
+        emulate(lambda k: meet(k, I32(16), 32))
+    with fault("Barrier 1 is in use for 64 threads, not 96"):
+        emulate(disagree, threads=96)
 
 
 def test_misused_mbarriers():

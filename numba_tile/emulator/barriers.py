@@ -52,23 +52,26 @@ def _try_leave(call: Call, meeting: Meeting, expected: int) -> bool:
     return meeting.is_over
 
 
-def barrier(call: Call) -> bool:
+def _attend_numbered(call: Call) -> Meeting:
     number, threads = call.operands.item(0, 0), call.site.options["threads"]
     if number >= NAMED_BARRIERS:
         raise call.fault(f"A block has {NAMED_BARRIERS} barriers, so none has the number {number}")
     meeting = _attend(call, call.warp.block.state(Meetings), number, threads)
     if meeting.threads != threads:
         raise call.fault(f"Barrier {number} is in use for {meeting.threads} threads, not {threads}")
-    return _try_leave(call, meeting, threads)
+    return meeting
+
+
+def barrier(call: Call) -> bool:
+    meeting = _attend_numbered(call)
+    return _try_leave(call, meeting, meeting.threads)
 
 
 def barrier_count(call: Call) -> bool:
-    attendance, votes = call.warp.state(Attendance), int(call.operands[:, 1].sum())
-    is_new = attendance.meeting is None
-    number, threads = call.operands.item(0, 0), call.site.options["threads"]
-    meeting = _attend(call, call.warp.block.state(Meetings), number, threads)
-    meeting.votes += votes * is_new
-    if _try_leave(call, meeting, threads):
+    is_new = call.warp.state(Attendance).meeting is None
+    meeting = _attend_numbered(call)
+    meeting.votes += int(call.operands[:, 1].sum()) * is_new
+    if _try_leave(call, meeting, meeting.threads):
         call.set_results(np.array(meeting.votes))
     return meeting.is_over
 
