@@ -16,7 +16,7 @@ from support import assert_same, blank, launch, load_module
 
 import numba_tile as ct
 from numba_tile.frontend import source
-from numba_tile.runtime.switches import is_simulating
+from numba_tile.runtime.switches import is_emulating, is_simulating
 
 SOURCE = """\
 import numba_tile as ct
@@ -160,6 +160,17 @@ def test_explanations_and_errors_show_the_source_as_it_was_imported(tmp_path):
     assert re.search(r"9 +ct.store.*\n.*store x", str(module.fill.explain(blank(4))))
     with pytest.raises(ct.TileTypeError, match=r"line 9.*\n +ct.store"):
         launch(module.fill, blank(4, 4))
+
+
+@pytest.mark.skipif(not is_emulating(), reason="only the emulator raises at the assertion")
+def test_a_failed_assertion_underlines_the_source_as_it_was_imported(tmp_path):
+    statement = "ct.assert_(x.shape[0] == 0)"
+    module = load_module(tmp_path, f"{SOURCE}        {statement}\n")
+    (tmp_path / "model.py").write_text("# one\n" * 20, "utf-8")
+    linecache.clearcache()
+    with pytest.raises(ct.TileExecutionError) as caught:
+        launch(module.fill, blank(4))
+    assert f"{statement}\n{' ' * 12}{'^' * len(statement)}\n" in str(caught.value)
 
 
 def test_a_reloaded_module_gives_the_new_kernel(tmp_path, import_from):

@@ -1,12 +1,11 @@
 """Twins of `vprintf` and `__assertfail`."""
 
 import ctypes
-import linecache
 import re
 import sys
 
 from ..c_format import c_format
-from ..errors import Location, TileExecutionError
+from ..errors import Location, TileExecutionError, source_line
 from .machine import Call
 
 _CONVERSION = re.compile(r"%[-+ #0]*\d*(?:\.\d*)?(?:hh|h|ll|l)?([diouxXcsaAeEfFgG%])")
@@ -39,7 +38,7 @@ def vprintf(call: Call) -> None:
 
 def assert_fail(call: Call) -> None:
     single, (message, filename, line, function, _) = call.each_lane()[0]
-    source = linecache.getline(_text_at(filename), line).rstrip().encode()
+    source = source_line(_text_at(filename), line).rstrip().encode()
     indent = len(source) - len(source.lstrip())
     location = Location(_text_at(filename), _text_at(function), line, indent, line, len(source))
     thread = call.warp.name_lanes(single.lanes)
