@@ -14,7 +14,8 @@ from numba.cuda.descriptor import cuda_target
 
 from numba_tile.emulator import EmulatedKernel
 from numba_tile.errors import Location
-from numba_tile.primitives import copies, entry, memory, threads
+from numba_tile.layout.shared import SWIZZLE_ALIGNMENT
+from numba_tile.primitives import copies, entry, memory, thread_code, threads
 from numba_tile.primitives.assembly import F32, F64, I8, I16, I32, I64, Builder
 from numba_tile.primitives.tensor_map import TensorMap
 from numba_tile.runtime import toolchain
@@ -63,7 +64,7 @@ class KernelBuilder(Builder):
         self.tid = self.register("tid.x")
         self.lane = self.and_(self.tid, I32(31))
         self.warp = self.lshr(self.tid, I32(5))
-        self.shared = memory.shared_base(self)
+        self.shared = thread_code.shared_base(self, memory.SHARED_MEMORY, 0, SWIZZLE_ALIGNMENT)
 
     @property
     def location(self):
@@ -204,7 +205,7 @@ def emulate(body, *arguments, grid=1, threads=32, shared_bytes=0, cluster=1):
 def run(device, body, *arguments, grid=1, threads=32, shared_bytes=0, cluster=1):
     """Runs `body(builder, *parameters)`. Either way, NVIDIA's compilers must accept it."""
     module = build(body, arguments, threads, cluster)
-    binary = toolchain.to_binary(entry.nvvm_text(module, TARGET.capability), TARGET)
+    binary = toolchain.link([[entry.nvvm_text(module, TARGET.capability)]], TARGET, opt_level=3)
     if device == "emulator":
         emulate(
             body, *arguments, grid=grid, threads=threads, shared_bytes=shared_bytes, cluster=cluster

@@ -59,7 +59,8 @@ def test_the_machine_code_is_unchanged(tmp_path, target):
     compiled = compiled_in(tmp_path, target)
     plan = compiled._plan
     plain = nvvm_text(lower(compiled._program, plan)[0], plan.target.capability)
-    ours, theirs = sections(compiled.cubin), sections(toolchain.to_binary(plain, plan.target).cubin)
+    ours = sections(compiled.cubin)
+    theirs = sections(toolchain.link([[plain]], plan.target, opt_level=3).cubin)
     assert b"model.py" in ours[".debug_line"]
     assert ours[".text.tile_square"] == theirs[".text.tile_square"]
 

@@ -8,17 +8,9 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from .assembly import I8, I32, Builder, emit, emit_if, vector
+from .assembly import I32, Builder, emit, emit_if, vector
 
 SHARED_MEMORY = "tile_shared"
-
-
-def shared_base(builder: Builder) -> ir.Value:
-    """The address of the block's dynamic shared memory, a multiple of 1,024."""
-    memory = ir.GlobalVariable(builder.module, ir.ArrayType(I8, 0), SHARED_MEMORY, addrspace=3)
-    memory.align = 1024
-    address = builder.ptrtoint(memory, I32)
-    return emit(builder, "shared_base", "mov.u32 $0, $1;", [address], [I32], pure=True)[0]
 
 
 def _word_suffix(count: int, size: int) -> str:

@@ -44,10 +44,6 @@ def to_ptx(nvvm_ir: str, target: Target, modules: Sequence[str] = ()) -> str:
     return _run_nvvm([nvvm_ir, *modules], target).decode().rstrip("\0")
 
 
-def to_binary(nvvm_ir: str, target: Target, opt_level: int = 3) -> Binary:
-    return link([[nvvm_ir]], target, opt_level)
-
-
 def link(
     kernels: Sequence[Sequence[str]], target: Target, opt_level: int, objects: Sequence[Object] = ()
 ) -> Binary:
