@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from llvmlite import ir
 
 from ..errors import TileUnsupportedFeatureError
-from ..primitives.assembly import F32, F64, I32, I64
+from ..primitives.assembly import F32, F64, I32, I64, declare
 from .narrow_floats import FORMATS, narrow, widen
-from .twin import FiberBuilder, Twin, declare
+from .twin import FiberBuilder, Twin
 
 LIBDEVICE_PREFIX = "__nv_"
 

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from ..primitives.assembly import F32, F64, I1, I8, I32, I64
+from ..primitives.assembly import F32, F64, I1, I8, I32, I64, declare
 from . import fibers, history
 from .arithmetic import flush_subnormal
 from .clocks import Stream
 from .fibers import LANES
 from .history import GLOBAL, ORDERED, READS, SHARED, WRITES
 from .narrow_floats import FORMATS, narrow, widen
-from .twin import Record, Twin, declare
+from .twin import Record, Twin
 
 _SPACES = {"global": GLOBAL, "shared": SHARED}
 

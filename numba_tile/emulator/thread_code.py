@@ -12,11 +12,11 @@ from typing import Any
 from llvmlite import ir
 
 from ..errors import TileUnsupportedFeatureError
-from ..primitives.assembly import F32, I1, I8, I32, I64
+from ..primitives.assembly import F32, I1, I8, I32, I64, declare
 from . import memory
 from .fibers import STACK_BYTES
 from .history import GLOBAL, HISTORY, ORDERED, READS, SHARED, WRITES
-from .twin import Record, Twin, declare
+from .twin import Record, Twin
 
 _ACCESSES = {"load in thread code": READS, "store in thread code": WRITES}
 _SYMBOL = re.compile(r'@"([^"]+)"')

@@ -8,12 +8,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ..primitives.assembly import F32, I1, I32, I64
+from ..primitives.assembly import F32, I1, I32, I64, declare
 from . import fibers
-
-
-def declare(module: ir.Module, name: str, result: ir.Type, *operands: ir.Type) -> ir.Function:
-    return module.globals.get(name) or ir.Function(module, ir.FunctionType(result, operands), name)
 
 
 def result_types(signature: ir.FunctionType) -> Sequence[ir.Type]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from .assembly import F32, F64, I16, I32, I64, Builder, emit
+from .assembly import F32, F64, I16, I32, I64, Builder, declare, emit
 
 _REGISTER_TYPES = {
     "f16": I16,
@@ -83,6 +83,5 @@ def libdevice(builder: Builder, function: str, operands: Sequence[ir.Value]) -> 
     """Calls NVIDIA's maths library. `function` has C's name for doubles, such as "exp"."""
     kind = operands[0].type
     name = f"__nv_{function}{'f' if kind == F32 else ''}"
-    signature = ir.FunctionType(kind, [operand.type for operand in operands])
-    callee = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    callee = declare(builder.module, name, kind, *(operand.type for operand in operands))
     return builder.call(callee, operands)

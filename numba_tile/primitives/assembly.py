@@ -82,6 +82,11 @@ def emit_if(
     return emit(builder, name, text, operands, results, predicated=predicate is not None, **options)
 
 
+def declare(module: ir.Module, name: str, result: ir.Type, *operands: ir.Type) -> ir.Function:
+    """The function of this name, which a module may declare only once."""
+    return module.globals.get(name) or ir.Function(module, ir.FunctionType(result, operands), name)
+
+
 def vector(first: int, count: int) -> str:
     """PTX's way to name several registers as one operand."""
     return "{" + ", ".join(f"${first + index}" for index in range(count)) + "}"

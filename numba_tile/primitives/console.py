@@ -4,15 +4,11 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from .assembly import I8, I32, I64, Builder, emit
+from .assembly import I8, I32, I64, Builder, declare, emit
 
 MOST_VALUES = 32
 
 _BYTES = I8.as_pointer()
-
-
-def _declare(builder: Builder, name: str, signature: ir.FunctionType) -> ir.Function:
-    return builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
 
 
 def _c_string(builder: Builder, text: str) -> ir.Value:
@@ -30,7 +26,7 @@ def printf(builder: Builder, template: str, values: Sequence[ir.Value]) -> None:
         buffer = builder.alloca(I64, size=max(len(values), 1))
     for index, value in enumerate(values):
         builder.store(builder.bitcast(value, I64), builder.gep(buffer, [I32(index)]))
-    vprintf = _declare(builder, "vprintf", ir.FunctionType(I32, [_BYTES, _BYTES]))
+    vprintf = declare(builder.module, "vprintf", I32, _BYTES, _BYTES)
     builder.call(vprintf, [_c_string(builder, template), builder.bitcast(buffer, _BYTES)])
 
 
@@ -38,7 +34,9 @@ def fail(builder: Builder, message: str) -> None:
     """Reports a failed assertion at the builder's location, and stops the kernel."""
     where = builder.location
     assert where is not None
-    signature = ir.FunctionType(ir.VoidType(), [_BYTES, _BYTES, I32, _BYTES, I64])
+    callee = declare(
+        builder.module, "__assertfail", ir.VoidType(), _BYTES, _BYTES, I32, _BYTES, I64
+    )
     arguments = [
         _c_string(builder, message),
         _c_string(builder, where.filename),
@@ -46,7 +44,7 @@ def fail(builder: Builder, message: str) -> None:
         _c_string(builder, where.function),
         I64(1),
     ]
-    builder.call(_declare(builder, "__assertfail", signature), arguments)
+    builder.call(callee, arguments)
 
 
 def fail_in_emulator(builder: Builder, predicate: ir.Value, message: str) -> None:
