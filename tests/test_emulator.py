@@ -10,7 +10,7 @@ from handwritten import Tiled, build, emulate, make_mbarriers, source_line
 from llvmlite import ir
 
 from numba_tile.emulator import EmulatedKernel, scheduler
-from numba_tile.emulator.host import EntryPoint
+from numba_tile.emulator.host import EntryPoint, native
 from numba_tile.errors import TileExecutionError, TileUnsupportedFeatureError, TileValueError
 from numba_tile.primitives import arithmetic, console, copies, memory, threads
 from numba_tile.primitives.assembly import ALWAYS, F32, I32
@@ -280,6 +280,17 @@ def test_a_damaged_cache_of_native_code_costs_only_time(tmp_path, monkeypatch):
     (index,) = tmp_path.rglob("*.nbi")
     index.write_bytes(b"")
     assert EntryPoint(double).call(5) == 10
+
+
+def test_native_code_is_compiled_even_where_the_jit_is_disabled(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    double = native(lambda number: 2 * number)
+
+    def quadruple(number):
+        return double(double(number))
+
+    assert EntryPoint(quadruple).call(3) == 12
 
 
 def test_native_code_needs_no_place_for_a_cache():

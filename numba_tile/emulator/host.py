@@ -10,6 +10,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 from numba import types
+from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
 llvm.initialize_native_target()
@@ -55,7 +56,12 @@ def _simplify(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
 
 # Native code allocates nothing and raises nothing: a fiber has no Python frame to unwind to.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy"}
-native = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)
+_INLINED = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+
+
+def native(function: Callable[..., Any]) -> Any:
+    """For native code to call. Under NUMBA_DISABLE_JIT, `numba.njit` would leave it as Python."""
+    return CPUDispatcher(function, targetoptions={"nopython": True, **_INLINED, **_OPTIONS})
 
 
 class EntryPoint:
