@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..errors import Location, TileSyntaxError, TileValueError
-from ..language.combiners import CombinerRecorder
+from ..errors import Location, TileValueError
 from ..language.core.base import Operation, Spec
-from ..language.machine import current_machine
 from ..language.values import Tile, Value, literal_of
 from ..limits import MAX_STEPS
-from . import device_functions
+from . import device_functions, refusals
 from .program import Call, Copy, Program, Variable, branch
 
 # The variables of every function that is being inlined, by frame and name.
@@ -85,13 +83,9 @@ class Builder:
 
     def fork(self, condition: Tile) -> tuple[Path, Path]:
         """Ends the block with a branch. Returns the paths for true and for false."""
-        self.refuse_in_combiner("Branching inside {} body is not supported. Use where().")
+        refusals.check_branch_is_allowed()
         if_true, if_false = (
             Path(self.program.new_block(), dict(self.path.variables)) for _ in range(2)
         )
         self.emit(branch(self.variable_of(condition), if_true.label, if_false.label))
         return if_true, if_false
-
-    def refuse_in_combiner(self, message: str) -> None:
-        if isinstance(machine := current_machine(), CombinerRecorder):
-            raise TileSyntaxError(message.format(machine.kind))

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from ..errors import Location, TileRecursionError, TileTypeError
+from ..errors import Location, TileTypeError
 from ..limits import MAX_CALL_DEPTH
-from . import callables, contexts, expressions, source, statements
+from . import callables, contexts, expressions, refusals, source, statements
 from .builder import Builder
 from .callables import bind
 from .frames import Carried, Cell, Closure, Frame, Unusable, content
@@ -79,10 +79,7 @@ def open_frame(
     name = source.name_of(closure.node)
     if _depth(builder.location) > MAX_CALL_DEPTH:
         assert builder.location
-        raise TileRecursionError(
-            f"Calls are nested more than {MAX_CALL_DEPTH} deep",
-            dataclasses.replace(builder.location, caller=None),
-        )
+        raise refusals.calls_too_deep(dataclasses.replace(builder.location, caller=None))
     builder.spend(_STEPS_OF_A_CALL)
     frame = Frame(
         builder,

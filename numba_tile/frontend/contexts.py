@@ -12,9 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import TileSyntaxError, TileTypeError
-from ..language.values import describe
-from . import calls, expressions, statements
+from . import calls, expressions, refusals, statements
 from .frames import Frame
 from .source import in_scope
 
@@ -34,9 +32,7 @@ def enter_all(node: ast.With, frame: Frame) -> None:
         manager = expressions.evaluate(item.context_expr, frame)
         frame.at(item.context_expr)
         if not isinstance(manager, GeneratorContextManager):
-            raise TileTypeError(
-                f"`with` needs a function under contextlib.contextmanager, not {describe(manager)}"
-            )
+            raise refusals.not_a_context_manager(manager)
         value = _enter(manager, frame)
         if item.optional_vars:
             statements.assign(item.optional_vars, value, frame)
@@ -55,12 +51,10 @@ def _enter(manager: GeneratorContextManager, owner: Frame) -> Any:
     for node in in_scope(body):
         if isinstance(node, ast.Return):
             frame.at(node)
-            raise TileSyntaxError(
-                "Returning from a generator-based context manager is not supported"
-            )
+            raise refusals.return_from_context_manager()
     entered = _run_to_yield(body, frame)
     if entered is None:
-        raise TileTypeError("The context manager has no reachable `yield` statement")
+        raise refusals.missing_yield()
     value, resume = entered
 
     def leave() -> None:

@@ -7,11 +7,11 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..errors import TileSyntaxError, TileTypeError
+from ..errors import TileTypeError
 from ..language.strings import Interpolation, join_pieces
-from ..language.values import Tile, describe, loosen
+from ..language.values import Tile, loosen
 from ..limits import check_length
-from . import calls, operators, statements, static
+from . import calls, operators, refusals, statements, static
 from .frames import Frame, Unusable, use
 from .joins import RESULT
 from .source import assigned_names
@@ -72,7 +72,7 @@ def _tuple(node: ast.Tuple, frame: Frame) -> tuple[Any, ...]:
 @evaluate.register
 def _list(node: ast.List, frame: Frame) -> Any:
     frame.at(node)
-    raise TileSyntaxError("Unsupported syntax: a list. Use a tuple.")
+    raise refusals.list_display()
 
 
 @evaluate.register
@@ -94,13 +94,13 @@ def _spread(nodes: Sequence[ast.expr], frame: Frame) -> Iterator[Any]:
             yield from items
         else:
             frame.at(node)
-            raise TileTypeError(f"Expected a tuple after *, got {describe(items)}")
+            raise refusals.cannot_spread("*", tuple, items)
 
 
 def _mapping(node: ast.expr, frame: Frame) -> dict[Any, Any]:
     items = evaluate(node, frame)
     if not isinstance(items, dict):
-        raise TileTypeError(f"Expected a dict after **, got {describe(items)}")
+        raise refusals.cannot_spread("**", dict, items)
     return items
 
 
@@ -183,10 +183,7 @@ def _lambda(node: ast.Lambda, frame: Frame) -> Any:
 @evaluate.register
 def _yield(node: ast.Yield, frame: Frame) -> Any:
     frame.at(node)
-    raise TileTypeError(
-        "Only a context manager can yield. It must have one `yield` statement,"
-        " outside of loops and conditional statements."
-    )
+    raise refusals.misplaced_yield()
 
 
 @evaluate.register
@@ -215,7 +212,7 @@ def _call(node: ast.Call, frame: Frame) -> Any:
     for item in node.keywords:
         given = {item.arg: evaluate(item.value, frame)} if item.arg else _mapping(item.value, frame)
         if repeated := given.keys() & kwargs.keys():
-            raise TileTypeError(f"Got multiple values for keyword argument {repeated.pop()!r}")
+            raise refusals.repeated_keyword(repeated.pop())
         kwargs.update(given)
     frame.at(node)
     return calls.call(frame.builder, function, args, kwargs)
@@ -252,5 +249,5 @@ def _comprehension(node: ast.GeneratorExp, outer: Frame) -> tuple[Any, ...]:
 def _static_condition(node: ast.expr, frame: Frame) -> bool:
     test = condition(node, frame)
     if not isinstance(test, bool):
-        raise TileTypeError("Tuple comprehension if-conditions must be statically known")
+        raise refusals.run_time_filter()
     return test

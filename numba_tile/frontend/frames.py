@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ..errors import Location, TileError, TileStaticEvalError, TileSyntaxError
-from ..language.machine import static_context
+from ..errors import Location, TileError
+from . import refusals
 from .source import FunctionNode
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Closure:
     captures: dict[str, Any]
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TileStaticEvalError(f"Tile functions cannot be called inside {static_context.get()}")
+        raise refusals.call_in_static_code()
 
 
 @dataclass
@@ -134,19 +134,17 @@ class Frame:
                 try:
                     return cell.cell_contents
                 except ValueError:
-                    raise _undefined(name) from None
+                    raise refusals.undefined(name) from None
         for namespace in (home.__globals__, vars(builtins)):
             if name in namespace:
                 return namespace[name]
-        raise _undefined(name)
-
-
-def _undefined(name: str) -> TileSyntaxError:
-    return TileSyntaxError(f"Undefined variable {name} used")
+        raise refusals.undefined(name)
 
 
 def content(builder: Builder, cell: Cell) -> Any:
-    value = builder.path.variables.get((cell.frame, cell.name), Unusable(_undefined(cell.name)))
+    value = builder.path.variables.get(
+        (cell.frame, cell.name), Unusable(refusals.undefined(cell.name))
+    )
     return use(value)
 
 

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-from ..errors import TileError, TileInternalError, TileTypeError
+from ..errors import TileError, TileInternalError
 from ..language.core.base import ArraySpec, TileSpec
 from ..language.lists import ArrayList, ListSpec
 from ..language.machine import running_on
-from ..language.values import Array, Tile, describe
-from . import statements  # noqa: F401  (Imported first: the walker's modules import each other.)
+from ..language.values import Array, Tile
+from . import (
+    refusals,
+    statements,  # noqa: F401  (Imported first: the walker's modules import each other.)
+)
 from .builder import Builder
 from .calls import call
 from .program import Program, leave
@@ -37,7 +40,7 @@ def specialise(function: FunctionType, args: Sequence[Any]) -> Program:
         with running_on(builder):
             result = call(builder, function, [_declare(program, arg) for arg in args], {})
         if result is not None:
-            raise TileTypeError(f"Tile kernels cannot return values, got {describe(result)}")
+            raise refusals.kernel_returns(result)
     except TileError as error:
         error.location = error.location or builder.location
         # The frames of the compiler itself would only bury the user's.

@@ -7,9 +7,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..errors import TileSyntaxError, TileTypeError
-from ..language.values import Tile, describe
-from . import calls, contexts, expressions, operators, static
+from ..errors import TileSyntaxError
+from ..language.values import Tile
+from . import calls, contexts, expressions, operators, refusals, static
 from .frames import Cell, Frame, Loop, content
 from .joins import RESULT, LoopHead, join
 from .python_builtins import Range
@@ -77,7 +77,7 @@ def assign(target: ast.expr, value: Any, frame: Frame) -> None:
         operators.set_item(owner, index, value)
     else:
         frame.at(target)
-        raise TileSyntaxError("Values are immutable in tile code, so attributes can't be assigned")
+        raise refusals.assigned_attribute()
 
 
 @execute.register
@@ -122,9 +122,9 @@ def _loop(
 ) -> None:
     builder = frame.builder
     frame.at(node)
-    builder.refuse_in_combiner("Loops inside {} body are not supported")
+    refusals.check_loop_is_allowed()
     if node.orelse:
-        raise TileSyntaxError("Unsupported syntax: a loop with an `else`")
+        raise refusals.loop_with_else()
     head = LoopHead(frame, names + assigned_names([node]))
     loop = Loop(isinstance(node, ast.For), False, len(frame.cleanups))
     frame.loops.append(loop)
@@ -148,7 +148,7 @@ def _for(node: ast.For, frame: Frame) -> None:
     steps = expressions.evaluate(node.iter, frame)
     frame.at(node.iter)
     if not isinstance(steps, Range):
-        raise TileTypeError(f"A `for` loop needs range() or static_iter(), not {describe(steps)}")
+        raise refusals.not_a_range(steps)
     counter = Cell(frame, f"{_COUNTER} {len(frame.loops)}")
     frame.assign(counter.name, steps.start)
 
@@ -178,8 +178,7 @@ def _leave_iteration(node: ast.Break | ast.Continue, frame: Frame) -> None:
     loop = frame.loops[-1]
     frame.at(node)
     if loop.is_static:
-        kind = type(node).__name__
-        raise TileSyntaxError(f"{kind} in a for loop with static_iter() is not supported")
+        raise refusals.jump_in_static_loop(node)
     contexts.unwind(frame, loop.cleanups)
     paths = loop.breaks if isinstance(node, ast.Break) else loop.continues
     paths.append(frame.builder.leave_path())
@@ -189,7 +188,7 @@ def _leave_iteration(node: ast.Break | ast.Continue, frame: Frame) -> None:
 def _return(node: ast.Return, frame: Frame) -> None:
     frame.at(node)
     if any(loop.is_for for loop in frame.loops):
-        raise TileSyntaxError("Returning from a for loop is not supported")
+        raise refusals.return_from_for_loop()
     frame.assign(RESULT, expressions.evaluate(node.value, frame) if node.value else None)
     contexts.unwind(frame, 0)
     calls.finish(frame)

@@ -7,8 +7,8 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..errors import TileError, TileSyntaxError
-from ..frontend import static
+from ..errors import TileError
+from ..frontend import refusals, static
 from ..frontend.source import FunctionNode, assigned_names, local_names, parameter_names
 from .expressions import Expressions, call, hook, load, placed, store
 from .scopes import Host
@@ -163,7 +163,7 @@ class Desugarer(Expressions):
         start: list[ast.stmt],
     ) -> Statements:
         if node.orelse:
-            raise TileSyntaxError("Unsupported syntax: a loop with an `else`")
+            raise refusals.loop_with_else()
         names = assigned_names([node])
         carried = call(_member(loop, "carry"), *map(load, names))
         carry = ast.Assign([ast.Tuple(list(map(store, names)), ast.Store())], carried)
@@ -177,19 +177,16 @@ class Desugarer(Expressions):
 
     def _Break(self, node: ast.Break | ast.Continue) -> Statements:
         if self.loops[-1] == "static":
-            kind = type(node).__name__
-            raise TileSyntaxError(f"{kind} in a for loop with static_iter() is not supported")
+            raise refusals.jump_in_static_loop(node)
         yield node
 
     _Continue = _Break
 
     def _Return(self, node: ast.Return) -> Statements:
         if self.yields:
-            raise TileSyntaxError(
-                "Returning from a generator-based context manager is not supported"
-            )
+            raise refusals.return_from_context_manager()
         if set(self.loops) - {"while"}:
-            raise TileSyntaxError("Returning from a for loop is not supported")
+            raise refusals.return_from_for_loop()
         yield ast.Return(self.expression(node.value))
 
     def _Raise(self, node: ast.Raise) -> Statements:

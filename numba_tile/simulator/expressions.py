@@ -7,11 +7,10 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..errors import TileError, TileSyntaxError, TileTypeError
-from ..frontend import static
+from ..errors import TileError
+from ..frontend import refusals, static
 from ..frontend.source import assigned_names, unsupported_syntax
-from .hooks import MISPLACED_YIELD
-from .scopes import Host, Scope, undefined
+from .scopes import Host, Scope
 
 
 def load(name: str) -> ast.Name:
@@ -103,7 +102,7 @@ class Expressions:
 
     def _Name(self, node: ast.Name) -> ast.expr:
         if node.id not in self.bound and not self.host.defines(node.id):
-            raise undefined(node.id)
+            raise refusals.undefined(node.id)
         return hook("read" if node.id in self.bound else "from_host", load(node.id))
 
     def _Attribute(self, node: ast.Attribute) -> ast.expr:
@@ -122,7 +121,7 @@ class Expressions:
         return ast.Starred(hook("spread", self.expression(node.value)), ast.Load())
 
     def _List(self, node: ast.List) -> ast.expr:
-        raise TileSyntaxError("Unsupported syntax: a list. Use a tuple.")
+        raise refusals.list_display()
 
     def _Dict(self, node: ast.Dict) -> ast.expr:
         keys: list[Any] = [key and hook("key", self.expression(key)) for key in node.keys]
@@ -167,7 +166,7 @@ class Expressions:
         return starting_at(0, self.expression(node.left))
 
     def _Yield(self, node: ast.Yield) -> ast.expr:
-        raise TileTypeError(MISPLACED_YIELD)
+        raise refusals.misplaced_yield()
 
     def _JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
         return hook("join_pieces", ast.Tuple(list(map(self.expression, node.values)), ast.Load()))
@@ -220,5 +219,4 @@ class Expressions:
             place = self.expression(target.value), self.expression(target.slice)
             yield "<nothing>", placed(hook("set_item", value, *place), target)
         else:
-            message = "Values are immutable in tile code, so attributes can't be assigned"
-            yield "<nothing>", placed(self.refuse(TileSyntaxError(message)), target)
+            yield "<nothing>", placed(self.refuse(refusals.assigned_attribute()), target)

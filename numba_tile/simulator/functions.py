@@ -11,8 +11,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ..errors import TileTypeError
-from ..frontend import callables, source
+from ..frontend import callables, refusals, source
 from ..frontend.trees import from_host
 from ..language.machine import is_builtin
 from . import hooks
@@ -46,7 +45,7 @@ class Functions:
         if is_manager:
             return functools.partial(hooks.GeneratorContextManager, body, args, kwargs)
         if inspect.isgeneratorfunction(body):
-            raise TileTypeError(hooks.MISPLACED_YIELD)
+            raise refusals.misplaced_yield()
         return functools.partial(body, *args, **kwargs)
 
     def _inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

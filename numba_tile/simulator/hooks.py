@@ -10,20 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
-from ..errors import TileRecursionError, TileStaticEvalError, TileTypeError
-from ..frontend import operators
+from ..frontend import operators, refusals
 from ..frontend.frames import Unusable
 from ..frontend.trees import from_host
 from ..language import strings
 from ..language.machine import static_context
-from ..language.values import describe, loosen
+from ..language.values import loosen
 from ..limits import MAX_CALL_DEPTH
 from . import paths, scopes
-
-MISPLACED_YIELD = (
-    "Only a context manager can yield. It must have one `yield` statement,"
-    " outside of loops and conditional statements."
-)
 
 
 def is_desugared(namespace: Mapping[str, Any]) -> bool:
@@ -35,21 +29,21 @@ def _prepare(function: Any, args: Sequence[Any], *groups: dict[str, Any]) -> Cal
     kwargs: dict[str, Any] = {}
     for group in groups:
         if repeated := group.keys() & kwargs.keys():
-            raise TileTypeError(f"Got multiple values for keyword argument {repeated.pop()!r}")
+            raise refusals.repeated_keyword(repeated.pop())
         kwargs.update(group)
     return paths.current_block().functions.prepare(function, args, kwargs)
 
 
 def _enter() -> None:
     """Starts every function."""
-    if where := static_context.get():
-        raise TileStaticEvalError(f"Tile functions cannot be called inside {where}")
+    if static_context.get():
+        raise refusals.call_in_static_code()
     frame: FrameType | None = sys._getframe()
     depth = 0
     while frame := frame and frame.f_back:
         depth += is_desugared(frame.f_globals)
     if depth > MAX_CALL_DEPTH + 1:
-        raise TileRecursionError(f"Calls are nested more than {MAX_CALL_DEPTH} deep")
+        raise refusals.calls_too_deep()
 
 
 def _attribute(owner: Any, name: str) -> Any:
@@ -63,13 +57,13 @@ def _attribute(owner: Any, name: str) -> Any:
 
 def _spread(stars: str, kind: type, value: Any) -> Any:
     if not isinstance(value, kind):
-        raise TileTypeError(f"Expected a {kind.__name__} after {stars}, got {describe(value)}")
+        raise refusals.cannot_spread(stars, kind, value)
     return value
 
 
 def _known_at_compile_time(test: Any) -> bool:
     if not isinstance(test, bool):
-        raise TileTypeError("Tuple comprehension if-conditions must be statically known")
+        raise refusals.run_time_filter()
     return test
 
 
@@ -87,15 +81,13 @@ class GeneratorContextManager:
 @contextlib.contextmanager
 def _manage(manager: Any) -> Any:
     if not isinstance(manager, GeneratorContextManager):
-        raise TileTypeError(
-            f"`with` needs a function under contextlib.contextmanager, not {describe(manager)}"
-        )
+        raise refusals.not_a_context_manager(manager)
     generator, end = manager.start() or iter(()), object()
     if (value := next(generator, end)) is end:
-        raise TileTypeError("The context manager has no reachable `yield` statement")
+        raise refusals.missing_yield()
     yield value
     if next(generator, end) is not end:
-        raise TileTypeError(MISPLACED_YIELD)
+        raise refusals.misplaced_yield()
 
 
 def _operator(name: str) -> Any:
@@ -128,7 +120,7 @@ _HOOKS: dict[str, Callable[..., Any]] = {
     "truth": operators.truth,
     "tuple": tuple,
     "unary": lambda op, operand: operators.unary(_operator(op), operand),
-    "unassigned": lambda name: Unusable(scopes.undefined(name)),
+    "unassigned": lambda name: Unusable(refusals.undefined(name)),
     "unpack": operators.unpack,
 }
 BUILTINS = vars(builtins) | {f"<{name}>": hook for name, hook in _HOOKS.items()}

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import TileTypeError, TileValueError
+from ..errors import TileValueError
+from ..frontend import refusals
 from ..frontend.trees import from_host, make_record
 from ..language.lists import ArrayList, ListSpec
 from ..language.machine import running_on
-from ..language.values import Array, describe
+from ..language.values import Array
 from ..runtime.arguments import Arguments
 from ..runtime.foreign_arrays import CPU, ArrayView
 from ..runtime.signature import ArrayArgument, CompoundArgument, ListArgument, ScalarArgument
@@ -42,7 +43,7 @@ def run(function: FunctionType, grid: Grid, args: Sequence[Any], arguments: Argu
         with running_on(block), locating_errors():
             result = block.call(function, *values)
         if result is not None:
-            raise TileTypeError(f"Tile kernels cannot return values, got {describe(result)}")
+            raise refusals.kernel_returns(result)
 
     scheduler = Scheduler(grid, run_block)
     scheduler.run()

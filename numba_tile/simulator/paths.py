@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import TileSyntaxError, TileTypeError
+from ..errors import TileTypeError
+from ..frontend import refusals
 from ..frontend.frames import Unusable
 from ..frontend.python_builtins import Range
 from ..frontend.trees import map_leaves, node_of
@@ -22,15 +23,10 @@ def current_block() -> Any:
     return machine.outer if isinstance(machine, CombinerRecorder) else machine
 
 
-def _refuse_in_combiner(message: str) -> None:
-    if isinstance(machine := current_machine(), CombinerRecorder):
-        raise TileSyntaxError(message.format(machine.kind))
-
-
 def holds(test: bool | Tile) -> bool:
     if isinstance(test, bool):
         return test
-    _refuse_in_combiner("Branching inside {} body is not supported. Use where().")
+    refusals.check_branch_is_allowed()
     return bool(contents(test))
 
 
@@ -73,10 +69,8 @@ class Loop:
 
     def __init__(self, names: Sequence[str], *steps: Any) -> None:
         if steps and not isinstance(steps[0], Range):
-            raise TileTypeError(
-                f"A `for` loop needs range() or static_iter(), not {describe(steps[0])}"
-            )
-        _refuse_in_combiner("Loops inside {} body are not supported")
+            raise refusals.not_a_range(steps[0])
+        refusals.check_loop_is_allowed()
         self.names, self.steps = names, steps[0] if steps else None
         self.first: Sequence[Any] | None = None
         if self.steps:

@@ -8,12 +8,8 @@ from collections.abc import Mapping
 from types import CodeType, FunctionType
 from typing import Any
 
-from ..errors import TileSyntaxError
+from ..frontend import refusals
 from ..frontend.frames import Unusable
-
-
-def undefined(name: str) -> TileSyntaxError:
-    return TileSyntaxError(f"Undefined variable {name} used")
 
 
 def usable(value: Any) -> Any:
@@ -58,5 +54,5 @@ class Scope:
 
     def read_host(self, name: str) -> Any:
         if not self.host.defines(name):
-            raise undefined(name)
+            raise refusals.undefined(name)
         return self.host.names.get(name, vars(builtins).get(name))
