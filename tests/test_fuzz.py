@@ -35,7 +35,7 @@ _PRODUCTS = """
 import numba_tile as ct
 from fuzz.arrays import Array
 
-ARCHITECTURE, GRID, COUNT = "sm_90", (3, 1, 1), {trips}
+ARCHITECTURE, GRID, COUNT, BRANCHES_IN_A_PART = "sm_90", (3, 1, 1), {trips}, 100
 ARRAYS = {{"x": Array("float16", (192, 64), (64, 1)), "out": Array("float32", (192, 64), (64, 1))}}
 
 @ct.kernel

@@ -19,17 +19,19 @@ from ..frontend.numba_types import (
     TensorMapType,
     TileType,
     numba_type,
+    register_typing,
     typing_registry,
 )
 from ..frontend.program import NOWHERE, Call, Program
 from ..language.core.threads import Return
-from ..passes.operations import StoreByTma
+from ..passes.operations import NextPart, StoreByTma
 from ..passes.plan import Plan
 from ..primitives.assembly import I32, I64
 from ..primitives.entry import TENSOR_MAP, mark_kernel
 from .builder import TileBuilder
 from .elements import register_type, resize
 from .line_info import LineTable
+from .parts import begin_part
 from .registry import Values, lowering_registry
 from .thread_code import ThreadModules, link_thread_code
 
@@ -87,6 +89,7 @@ class TensorMapModel(_ListModel):
 
 
 register_model(ConstantType)(models.OpaqueModel)
+register_typing(NextPart)  # It has no lowering template, since it replaces the builder.
 
 
 class KernelConvention(_numba.CUDACABICallConv):
@@ -112,6 +115,7 @@ class KernelLower(_numba.CUDALower):
     plan: Plan
     program: Program
     line_info: bool
+    builder: TileBuilder
 
     def init(self) -> None:
         self.assigned: dict[str, Any] = {}
@@ -123,12 +127,8 @@ class KernelLower(_numba.CUDALower):
         self.builder.has_tma_stores = bool(self.program.calls_of(StoreByTma))
         first = next((call.location for call in self.program.calls() if call.location), None)
         self.lines = LineTable(self.function, first) if self.line_info and first else None
-        for variable, calls in self.program.definitions().items():
-            if len(calls) > 1:
-                model = self.context.data_model_manager[self.typeof(variable.name)]
-                self.slots[variable.name] = [
-                    cgutils.alloca_once(self.builder, kind) for kind in model.scalar_types()
-                ]
+        definitions = self.program.definitions()
+        self.merges = {variable.name for variable, calls in definitions.items() if len(calls) > 1}
 
     def pre_block(self, block: Any) -> None:
         self.builder.in_producer = block.in_producer
@@ -137,12 +137,26 @@ class KernelLower(_numba.CUDALower):
         self.builder.location = getattr(statement, "location", None)
         if self.lines and self.builder.location:
             self.builder.debug_metadata = self.lines.entry(self.builder.location)
-        super().lower_inst(statement)
+        if isinstance(getattr(statement, "operation", None), NextPart):
+            self.lower_next_part([variable.name for variable in statement.value.args[1:]])
+        else:
+            super().lower_inst(statement)
+
+    def lower_next_part(self, names: list[str]) -> None:
+        live = (value for name in names for value in self.assigned[name])
+        self.builder, arguments = begin_part(self.builder, live)
+        for name in names:
+            self.assigned[name] = [arguments.get(value, value) for value in self.assigned[name]]
+        if self.lines:
+            self.lines.enter(self.builder.function)
 
     def storevar(self, value: Any, name: str, argidx: Any = None) -> None:
         self.assigned[name] = value
-        for slot, element in zip(self.slots.get(name, ()), value if name in self.slots else ()):
-            self.builder.store(element, slot)
+        if name in self.merges:
+            if name not in self.slots:
+                self.slots[name] = [cgutils.alloca_once(self.builder, each.type) for each in value]
+            for slot, element in zip(self.slots[name], value):
+                self.builder.store(element, slot)
 
     def loadvar(self, name: str) -> Any:
         if name in self.slots:
@@ -180,7 +194,7 @@ def _function_ir(program: Program) -> Any:
         statement = ir.Assign(
             ir.Expr.call(callee, [constant.target, *call.args], (), NOWHERE), call.target, NOWHERE
         )
-        statement.location = call.location
+        statement.location, statement.operation = call.location, call.operation
         return [constant, statement]
 
     blocks = {}

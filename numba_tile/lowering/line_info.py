@@ -17,12 +17,12 @@ class LineTable:
 
     def __init__(self, kernel: ir.Function, first: Location) -> None:
         self._module = module = kernel.module
-        outermost = first.frames[0]
+        self._outermost = first.frames[0]
         self._unit = module.add_debug_info(
             "DICompileUnit",
             {
                 "language": ir.DIToken("DW_LANG_C_plus_plus"),
-                "file": self._file(outermost),
+                "file": self._file(self._outermost),
                 "producer": "numba-tile",
                 "isOptimized": True,
                 "emissionKind": ir.DIToken("DebugDirectivesOnly"),
@@ -33,13 +33,17 @@ class LineTable:
         word = ir.IntType(32)
         # Modules link only if they agree on the first number, and C++ has 1 there.
         module.add_named_metadata("llvm.module.flags", [word(1), "Debug Info Version", word(3)])
-        self._kernel = self._subprogram(outermost, kernel.name)
-        kernel.set_metadata("dbg", self._kernel)
+        self.enter(kernel)
+
+    def enter(self, function: ir.Function) -> None:
+        """Later entries are for this function: the kernel, or a part of it."""
+        self._function = self._subprogram(self._outermost, function.name)
+        function.set_metadata("dbg", self._function)
         self._entries: dict[Location, ir.DIValue] = {}
 
     def entry(self, location: Location) -> ir.DIValue:
         if location not in self._entries:
-            fields = {"line": location.line, "column": location.column + 1, "scope": self._kernel}
+            fields = {"line": location.line, "column": location.column + 1, "scope": self._function}
             if location.caller:
                 fields["scope"] = self._subprogram(location, location.function)
                 fields["inlinedAt"] = self.entry(location.caller)

@@ -73,7 +73,7 @@ class ThreadModules:
 
 def _private(kernel: ir.Function, name: str) -> str:
     """Another kernel in the same program may have its own copy, or call the original."""
-    return kernel.name + "$" + re.sub(r"\W", "_", name, flags=re.ASCII)
+    return kernel.module.name + "$" + re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
 def link_thread_code(kernel: ir.Function, program: Program, plan: Plan) -> ThreadModules:

@@ -49,6 +49,11 @@ class BackOff(Effect):
     """Sleeps, for longer each time. The operand says how many tries have failed."""
 
 
+@dataclass(frozen=True)
+class NextPart(Effect):
+    """The rest of the kernel is a function of its own. The operands are all that it needs."""
+
+
 class Unit(enum.Enum):
     WGMMA = enum.auto()
     MMA_SYNC = enum.auto()

@@ -17,6 +17,7 @@ from .layouts import assign_layouts
 from .locks import back_off_from_locks
 from .overlap import overlap_iterations
 from .pairing import Agreement, can_repeat_a_block, choose_peers, compare_with_peer
+from .parts import cut_into_parts
 from .persistence import make_persistent
 from .pipelining import add_producer, choose_loads
 from .plan import Hints, Plan
@@ -66,6 +67,7 @@ def _run_passes(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) ->
     plan_shared_memory(program, plan)
     place_barriers(program, plan, facts)
     take_turns(program, plan, overlapped)
+    cut_into_parts(program, plan)
 
 
 def _pipeline(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) -> None:

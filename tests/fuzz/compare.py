@@ -11,6 +11,7 @@ import torch
 
 import numba_tile as ct
 from numba_tile import simulator
+from numba_tile.passes import parts
 from numba_tile.runtime.arguments import Arguments
 from numba_tile.runtime.executable import EmulatedExecutable
 from numba_tile.runtime.switches import is_emulating
@@ -38,7 +39,11 @@ def loaded(text):
     hopper = is_emulating() or torch.cuda.get_device_capability() == (9, 0)
     architecture = names["ARCHITECTURE"] if hopper else ""
     # Each program runs once, and one with a planted bug must never come back from the cache.
-    with mock.patch.dict(os.environ, NUMBA_TILE_ARCH=architecture, NUMBA_TILE_CACHE_MB="0"):
+    with (
+        mock.patch.dict(os.environ, NUMBA_TILE_ARCH=architecture, NUMBA_TILE_CACHE_MB="0"),
+        # No random program is long enough for parts of the usual size.
+        mock.patch.object(parts, "BRANCHES_IN_A_PART", names["BRANCHES_IN_A_PART"]),
+    ):
         yield SimpleNamespace(**names)
 
 

@@ -1,0 +1,36 @@
+"""Ends one part of a long kernel by calling the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from llvmlite import ir
+
+from .builder import TileBuilder
+
+
+def begin_part(
+    caller: TileBuilder, live: Iterable[ir.Value]
+) -> tuple[TileBuilder, dict[ir.Value, ir.Value]]:
+    """A builder for the next part, and the argument that stands for each of `live` in it."""
+    values = list(dict.fromkeys(value for value in live if not isinstance(value, ir.Constant)))
+    module, signature = caller.module, ir.FunctionType(ir.VoidType(), [v.type for v in values])
+    part = ir.Function(module, signature, module.get_unique_name(f"{module.name}$part"))
+    part.linkage = "internal"
+    part.attributes.add("noinline")
+    part.attributes.add("convergent")
+    caller.call(part, values)
+    caller.ret_void()
+
+    builder = TileBuilder(part.append_basic_block(), caller.plan)
+    _move_empty_blocks(caller.function, part)
+    return builder, dict(zip(values, part.args))
+
+
+def _move_empty_blocks(source: ir.Function, destination: ir.Function) -> None:
+    """Numba makes every block before it fills the first."""
+    empty = [block for block in source.blocks if not block.instructions]
+    source.blocks = [block for block in source.blocks if block.instructions]
+    for block in empty:
+        block.parent, block.scope = destination, destination.scope
+    destination.blocks += empty
