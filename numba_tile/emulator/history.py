@@ -24,7 +24,7 @@ GLOBAL, SHARED = 0, 1
 # What an access does, as flags.
 READS, WRITES = 0, 1
 ORDERED = 2  # atomic, or with a memory ordering
-ASYNC_PROXY = 4  # by TMA or `wgmma`, which see ordinary writes only after a proxy fence
+ASYNC_PROXY = 4  # by TMA or `wgmma`, which come after ordinary accesses only by a proxy fence
 
 # The two rows of a clock: what has happened, and what a proxy fence has followed as well.
 HAPPENED, FENCED = 0, 1
@@ -143,7 +143,7 @@ def _judge(history: Any, access: Any, entry: Any) -> int:
         return FINE
     if not _clock_covers(history, access, entry, np.int64(HAPPENED)):
         return RACE
-    crosses_proxies = access.kind == READS | ASYNC_PROXY and not entry.kind & ASYNC_PROXY
+    crosses_proxies = access.kind & ASYNC_PROXY and not entry.kind & ASYNC_PROXY
     if crosses_proxies and not _clock_covers(history, access, entry, np.int64(FENCED)):
         return UNFENCED
     return FINE

@@ -19,6 +19,7 @@ from ..passes.operations import (
     FillByCopy,
     FillByTma,
     FillFromRegisters,
+    FinishReads,
     Release,
     Ring,
     Take,
@@ -181,6 +182,11 @@ def lower_take(builder: TileBuilder, site: Site) -> Values:
     builder.store(builder.add(builder.load(held), I32(1)), held)
     place.advance()
     return [address]
+
+
+@lowers(FinishReads)
+def lower_finish_reads(builder: TileBuilder, site: Site) -> None:
+    copies.async_proxy_fence(builder)
 
 
 @lowers(Release)

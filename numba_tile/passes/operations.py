@@ -182,6 +182,11 @@ class Release(RingOperation):
 
 
 @dataclass(frozen=True)
+class FinishReads(Effect):
+    """Keeps TMA from refilling a slot that this thread's earlier loads are still reading."""
+
+
+@dataclass(frozen=True)
 class TakeTurn(Effect):
     """Waits for the other warpgroup to pass the turn. The first has it at the start."""
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from ..frontend.program import BasicBlock, Call, Program, Variable
 from .liveness import SharedLiveness
-from .operations import Await, Release, Take
+from .operations import Await, FinishReads, Release, Take
 from .overlap import OverlappedLoop, is_wgmma
 
 
@@ -15,6 +15,7 @@ def place_waits(program: Program, overlapped: list[OverlappedLoop]) -> None:
     for block in program.blocks.values():
         _wait_at_first_use(program, block, {call for loop in overlapped for call in loop.running})
     _release_when_dead(program, {take for loop in overlapped for take in loop.takes})
+    _finish_reads_before_releases(program)
 
 
 def _wait_at_first_use(program: Program, block: BasicBlock, runs_on: Collection[Call]) -> None:
@@ -58,3 +59,25 @@ def _release_when_dead(program: Program, held: set[Call]) -> None:
         for other in program.successors(label):
             dead = liveness.live_out(label) - liveness.live_in[other]
             program.blocks[other].body[:0] = releases(dead)
+
+
+def _finish_reads_before_releases(program: Program) -> None:
+    """A wait ends the reads of `wgmma`, but TMA overtakes ordinary loads unless they are fenced."""
+    liveness = SharedLiveness(program)
+    read_by_threads = {
+        owner.operation.ring
+        for call in program.calls()
+        if not (is_wgmma(call) or isinstance(call.operation, Await) or call.target.in_shared_memory)
+        for owner in liveness.used_by(call)
+        if isinstance(owner.operation, Take) and owner.operation.ring.by_tma
+    }
+    for block in program.blocks.values():
+        calls, finished = [], False
+        for call in block.calls:
+            if not isinstance(call.operation, Release):
+                finished = False
+            elif call.operation.ring in read_by_threads and not finished:
+                calls.append(program.call(FinishReads(), [], call.location))
+                finished = True
+            calls.append(call)
+        block.calls = calls

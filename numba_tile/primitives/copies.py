@@ -120,5 +120,5 @@ def tensor_store_wait(builder: Builder, pending: int, *, written: bool) -> None:
 
 
 def async_proxy_fence(builder: Builder) -> None:
-    """Lets TMA and `wgmma` see the writes to shared memory that this thread made or has seen."""
+    """Puts TMA and `wgmma` after the shared accesses that this thread made or has seen."""
     emit(builder, "async_proxy_fence", "fence.proxy.async.shared::cta;")
