@@ -320,3 +320,20 @@ def test_a_result_is_added_in_place_once_whatever_the_grid(blocks):
     p = Problem(blocks)
     expected = p.out + p.over(range(STEPS))
     assert_same(p.run(add_product, p.out, blocks=blocks), expected)
+
+
+@pytest.mark.parametrize("trips", [0, 1, 7])
+def test_a_load_before_the_test_that_ends_its_loop(trips):
+    @ct.kernel
+    def loop_and_a_half(a, b, out, trips):
+        acc, k = zeros(), 0
+        while True:
+            tile = left(a, k, ct.bid(0))
+            if k == trips:
+                break
+            acc = ct.mma(tile, right(b, k), acc)
+            k += 1
+        ct.store(out, (ct.bid(0), 0), acc + tile)
+
+    p = Problem(blocks=40)
+    assert_same(p.run(loop_and_a_half, trips, blocks=40), p.over(range(trips)) + p.lefts[trips])

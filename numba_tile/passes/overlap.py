@@ -65,7 +65,10 @@ def _examine(program: Program, loop: Any) -> OverlappedLoop:
         result = carried_as(product) if labels[product] == labels[found.products[-1]] else None
         renewed = [owner for owner in liveness.used_by(product) if labels[owner] in loop.body]
         # A staged tile has one buffer, which the next iteration would overwrite too soon.
-        if result is None or not all(isinstance(owner.operation, Take) for owner in renewed):
+        # The header runs once more than the body, so a slot taken there would have no release.
+        if result is None or not all(
+            isinstance(owner.operation, Take) and labels[owner] != loop.header for owner in renewed
+        ):
             break
         found.running[product] = result
         found.takes = [call for call in calls if call in renewed or call in found.takes]
@@ -115,7 +118,7 @@ def _wait_in_next_iteration(program: Program, found: OverlappedLoop) -> None:
         waits = [program.call(Await(0), [tile], location, tile.layout) for tile in results]
         for wait in waits:
             _rename(readers, wait.args[0], wait.target)
-    taken = (*program.blocks[loop.header].calls, *block.calls[:position])
+    taken = block.calls[:position]
     releases = [Release(take.operation.ring, keep=int(take in taken)) for take in found.takes]
     block.body[position:position] = waits + [program.call(r, [], location) for r in releases]
 
