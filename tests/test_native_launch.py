@@ -111,6 +111,14 @@ def test_it_declines_other_arguments(position, value):
     assert not driver.launches
 
 
+def test_it_declines_a_view_that_is_lazily_negated():
+    numbers, rest = torch.zeros(4, dtype=torch.complex64), example()[1:]
+    plain, negated = numbers.imag[:, None], numbers.conj().imag[:, None]
+    driver = FakeDriver((plain, *rest))
+    assert driver.launch(0, (1,), (plain, *rest))
+    assert not driver.launch(0, (1,), (negated, *rest))
+
+
 def test_it_declines_a_tensor_whose_memory_was_freed():
     args = example()
     args[0].untyped_storage().resize_(0)

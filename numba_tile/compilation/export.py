@@ -113,4 +113,5 @@ def _machine_parameters(compiled: CompiledKernel) -> Iterator[dict[str, Any]]:
                 "axes": spec.axes,
                 "box": spec.box,
                 "swizzle": spec.swizzle,
+                "rounds": spec.rounds,
             }

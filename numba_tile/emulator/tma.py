@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from ..language.core.numbers import convert
+from ..language.dtypes import tfloat32
 from ..primitives.copies import MBARRIER_BYTES
 from ..primitives.tensor_map import TensorMap
 from .barriers import find_mbarrier, peer_block
@@ -45,7 +47,7 @@ class Box:
             )
         self.shape = self._in_bytes(tensor_map.box)
         self.row_bytes = tensor_map.shape[0] * tensor_map.itemsize
-        self.size = math.prod(self.shape)
+        self.size, self.rounds = math.prod(self.shape), tensor_map.rounds
         self._strides = [*reversed(tensor_map.byte_strides), 1]
         firsts = [max(start, 0) for start in self.corner]
         ends = [
@@ -134,6 +136,8 @@ def _load_box(call: Call, box: Box, block: Block, shared: int, mbarrier_address:
     call.access(SHARED, WRITES | ORDERED, mbarrier_address, MBARRIER_BYTES, **loader)
     data = np.zeros(box.shape, np.uint8)
     data[box.inside] = box.access_array(READS, **loader)
+    if box.rounds:
+        data = convert(data.view(np.float32), tfloat32).view(np.uint8)
     lines = box.shared_lines(shared)
     call.access(SHARED, WRITES | ASYNC_PROXY, lines, **loader)
     block.write_lines(lines, data.reshape(-1, LINE_BYTES))

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..frontend.program import Call, Copy, Program, Variable
+from ..language.core.effects import Assert
 from ..language.core.elementwise import Elementwise
 from ..language.core.memory import Access, BlockId, NumBlocks
 from ..language.core.numbers import Literal
@@ -20,7 +21,10 @@ _GROWS_WITH = {"add", "mul", "minimum", "maximum"}
 def blocks_are_independent(program: Program) -> bool:
     """Whether no block can wait for another, or tell in which order they ran."""
     operations = [call.operation for call in program.calls() if call.operation.has_effect]
-    return all(isinstance(op, Access) and op.order is MemoryOrder.WEAK for op in operations)
+    return all(
+        isinstance(op, Assert) or (isinstance(op, Access) and op.order is MemoryOrder.WEAK)
+        for op in operations
+    )
 
 
 def grid_axes_behind(program: Program, values: Sequence[Variable]) -> set[int]:

@@ -39,7 +39,9 @@ class Rank(enum.IntEnum):
     FLIP = enum.auto()
     READ = enum.auto()
     WRITE = enum.auto()
-    OPERAND = enum.auto()
+    FRAGMENT = enum.auto()
+    FETCH = enum.auto()
+    STAGE = enum.auto()
     COMPUTED = enum.auto()
     RECOMPUTABLE = enum.auto()
 
@@ -166,11 +168,16 @@ def _anchors(call: Call, facts: Facts, warps: int, recomputable: bool) -> Iterat
         yield Anchor(call.target, blocked(bits, len(bits), linear.log2(warps)), Rank.FLIP)
     elif is_tile(call.target):
         shape = call.target.shape
+        for tile in call.args:
+            if tile.in_shared_memory and tile.shape == shape:
+                yield Anchor(call.target, products.unstaged_layout(tile, warps), Rank.FETCH)
         layout = blocked(linear.index_bits(shape), 2, linear.log2(warps), shape)
         yield Anchor(call.target, layout, Rank.RECOMPUTABLE if recomputable else Rank.COMPUTED)
 
 
 def _operand_anchors(product: Call, warps: int) -> Iterator[Anchor]:
     for side, operand in enumerate(product.args[:2]):
-        layout = products.register_operand(product, side)
-        yield Anchor(operand, layout or products.unstaged_layout(operand, warps), Rank.OPERAND)
+        if layout := products.register_operand(product, side):
+            yield Anchor(operand, layout, Rank.FRAGMENT)
+        else:
+            yield Anchor(operand, products.unstaged_layout(operand, warps), Rank.STAGE)

@@ -94,6 +94,7 @@ class TensorMapSpec:
     axes: tuple[int, ...]  # innermost first
     box: Shape  # in that order
     swizzle: int
+    rounds: bool  # whether it loads float32 as tfloat32
 
     def __str__(self) -> str:
         return f"tensor_map(box={self.box})"

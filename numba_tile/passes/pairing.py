@@ -25,6 +25,8 @@ from .operations import Product, Unit
 from .scalar_code import ScalarCode
 
 SQUARE = 4  # blocks in a cluster of two by two
+# Squares leave some multiprocessors idle, and a third block on each of the rest makes up for those.
+SQUARE_OCCUPANCY = 3
 _SMALL_PRODUCT, _SMALL_SLOT_BYTES = 64 * 64, 32 * 1024
 
 
@@ -36,14 +38,18 @@ class Agreement(NamedTuple):
 def choose_peers(
     program: Program, loads: Sequence[Call], sharing: Sequence[int]
 ) -> dict[Call, int]:
-    """A square halves the traffic along both axes, but leaves a few multiprocessors idle."""
-    if len(sharing) < 2 or not _waits_on_l2(program, loads):
-        return dict.fromkeys(loads, 1)
-    return {load: 1 if sharing[0] in grid_axes_behind(program, load.args) else 2 for load in loads}
+    """A square halves the traffic along both axes."""
+    if len(sharing) >= 2 and _waits_on_l2(program, loads):
+        peers = {
+            load: 1 if sharing[0] in grid_axes_behind(program, load.args) else 2 for load in loads
+        }
+        if len(set(peers.values())) == 2:
+            return peers
+    return dict.fromkeys(loads, 1)
 
 
 def _waits_on_l2(program: Program, loads: Sequence[Call]) -> bool:
-    """Small products do little with each byte. Three of their blocks fit on a multiprocessor."""
+    """Small products do little with each byte. Small slots leave room for a square's occupancy."""
     products = program.calls_of(Product)
     return (
         all(call.operation.unit is Unit.WGMMA for call in products)
@@ -53,7 +59,7 @@ def _waits_on_l2(program: Program, loads: Sequence[Call]) -> bool:
 
 
 def can_repeat_a_block(program: Program, facts: Facts) -> bool:
-    """Whether running a block twice is the same as running it once."""
+    """A spare block repeats the last one's reads, which must not race with that one's writes."""
     reads = [call for call in program.calls_of(Access) if not call.operation.writes]
     written = written_arrays(program, facts)
     return all(written.isdisjoint(facts[call.args[0]].origins) for call in reads)

@@ -104,10 +104,10 @@ def reads_in_place(call: Call, side: int) -> bool:
 
 
 def unstaged_layout(operand: Variable, warps: int) -> Layout:
-    """A layout for an operand that has none of its own, on its way to shared memory."""
-    return blocked(
-        index_bits(operand.shape), log2(VECTOR_BYTES // operand.spec.dtype.itemsize), log2(warps)
-    )
+    """A layout for an operand that has none of its own, on its way to or from shared memory."""
+    nearness = operand.layout.plain_offset if operand.in_shared_memory else None
+    bits = sorted(index_bits(operand.shape), key=nearness)
+    return blocked(bits, log2(VECTOR_BYTES // operand.spec.dtype.itemsize), log2(warps))
 
 
 def staged_layout(call: Call, side: int, source: Layout) -> SharedLayout:

@@ -15,6 +15,7 @@ from .facts import Facts, find_facts
 from .fills import tma_load_obstacle
 from .layouts import assign_layouts
 from .locks import back_off_from_locks
+from .operands import round_while_loading, swap_operands
 from .overlap import overlap_iterations
 from .pairing import Agreement, can_repeat_a_block, choose_peers, compare_with_peer
 from .parts import cut_into_parts
@@ -75,6 +76,8 @@ def _pipeline(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) -> N
     loads = choose_loads(program, plan, facts)
     if not loads:
         return
+    round_while_loading(program, plan, facts, loads)
+    swap_operands(program, facts, loads)
     cfg, labels = program.cfg(), program.labels()
     looped = [load for load in loads if cfg.in_loops(labels[load])]
     plan.warps = max(plan.warps, WARPGROUP)

@@ -9,10 +9,10 @@ from ..layout.shared import SWIZZLE_ALIGNMENT, alignment_for, round_up
 from ..target import RESERVED_SHARED_BYTES
 from .liveness import SharedLiveness
 from .operations import Product, Stage, StoreByTma
-from .pairing import SQUARE
+from .pairing import SQUARE, SQUARE_OCCUPANCY
 from .plan import Plan
 from .thread_code import place_thread_arrays
-from .warps import registers_allow, set_occupancy
+from .warps import fills_the_registers, registers_allow, set_occupancy
 
 _DEEPEST_RING = 8
 # With many more slots than this on a multiprocessor, an H100 runs a short loop at half speed.
@@ -92,7 +92,7 @@ def _lay_out_rings(plan: Plan, start: int, depth: int) -> int:
 def has_slots_to_spare(program: Program, plan: Plan) -> bool:
     """A lone product that runs on holds two slots of each ring, and loading ahead needs a third."""
     slot_bytes = sum(ring.slot_bytes for ring in plan.rings if ring.in_loop)
-    blocks = 3 if plan.cluster == SQUARE else 1
+    blocks = SQUARE_OCCUPANCY if plan.cluster == SQUARE else 1
     return len(program.calls_of(Product)) > 1 or 3 * slot_bytes * blocks <= plan.shared_limit
 
 
@@ -105,8 +105,7 @@ def _crowdings(plan: Plan) -> list[tuple[int, int]]:
     # Three fit in the registers only if the producer can give its own away.
     if not all(ring.by_tma for ring in plan.rings):
         return [(2, 3)]
-    # Squares leave some multiprocessors idle, and a third block makes up for those.
-    return [(3, 2 if plan.cluster == SQUARE else 5), (2, 3)]
+    return [(SQUARE_OCCUPANCY, 2) if plan.cluster == SQUARE else (3, 5), (2, 3)]
 
 
 def plan_shared_memory(program: Program, plan: Plan) -> None:
@@ -121,7 +120,7 @@ def plan_shared_memory(program: Program, plan: Plan) -> None:
         for depth in range(deepest, least_depth - 1, -1):
             plan.shared_bytes = _lay_out_rings(plan, fixed, depth)
             if plan.shared_bytes <= room:
-                if plan.rings or plan.hints.occupancy:
+                if plan.rings or plan.hints.occupancy or fills_the_registers(program, plan):
                     set_occupancy(plan, blocks)
                 return
     raise OutOfSharedMemory

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..frontend.program import Call, Program, Variable
 from ..language.core.memory import TiledAccess
-from ..language.dtypes import int32
+from ..language.dtypes import int32, tfloat32
 from ..language.modes import MemoryOrder
 from ..layout.linear import Columns, axis_bits, index_bits
 from ..layout.registers import VECTOR_BYTES
@@ -71,6 +71,7 @@ def describe_boxes(
         tuple(axes),
         tuple(1 << len(bits) for bits in box),
         shared.swizzle,
+        rounds=getattr(call.target.spec, "dtype", None) is tfloat32,
     )
     tensor_map = next((p for p in program.parameters if p.spec == spec), None)
     tensor_map = tensor_map or program.parameter(f"{array.name}.map{len(program.parameters)}", spec)

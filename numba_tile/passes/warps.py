@@ -1,15 +1,18 @@
 """Chooses how many warps compute, and how many blocks share a multiprocessor's registers."""
 
-from ..frontend.program import Program, Variable
+from ..frontend.program import Call, Copy, Program, Variable
+from ..language.core.collective import Combining
 from ..layout.fragments import MAX_WGMMA_N
 from ..target import REGISTER_FILE, WARP_SIZE, WARPGROUP
-from .dead_code import forward_slice
+from .dead_code import backward_slice, forward_slice
 from .operations import Product, Unit
 from .plan import Plan
+from .products import is_zero
 
 _ACCUMULATOR_REGISTERS = {Unit.WGMMA: 128, Unit.MMA_SYNC: 64, Unit.FMA: 32}
 _MOST_WARPS, _MOST_PRODUCT_WARPS = 16, 8
 _MOST_REGISTERS = 255
+_MOST_RESIDENT_THREADS = 1536  # on the GPUs that allow the fewest
 _SPARE_REGISTERS = 40  # for addresses, indices and temporaries
 _MOST_TILE_REGISTERS = _MOST_REGISTERS - _SPARE_REGISTERS
 
@@ -23,12 +26,29 @@ def _largest_tile(program: Program) -> int:
 def _accumulator_words(program: Program) -> list[tuple[Unit, int]]:
     """Products in a chain of accumulators share one set of registers."""
     products = program.calls_of(Product)
+    if not products:
+        return []
     continued = {call.args[2] for call in products if call.operation.accumulates}
-    return [
-        (call.operation.unit, call.target.padded_bytes // 4)
-        for call in products
-        if call.target not in continued
-    ]
+    definitions, summands = program.definitions(), _added_to_running_totals(program)
+
+    def words(product: Call) -> int:
+        from_zero = not product.operation.accumulates or is_zero(product.args[2], definitions)
+        tiles = 2 if from_zero and product in summands else 1
+        return tiles * product.target.padded_bytes // 4
+
+    return [(call.operation.unit, words(call)) for call in products if call.target not in continued]
+
+
+def _added_to_running_totals(program: Program) -> set[Call]:
+    """What reaches, element by element, a tile that a loop carries in registers of its own."""
+    definitions = program.definitions()
+    for call in program.calls():
+        if isinstance(call.operation, Product | Combining):
+            definitions[call.target] = []
+    headers = [call for label in program.cfg().loops() for call in program.blocks[label].calls]
+    carried = [call.args[0] for call in headers if isinstance(call.operation, Copy)]
+    sources = {arg for call in backward_slice(definitions, carried) for arg in call.args}
+    return {call for call in program.calls_of(Product) if call.target in sources}
 
 
 def _words_kept_past_a_store(program: Program) -> int:
@@ -85,7 +105,12 @@ def registers_allow(program: Program, plan: Plan, blocks: int) -> bool:
     # ptxas wants room for any one instruction in what the kernel starts with, before any trade.
     widest = max((call.target.shape[-1] // 2 for call in program.calls_of(Product)), default=0)
     starts = min(widest, MAX_WGMMA_N // 2) + _SPARE_REGISTERS <= _registers_at_entry(plan, blocks)
-    return starts and needed <= available and blocks * plan.threads <= 1536
+    return starts and needed <= available and blocks * plan.threads <= _MOST_RESIDENT_THREADS
+
+
+def fills_the_registers(program: Program, plan: Plan) -> bool:
+    """Unless it is told that such a block runs alone, ptxas may spill to make room for a second."""
+    return _largest_tile(program) >= REGISTER_FILE // 2
 
 
 def set_occupancy(plan: Plan, blocks: int) -> None:

@@ -13,3 +13,4 @@ class TensorMap:
     byte_strides: tuple[int, ...]  # of all axes but the innermost, which is contiguous
     box: tuple[int, ...]
     swizzle: int  # 32, 64 or 128 bytes, or 0 for none
+    rounds: bool = False  # whether it loads float32 as the nearest tfloat32

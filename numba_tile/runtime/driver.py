@@ -145,11 +145,12 @@ class Device:
 device = functools.cache(Device)
 
 
-def _encoding(itemsize: int, swizzle: int) -> tuple[Any, ...]:
+def _encoding(itemsize: int, swizzle: int, rounds: bool) -> tuple[Any, ...]:
     """A tensor map's element type, interleaving, swizzle, L2 promotion and filling."""
     width = f"{swizzle}B" if swizzle else "NONE"
+    kind = "TFLOAT32" if rounds else f"UINT{8 * itemsize}"
     return (
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"),
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{width}"),
         driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
@@ -159,7 +160,7 @@ def _encoding(itemsize: int, swizzle: int) -> tuple[Any, ...]:
 
 @functools.lru_cache(maxsize=1024)
 def encode(tensor_map: TensorMap) -> bytes:
-    kind, *options = _encoding(tensor_map.itemsize, tensor_map.swizzle)
+    kind, *options = _encoding(tensor_map.itemsize, tensor_map.swizzle, tensor_map.rounds)
     u32, u64, rank = driver.cuuint32_t, driver.cuuint64_t, len(tensor_map.shape)
     # The driver wants a list of strides even where there are none to read.
     sizes = [list(map(u64, part)) for part in (tensor_map.shape, tensor_map.byte_strides or (0,))]

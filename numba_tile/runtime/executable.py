@@ -71,6 +71,7 @@ def _tensor_map(array: ArrayView, spec: TensorMapSpec) -> TensorMap:
         tuple(strides),
         spec.box,
         spec.swizzle,
+        spec.rounds,
     )
 
 

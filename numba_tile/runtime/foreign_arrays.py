@@ -36,8 +36,7 @@ class ArrayView(NamedTuple):
 
 def view_of(value: Any, stream: int) -> ArrayView | None:
     """None if `value` is not an array. `stream` is where the kernel will run."""
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
+    if is_torch_tensor(value):
         return _from_torch(value)
     if isinstance(value, np.ndarray):
         strides = _in_elements(value.strides, value.itemsize)
@@ -71,6 +70,11 @@ def _in_elements(byte_strides: tuple[int, ...], itemsize: int) -> tuple[int, ...
 
 def _row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def is_torch_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
 
 
 def _from_torch(tensor: Any) -> ArrayView:

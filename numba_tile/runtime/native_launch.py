@@ -20,7 +20,7 @@ from ..limits import GRID_LIMITS, MOST_PERSISTENT_BLOCKS
 from ..passes.operations import TensorMapSpec
 from ..primitives.assembly import F32, I32, I64
 from ..primitives.copies import TENSOR_MAP_BYTES
-from .foreign_arrays import DLTensor, capsule_pointer
+from .foreign_arrays import DLTensor, capsule_pointer, is_torch_tensor
 from .guarded_function import GuardedFunction
 from .signature import ArrayArgument, ConstantArgument, ScalarArgument, Signature
 from .switches import ARCHITECTURE
@@ -39,7 +39,7 @@ class DriverCalls:
     launch: int
     context: int
     function: int
-    encoding: Callable[[int, int], tuple[int, ...]]  # the options for an itemsize and a swizzle
+    encoding: Callable[[int, int, bool], tuple[int, ...]]  # a tensor map's type and options
 
 
 class Tensor(NamedTuple):
@@ -62,9 +62,8 @@ def _tensor_reader(value: Any) -> int | None:
 def can_launch_natively(args: Sequence[Any], signature: Signature) -> bool:
     def is_plain(value: Any, argument: Any) -> bool:
         if isinstance(argument, ArrayArgument):
-            # DLPack can't say that a view is lazily negated, but those have no unit stride.
-            contiguous = any(axis.unit_stride for axis in argument.traits.axes) or not value.shape
-            return contiguous and bool(_tensor_reader(value))
+            # Other libraries' arrays need a call that orders their stream with the launch's.
+            return is_torch_tensor(value) and bool(_tensor_reader(value))
         simple = type(value) in (bool, int, float) and isinstance(argument, ScalarArgument)
         return simple or isinstance(argument, ConstantArgument)
 
@@ -124,6 +123,9 @@ def _tensor(
         member = getattr(DLTensor, name)
         return code.read(found, member.offset, ir.IntType(8 * member.size))
 
+    # DLPack can't say that a view is lazily negated, but such a view has no neighbouring elements.
+    if not any(seen.strides[axis] == 1 and seen.shape[axis] > 1 for axis in range(seen.ndim)):
+        code.require_false(type(example).is_neg, value)
     for name in ("device_type", "device", "ndim", "code", "bits", "lanes"):
         code.require_equal(field(name), getattr(seen, name))
     code.require(code.icmp_unsigned("!=", field("data"), I64(0)))  # Its memory may be freed.
@@ -154,7 +156,7 @@ def _tensor_map(
         )
 
     encoded, rank = code.buffer(TENSOR_MAP_BYTES, TENSOR_MAP_BYTES), len(spec.axes)
-    kind, *options = map(I32, driver.encoding(tensor.itemsize, spec.swizzle))
+    kind, *options = map(I32, driver.encoding(tensor.itemsize, spec.swizzle, spec.rounds))
     lists = (
         [tensor.shape[axis] for axis in spec.axes],
         [*map(byte_stride, spec.axes[1:])],

@@ -34,6 +34,7 @@ class Pipelines(Accesses):
         # Everything that the loop reads or writes suits TMA, or else each takes its chance.
         self.tidy = self.sometimes()
         ways = [self._any_products, self._chain_of_products] * 2 + [self._small_products]
+        ways.append(self._loop_and_a_half)
         self.choose(*ways, *[self._deep_products] * (self.blocks <= 12))()
 
     def _is_plain(self):
@@ -78,6 +79,10 @@ class Pipelines(Accesses):
         return self.define(text, dtype, shape, self.initial_bound())
 
     def _matrix(self, dtype, shape, index):
+        if dtype == "tfloat32":
+            tile = self._matrix("float32", shape, index)
+            rounded = self._worked(f"{tile}.astype(ct.tfloat32)", tile, tile.bound.cast(dtype))
+            return rounded._replace(dtype=dtype)
         ways = [self._plain_load] * 4 + [self._gathered_rows]
         if not self._is_plain():
             ways = [self.load, self.load, self.load, self._gathered_rows, self.gather]
@@ -133,7 +138,7 @@ class Pipelines(Accesses):
         return rows, columns, self._size(*(n for n in (32, 64, 16, 32, 64, 128) if n <= deepest))
 
     def _any_products(self):
-        dtype = self.choose(*_HALVES * 3, "int8", *["float8_e4m3fn"] * self.has_float8)
+        dtype = self.choose(*_HALVES * 3, "int8", "tfloat32", *["float8_e4m3fn"] * self.has_float8)
         count = self.choose(1, 1, 1, 2)
         self._sum_of_products(dtype, *self._product_sizes(dtype, count), count)
 
@@ -158,6 +163,20 @@ class Pipelines(Accesses):
                     totals[place] = self._accumulate(total, left, right, times)
         for total in totals:
             self._finish(total)
+
+    def _loop_and_a_half(self):
+        """The loop's test is in its middle, so the first load runs once more than the product."""
+        dtype, (row, column) = self.choose(*_HALVES), self._places()
+        (rows, columns, depth), trips = self._product_sizes(dtype, 1), self.choose(*_TRIPS[-3:])
+        total, step = self._zeros((rows, columns)), Index(self.name("i"), trips.count + 1)
+        self.line(f"{step.text} = 0")
+        with self.suite("while True:"):
+            left = self._matrix(dtype, (rows, depth), [row, step])
+            self.line(f"if {step.text} >= {trips.text}: break")
+            right = self._matrix(dtype, (depth, columns), [step, column])
+            total = self._accumulate(total, left, right, trips.count)
+            self.line(f"{step.text} += 1")
+        self._finish(total)
 
     def _affordable(self, sizes, rows):
         """Those that fit the registers, and keep the whole grid's work small."""

@@ -10,6 +10,7 @@ import math
 import statistics
 import sys
 
+from numba_tile.language.core.collective import Mma
 from numba_tile.language.core.memory import Atomic, Gather, Load, NumBlocks
 from numba_tile.passes import operations
 from numba_tile.passes.block_order import _BAND, grid_axes_behind, sharing_axes
@@ -121,6 +122,10 @@ class Run:
     def wgmmas(self):
         return list(filter(is_wgmma, self.calls))
 
+    def is_swapped(self, product):
+        written = [call for call in self.source.calls_of(Mma) if call.location == product.location]
+        return all(call.target.shape != product.target.shape for call in written)
+
     def is_under_a_branch(self, call):
         """Whether some trips of its innermost loop can go round it."""
         cfg, label = self.program.cfg(), self.program.labels()[call]
@@ -207,6 +212,8 @@ FEATURES = {
     "wgmma with a transposed left": lambda run: any(_is_transposed(c, 0) for c in run.wgmmas()),
     "wgmma with a transposed right": lambda run: any(_is_transposed(c, 1) for c in run.wgmmas()),
     "wgmma by two warpgroups": lambda run: run.wgmmas() and run.plan.warps == 8,
+    "wgmma with its operands swapped": lambda run: any(map(run.is_swapped, run.wgmmas())),
+    "TMA that rounds": lambda run: any(call.args[0].spec.rounds for call in run.of(FillByTma)),
     "wgmma under a branch": lambda run: any(map(run.is_under_a_branch, run.wgmmas())),
     "wgmma of an earlier product": lambda run: run.wgmmas() and has_chained_products(run.program),
     "one mask for a vector": lambda run: any(p.vector and p.whole_vectors for p in run.accesses()),
