@@ -267,6 +267,43 @@ def matmul_fp8() -> Case:
     return replace(case, tolerance=1e-2)
 
 
+def matmul_tfloat32() -> Case:
+    n = 4096
+    a, b, out = (random(n, n) for _ in range(3))
+
+    def pytorch() -> None:
+        torch.set_float32_matmul_precision("high")
+        torch.matmul(a, b, out=out)
+        torch.set_float32_matmul_precision("highest")
+
+    return product(
+        "matmul, 4,096 cubed, float32 as tfloat32",
+        a,
+        b,
+        out,
+        a @ b,
+        tiled(kernels.matmul, a, b, out, tiles=[(128, 256, 32), (256, 128, 32)]),
+        PyTorch={"": pytorch},
+    )
+
+
+def matmul_int8_weights() -> Case:
+    """PyTorch is given weights that are already bfloat16."""
+    n = 4096
+    a, out = random(n, n, dtype=BF16), random(n, n, dtype=BF16)
+    b = torch.randint(-128, 128, (n, n), dtype=torch.int8, device="cuda").T
+    widened = b.to(BF16)
+    return product(
+        "matmul, 4,096 cubed, bfloat16 by int8, against bfloat16",
+        a,
+        b,
+        out,
+        a.float() @ b.float(),
+        tiled(kernels.matmul, a, b, out, tiles=[(256, 128, 64), (256, 128, 128), (128, 256, 64)]),
+        PyTorch={"": lambda: torch.matmul(a, widened, out=out)},
+    )
+
+
 def matmul_bias_gelu() -> Case:
     n = 4096
     a, b, out, bias = (random(*shape, dtype=BF16) for shape in ((n, n), (n, n), (n, n), (n,)))
@@ -356,6 +393,8 @@ CASES: dict[str, Callable[[], Case]] = {
     "matmul_transposed": partial(matmul, 4096, transposed=True),
     "matmul_few_rows": matmul_few_rows,
     "matmul_fp8": matmul_fp8,
+    "matmul_tfloat32": matmul_tfloat32,
+    "matmul_int8_weights": matmul_int8_weights,
     "matmul_bias_gelu": matmul_bias_gelu,
     "attention": partial(attention, causal=False),
     "attention_causal": partial(attention, causal=True),

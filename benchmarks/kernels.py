@@ -43,12 +43,12 @@ def cumsum(x, out, TILE: Size):
 
 
 def product(a, b, i, j, TM, TN, TK):
-    fp8 = a.dtype == ct.float8_e4m3fn
+    dtype = ct.tfloat32 if a.dtype == ct.float32 else a.dtype
     acc = ct.zeros((TM, TN), ct.float32)
     for k in range(ct.cdiv(a.shape[1], TK)):
-        left = ct.load(a, (i, k), (TM, TK), padding_mode=ZERO)
-        right = ct.load(b, (k, j), (TK, TN), padding_mode=ZERO)
-        acc = ct.mma(left, right, acc, use_fast_acc=fp8)
+        left = ct.load(a, (i, k), (TM, TK), padding_mode=ZERO).astype(dtype)
+        right = ct.load(b, (k, j), (TK, TN), padding_mode=ZERO).astype(dtype)
+        acc = ct.mma(left, right, acc, use_fast_acc=dtype == ct.float8_e4m3fn)
     return acc
 
 

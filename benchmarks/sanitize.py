@@ -49,6 +49,7 @@ for width in (1000, 999):
     check(kernels.matmul, (2, 2), [a, b], a.float() @ b.float(), 128, 256, 64)
     check(kernels.matmul, (4, 5), [a, b], a.float() @ b.float(), 64, 64, 64)
     check(kernels.matmul, (3, 4), [a, b], a.float() @ b.float(), 96, 80, 48)
+    check(kernels.matmul, (2, 3), [a.float(), b.float()], a.float() @ b.float(), 128, 128, 32)
 
 table, index = random(100, 128), torch.randint(100, (37,), dtype=torch.int32)
 check(kernels.gather_rows, (3,), [table, index], table[index], 16, 128)
