@@ -132,6 +132,7 @@ def test_matrices_need_a_warp_barrier_after_plain_stores():
         ("wait until full", r"Race.*tensor_load|Deadlock"),
         ("wait until empty", r"Race.*tensor_load"),
         ("warp barrier", r"Race.*tensor_load.* threads 1-31|Race.*tensor_load.* thread [1-9]"),
+        ("fence", r"Missing async_proxy_fence between a read .*tensor_load"),
         ("announce the bytes", "Deadlock"),
     ],
 )
@@ -150,6 +151,8 @@ def test_a_ring_with_one_slot(omitted, pattern):
                 if keep("wait until full"):
                     copies.mbarrier_wait(k, full, k.and_(turn, I32(1)))
                 k.read(k.at(k.shared, k.lane))
+                if keep("fence"):
+                    copies.async_proxy_fence(k)
                 if keep("warp barrier"):
                     threads.warp_barrier(k)
                 copies.mbarrier_arrive(k, empty, leader)
