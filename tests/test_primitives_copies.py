@@ -151,6 +151,7 @@ def test_a_producer_feeds_a_ring(device, cluster):
                 copies.mbarrier_wait(k, k.at(full, slot, 8), k.and_(lap, I32(1)))
                 value = k.read(k.at(k.at(k.shared, slot, 256), k.tid))
                 k.store(k.add(k.load(total), value), total)
+                copies.async_proxy_fence(k)
                 threads.warp_barrier(k)
                 copies.mbarrier_arrive_in_cluster(
                     k, k.at(empty, slot, 8), k.lane, k.below(k.lane, cluster)
