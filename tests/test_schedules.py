@@ -134,6 +134,26 @@ def test_two_warpgroups_over_any_number_of_steps(step):
     assert_products_overlap(looping, a, b, out, 1)
 
 
+def test_a_sum_that_can_wait_goes_after_a_product_that_is_needed():
+    @ct.kernel(num_worker_warps=8)
+    def two_chains(a, b, out, steps):
+        first, second = zeros(128), zeros(128)
+        for k in range(steps):
+            x, y = tile(a, 0, k, 128), tile(b, k, 0)
+            first = ct.mma((x @ y) % 3, y, first)
+            second = ct.mma((x @ y.transpose()) % 5, y, second)
+        ct.store(out, (0, 0), first - second)
+
+    a, b = integers(128, STEPS * SIDE, dtype=HALF), integers(STEPS * SIDE, SIDE, dtype=HALF)
+    out, pairs = blank(128, SIDE), zip(a.float().split(SIDE, 1), b.float().split(SIDE))
+    launch(two_chains, a, b, out, STEPS)
+    assert_same(out, sum(((x @ y) % 3 - (x @ y.T) % 5) @ y for x, y in pairs))
+    assert_products_overlap(two_chains, a, b, out, 1)
+    lines = two_chains.compile(a, b, out, 1, target="sm_90").scheduled_ir.splitlines()
+    from_zero = ["accumulates=false" in line for line in lines if "product(" in line]
+    assert from_zero == [True, True, False, False]
+
+
 def test_a_running_sum_that_is_only_read_inside_its_loop():
     @ct.kernel
     def history(a, b, out):

@@ -6,6 +6,7 @@ until the next iteration has given the tensor cores more to do. Its slots are fr
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,21 @@ class OverlappedLoop:
     products: list[Call]
     running: dict[Call, Variable]  # the last products, and their results as the header sees them
     takes: list[Call]  # what those products read from rings
+
+
+def put_carried_products_last(program: Program) -> None:
+    """The tensor cores work in order, so a sum that can wait would hold up one that can't."""
+    users = program.users()
+
+    def is_carried(call: Call) -> bool:
+        return all(isinstance(user.operation, Copy) for user in users[call.target])
+
+    for block in program.blocks.values():
+        products = list(filter(is_wgmma, block.calls))
+        last = list(itertools.takewhile(is_carried, reversed(products)))
+        for product in filter(is_carried, products[: -len(last)]):
+            block.body.remove(product)
+            block.body.insert(block.body.index(last[-1]), product)
 
 
 def overlap_iterations(program: Program) -> list[OverlappedLoop]:

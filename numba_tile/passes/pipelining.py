@@ -118,8 +118,8 @@ def add_producer(
                 kept.append(call)
             kept += fills.get(call, [])
         calls = [program.copy_call(call, variables) for call in kept]
-        skipped = label in needed.rejoins and label not in needed.branches
-        end = jump(needed.rejoins[label] or 0) if skipped else block.terminator
+        rejoin = None if label in needed.branches else needed.rejoins.get(label)
+        end = block.terminator if rejoin is None else jump(rejoin)
         program.blocks[labels[label]].body = [*calls, retargeted(end, labels, variables)]
     for load, ring in zip(loads, plan.rings):
         load.operation, load.args, load.target.layout = Take(ring), [], ring.layout

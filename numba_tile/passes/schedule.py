@@ -16,7 +16,7 @@ from .fills import tma_load_obstacle
 from .layouts import assign_layouts
 from .locks import back_off_from_locks
 from .operands import round_while_loading, swap_operands
-from .overlap import overlap_iterations
+from .overlap import overlap_iterations, put_carried_products_last
 from .pairing import Agreement, can_repeat_a_block, choose_peers, compare_with_peer
 from .parts import cut_into_parts
 from .persistence import make_persistent
@@ -63,6 +63,7 @@ def _run_passes(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) ->
     use_tma_stores(program, plan, facts)
     insert_conversions(program, plan, facts)
     remove_dead_code(program)
+    put_carried_products_last(program)
     overlapped = overlap_iterations(program) if has_slots_to_spare(program, plan) else []
     place_waits(program, overlapped)
     plan_shared_memory(program, plan)

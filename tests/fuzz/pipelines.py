@@ -192,6 +192,7 @@ class Pipelines(Accesses):
         row, column = self._places()
         queries = self._matrix(dtype, (rows, depth), [row, Index("0", 1)])
         total, greatest, sums = map(self._zeros, [(rows, columns), (rows, 1), (rows, 1)])
+        second = self._zeros((rows, columns)) if columns <= 64 and self.sometimes(3) else None
         with self._looping() as (step, times):
             if self.sometimes(5):
                 queries = self._matrix(dtype, (rows, depth), [row, step])
@@ -205,16 +206,21 @@ class Pipelines(Accesses):
                 self.line(f"{sums} += ct.sum({scores}, 1, keepdims=True)")
                 bound = scores.bound.summed(keys * times).rounded("float32", keys * times)
                 sums = sums._replace(bound=bound)
-            weights = scores._replace(dtype=dtype)
-            weights = self._worked(
-                f"{scores}.astype(ct.{dtype})", weights, scores.bound.cast(dtype)
-            )
             values = self._matrix(dtype, (keys, columns), [step, column])
-            with self.perhaps_under_a_branch(12):
-                total = self._accumulate(total, weights, values, times)
+            total = self._add_weighted(total, scores, values, times)
+            if second:
+                scores = self._accumulate(self._zeros((rows, keys)), queries, right, 1)
+                second = self._add_weighted(second, scores, values, times)
         if sums.bound.size:
             self.store(sums)
-        self._finish(total)
+        for tile in filter(None, [total, second]):
+            self._finish(tile)
+
+    def _add_weighted(self, total, scores, values, times):
+        dtype, text = values.dtype, f"{scores}.astype(ct.{values.dtype})"
+        weights = self._worked(text, scores._replace(dtype=dtype), scores.bound.cast(dtype))
+        with self.perhaps_under_a_branch(12):
+            return self._accumulate(total, weights, values, times)
 
     def _mask(self, scores, step):
         rows, keys = scores.shape
