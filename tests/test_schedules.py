@@ -154,6 +154,36 @@ def test_a_sum_that_can_wait_goes_after_a_product_that_is_needed():
     assert from_zero == [True, True, False, False]
 
 
+@pytest.mark.parametrize("computed", ["before", "inside", "half inside"])
+def test_a_left_operand_that_no_step_changes(computed):
+    """Left in the same registers for the whole loop, it would be overwritten by ptxas."""
+
+    @ct.kernel(num_worker_warps=8)
+    def two_products(a, b, out, steps):
+        x, acc = tile(a, 0, 0, 128), zeros(128)
+        left, start = x + 1, x.astype(ct.float32)
+        for k in range(steps):
+            y = tile(b, k, 0)
+            if computed == "inside":
+                scores = ct.mma(x + 1, y, start)
+            elif computed == "half inside":
+                scores = ct.mma(ct.cat(((x + 1)[:, :16], tile(a, 0, k, 128)[:, 16:]), 1), y, start)
+            else:
+                scores = ct.mma(left, y, start)
+            acc = ct.mma((scores % 3).astype(ct.float16), y, acc)
+        ct.store(out, (0, 0), acc)
+
+    a, b = integers(128, STEPS * SIDE, dtype=HALF), integers(STEPS * SIDE, SIDE, dtype=HALF)
+    out, expected, x = blank(128, SIDE), 0, a[:, :SIDE].float()
+    launch(two_products, a, b, out, STEPS)
+    for step, y in zip(a.float().split(SIDE, 1), b.float().split(SIDE)):
+        left = torch.cat((x[:, :16] + 1, step[:, 16:]), 1) if computed == "half inside" else x + 1
+        expected += (left @ y + x) % 3 @ y
+    assert_same(out, expected)
+    compiled = two_products.compile(a, b, out, 1, target="sm_90")
+    assert "stage(" in compiled.scheduled_ir or compiled.ptx.count("activemask") == 1
+
+
 def test_a_running_sum_that_is_only_read_inside_its_loop():
     @ct.kernel
     def history(a, b, out):

@@ -139,6 +139,8 @@ def _wgmma(builder: TileBuilder, site: Site, left: Factor, right: Factor, total:
 
     # Every register that the instructions read passes through the fence, so none is set after it.
     words = _joined([_joined(step) for step in lefts]) if in_registers else []
+    if site.plan.copies_left:
+        words = tensor_cores.opaque_copies(builder, words)
     read = _joined(registers) if accumulates else []
     fenced = tensor_cores.wgmma_fence(builder, words + [total[register] for register in read])
     if in_registers:

@@ -154,14 +154,21 @@ class Converter:
         operand, direct = call.args[side], products.register_operand(call, side)
         if products.reads_in_place(call, side):
             return operand
-        if direct and (
-            operand in self.recomputable
-            or operand.in_shared_memory
-            or isinstance(self.conversion(operand, direct), WithinWarps)
+        is_wgmma = call.operation.unit is Unit.WGMMA
+        # What the loop doesn't change is staged once, and leaves its registers to the rest.
+        lasts = is_wgmma and not self.plan.frugal and self.outside_loops(operand) != self.label
+        if (
+            direct
+            and not lasts
+            and (
+                operand in self.recomputable
+                or operand.in_shared_memory
+                or isinstance(self.conversion(operand, direct), WithinWarps)
+            )
         ):
             return self.in_layout(operand, direct)
         operand = self.in_registers(operand)
-        stage = Stage(for_wgmma=call.operation.unit is Unit.WGMMA)
+        stage = Stage(for_wgmma=is_wgmma)
         return self.moved(stage, operand, products.staged_layout(call, side, operand.layout))
 
     def plan_combining(self, call: Call) -> None:

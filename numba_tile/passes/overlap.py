@@ -125,7 +125,7 @@ def _wait_in_next_iteration(program: Program, found: OverlappedLoop) -> None:
         and all(call.args[2:] == [result] for call, result in found.running.items())
         and not any(arg in results for call in readers for arg in call.args[:2])
     )
-    if chained and not writers:
+    if chained and not any(product.args[0].in_registers for product in found.running):
         position = block.calls.index(found.products[-1]) + 1
         waits = [program.call(Await(len(results)), [], location)]
     else:

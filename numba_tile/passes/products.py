@@ -126,6 +126,7 @@ class ProductPlan:
     """For each operand: its descriptor for `wgmma`, or the layout in which it is read."""
 
     operands: tuple[Descriptor | Layout, ...]
+    copies_left: bool = False  # See `stale_operands`.
 
 
 def plan_product(call: Call) -> ProductPlan:

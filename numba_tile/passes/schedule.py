@@ -25,6 +25,7 @@ from .plan import Hints, Plan
 from .producer_slice import Slice
 from .products import choose_units
 from .shared_memory import OutOfSharedMemory, has_slots_to_spare, plan_shared_memory
+from .stale_operands import copy_stale_operands
 from .tma_stores import use_tma_stores
 from .traits import ArrayTraits
 from .turns import take_turns
@@ -63,6 +64,7 @@ def _run_passes(program: Program, plan: Plan, traits: dict[str, ArrayTraits]) ->
     use_tma_stores(program, plan, facts)
     insert_conversions(program, plan, facts)
     remove_dead_code(program)
+    copy_stale_operands(program)
     put_carried_products_last(program)
     overlapped = overlap_iterations(program) if has_slots_to_spare(program, plan) else []
     place_waits(program, overlapped)

@@ -97,6 +97,13 @@ def wgmma(
     )
 
 
+def opaque_copies(builder: Builder, words: Sequence[ir.Value]) -> list[ir.Value]:
+    """Copies that ptxas neither drops nor moves out of a loop. All the lanes must be active."""
+    masked = "".join(f"and.b32 ${n}, ${n}, ones; " for n in range(len(words)))
+    text = f"{{ .reg .b32 ones; activemask.b32 ones; {masked}}}"
+    return emit(builder, "opaque_copies", text, words, [I32] * len(words), tied=True)
+
+
 def wgmma_fence(builder: Builder, registers: Sequence[ir.Value]) -> list[ir.Value]:
     """Comes before a run of `wgmma`s. Their registers pass through, so they are ready by now."""
     return emit(

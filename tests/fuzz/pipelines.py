@@ -89,8 +89,11 @@ class Pipelines(Accesses):
         tile = self.choose(*ways)(dtype, shape, index)
         self.tiles.pop()
         if dtype in _HALVES and elements(shape) <= 128 * 64 and self.sometimes(8):
-            return self._worked(f"1 - {tile}", tile, tile.bound.plus(Bound(1)).rounded(dtype))
+            return self._subtracted_from_one(tile)
         return tile
+
+    def _subtracted_from_one(self, tile):
+        return self._worked(f"1 - {tile}", tile, tile.bound.plus(Bound(1)).rounded(tile.dtype))
 
     def _worked(self, text, tile, bound):
         """Like `tile`, but no later operation picks it at random: most are too large for that."""
@@ -196,6 +199,8 @@ class Pipelines(Accesses):
         with self._looping() as (step, times):
             if self.sometimes(5):
                 queries = self._matrix(dtype, (rows, depth), [row, step])
+            elif self.sometimes(3):
+                queries = self._subtracted_from_one(queries)
             right = self._matrix(dtype, (depth, keys), [column, step])
             scores = self._accumulate(self._zeros((rows, keys)), queries, right, 1)
             if self.sometimes(3):

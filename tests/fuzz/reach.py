@@ -209,6 +209,7 @@ FEATURES = {
     "wgmma in flight across trips": lambda run: any(c.operation.keep for c in run.of(Release)),
     "wgmma in flight past a wait": lambda run: any(c.operation.pending for c in run.of(Await)),
     "wgmma from registers": lambda run: any(call.args[0].in_registers for call in run.wgmmas()),
+    "wgmma from copied registers": lambda run: any(call.plan.copies_left for call in run.wgmmas()),
     "wgmma with a transposed left": lambda run: any(_is_transposed(c, 0) for c in run.wgmmas()),
     "wgmma with a transposed right": lambda run: any(_is_transposed(c, 1) for c in run.wgmmas()),
     "wgmma by two warpgroups": lambda run: run.wgmmas() and run.plan.warps == 8,
