@@ -207,6 +207,8 @@ def lower_release(builder: TileBuilder, site: Site) -> None:
             builder.mul(lane, I32(place.ring.peer)),
         )
         copies.mbarrier_arrive_in_cluster(builder, free, rank, signals)
+    elif place.ring.freed_by_every_lane:
+        copies.mbarrier_arrive(builder, free, releases)
     else:
         copies.mbarrier_arrive(builder, free, builder.and_(releases, builder.is_first_lane()))
     builder.store(builder.sub(held, builder.zext(releases, I32)), place.counter("held"))

@@ -26,7 +26,7 @@ def lower_is_consumer(builder: TileBuilder, site: Site) -> Values:
         for ring in plan.rings:
             place = Place(builder, ring)
             fillers = 1 if ring.by_tma else WARP_SIZE * plan.producer_warps
-            freers = plan.warps * (2 if ring.paired else 1)
+            freers = plan.warps * (WARP_SIZE if ring.freed_by_every_lane else 1 + ring.paired)
             for slot in map(I32, range(ring.depth)):
                 copies.mbarrier_init(builder, place.full(slot), fillers, ALWAYS)
                 copies.mbarrier_init(builder, place.free(slot), freers, ALWAYS)

@@ -126,6 +126,7 @@ class Ring:
     # The block whose rank differs in this bit may fill half of a slot, and so must free it too.
     peer: int = 0
     through_registers: bool = False
+    freed_by_every_lane: bool = False
     # Set when shared memory is planned.
     depth: int = 0
     slots: int = 0

@@ -14,6 +14,7 @@ from ..frontend.program import Call, Copy, Program, Variable
 from .dead_code import backward_slice
 from .liveness import SharedLiveness
 from .operations import Await, Product, Release, Take, Unit
+from .warps import MOST_TILE_REGISTERS
 
 
 def is_wgmma(call: Call) -> bool:
@@ -37,10 +38,18 @@ def put_carried_products_last(program: Program) -> None:
 
     for block in program.blocks.values():
         products = list(filter(is_wgmma, block.calls))
+        # The moved products stay in flight, with their operands, while the others start again.
+        if sum(map(_registers_held, products)) > MOST_TILE_REGISTERS:
+            continue
         last = list(itertools.takewhile(is_carried, reversed(products)))
         for product in filter(is_carried, products[: -len(last)]):
             block.body.remove(product)
             block.body.insert(block.body.index(last[-1]), product)
+
+
+def _registers_held(product: Call) -> int:
+    tiles = [tile for tile in (product.target, product.args[0]) if tile.in_registers]
+    return sum(tile.layout.register_count * tile.spec.dtype.itemsize // 4 for tile in tiles)
 
 
 def overlap_iterations(program: Program) -> list[OverlappedLoop]:

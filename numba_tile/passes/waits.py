@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from ..frontend.program import BasicBlock, Call, Program, Variable
 from .liveness import SharedLiveness
-from .operations import Await, FinishReads, Release, Take
+from .operations import Await, FinishReads, Release, Ring, Take
 from .overlap import OverlappedLoop, is_wgmma
 
 
@@ -15,7 +15,11 @@ def place_waits(program: Program, overlapped: list[OverlappedLoop]) -> None:
     for block in program.blocks.values():
         _wait_at_first_use(program, block, {call for loop in overlapped for call in loop.running})
     _release_when_dead(program, {take for loop in overlapped for take in loop.takes})
-    _finish_reads_before_releases(program)
+    rings = _rings_read_by_threads(program)
+    _finish_reads_before_releases(program, {ring for ring in rings if ring.by_tma})
+    # One lane could speak for its warp, but compute-sanitizer would report the others' reads.
+    for ring in rings:
+        ring.freed_by_every_lane = not ring.by_tma
 
 
 def _wait_at_first_use(program: Program, block: BasicBlock, runs_on: Collection[Call]) -> None:
@@ -61,22 +65,25 @@ def _release_when_dead(program: Program, held: set[Call]) -> None:
             program.blocks[other].body[:0] = releases(dead)
 
 
-def _finish_reads_before_releases(program: Program) -> None:
-    """A wait ends the reads of `wgmma`, but TMA overtakes ordinary loads unless they are fenced."""
+def _rings_read_by_threads(program: Program) -> set[Ring]:
     liveness = SharedLiveness(program)
-    read_by_threads = {
+    return {
         owner.operation.ring
         for call in program.calls()
         if not (is_wgmma(call) or isinstance(call.operation, Await) or call.target.in_shared_memory)
         for owner in liveness.used_by(call)
-        if isinstance(owner.operation, Take) and owner.operation.ring.by_tma
+        if isinstance(owner.operation, Take)
     }
+
+
+def _finish_reads_before_releases(program: Program, rings: set[Ring]) -> None:
+    """A wait ends the reads of `wgmma`, but TMA overtakes ordinary loads unless they are fenced."""
     for block in program.blocks.values():
         calls, finished = [], False
         for call in block.calls:
             if not isinstance(call.operation, Release):
                 finished = False
-            elif call.operation.ring in read_by_threads and not finished:
+            elif call.operation.ring in rings and not finished:
                 calls.append(program.call(FinishReads(), [], call.location))
                 finished = True
             calls.append(call)

@@ -14,7 +14,7 @@ _MOST_WARPS, _MOST_PRODUCT_WARPS = 16, 8
 _MOST_REGISTERS = 255
 _MOST_RESIDENT_THREADS = 1536  # on the GPUs that allow the fewest
 _SPARE_REGISTERS = 40  # for addresses, indices and temporaries
-_MOST_TILE_REGISTERS = _MOST_REGISTERS - _SPARE_REGISTERS
+MOST_TILE_REGISTERS = _MOST_REGISTERS - _SPARE_REGISTERS
 
 
 def _largest_tile(program: Program) -> int:
@@ -71,7 +71,7 @@ def choose_warps(program: Program, plan: Plan) -> None:
     largest, accumulators = _largest_tile(program), _accumulator_words(program)
     if accumulators:
         threads = sum(words / _ACCUMULATOR_REGISTERS[unit] for unit, words in accumulators)
-        threads = max(threads, _words_kept_past_a_store(program) / _MOST_TILE_REGISTERS)
+        threads = max(threads, _words_kept_past_a_store(program) / MOST_TILE_REGISTERS)
         wanted = WARPGROUP if threads <= WARPGROUP * WARP_SIZE else _MOST_PRODUCT_WARPS
         if largest <= 256:
             wanted = 1
