@@ -156,20 +156,20 @@ class Converter:
             return operand
         is_wgmma = call.operation.unit is Unit.WGMMA
         # What the loop doesn't change is staged once, and leaves its registers to the rest.
-        lasts = is_wgmma and not self.plan.frugal and self.outside_loops(operand) != self.label
-        if (
-            direct
-            and not lasts
-            and (
-                operand in self.recomputable
-                or operand.in_shared_memory
-                or isinstance(self.conversion(operand, direct), WithinWarps)
-            )
-        ):
+        stage_once = is_wgmma and not self.plan.frugal and self.outside_loops(operand) != self.label
+        if direct and not stage_once and self.is_cheap_in(operand, direct):
             return self.in_layout(operand, direct)
         operand = self.in_registers(operand)
         stage = Stage(for_wgmma=is_wgmma)
         return self.moved(stage, operand, products.staged_layout(call, side, operand.layout))
+
+    def is_cheap_in(self, tile: Variable, layout: Layout) -> bool:
+        """Whether it gets into that layout without being written to shared memory."""
+        return (
+            tile in self.recomputable
+            or tile.in_shared_memory
+            or isinstance(self.conversion(tile, layout), WithinWarps)
+        )
 
     def plan_combining(self, call: Call) -> None:
         operation, count = call.operation, len(call.operation.identities)

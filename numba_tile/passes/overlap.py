@@ -127,7 +127,6 @@ def _wait_in_next_iteration(program: Program, found: OverlappedLoop) -> None:
     block, location = program.blocks[first], found.products[-1].location
     calls = [call for label in loop.body for call in program.blocks[label].calls]
     readers = [call for call in calls if any(arg in results for arg in call.args)]
-    writers = [call for call in _operand_writers(program, found) if call in calls]
     # The tensor cores keep a chain of sums in order themselves.
     chained = (
         all(call in block.calls and call in found.running for call in (*readers, *found.products))
@@ -138,6 +137,7 @@ def _wait_in_next_iteration(program: Program, found: OverlappedLoop) -> None:
         position = block.calls.index(found.products[-1]) + 1
         waits = [program.call(Await(len(results)), [], location)]
     else:
+        writers = [call for call in _operand_writers(program, found) if call in calls]
         position = _first_chance_to_wait(block.calls, [*readers, *writers, *found.running])
         # Were the new product left running here, ptxas would run every product alone (C7514).
         waits = [program.call(Await(0), [tile], location, tile.layout) for tile in results]
