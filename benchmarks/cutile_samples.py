@@ -8,7 +8,8 @@ from pathlib import Path
 from types import ModuleType
 
 import torch
-from cases import BF16, attention_peers, exact_attention, random, settings
+from cases import BF16, random, settings
+from cases.attention import attention_peers, exact_attention
 from race import OURS, Case
 from torch.nn.functional import layer_norm
 

@@ -1,25 +1,31 @@
-"""Races numba-tile against Triton and PyTorch, and prints a Markdown table.
+"""Races numba-tile against its peers, and prints a Markdown table.
 
 python benchmarks/run.py [--cutile CHECKOUT] [CASE ...]
 """
 
 import argparse
+import importlib
+import pkgutil
 from pathlib import Path
 
-import beyond
 import cases
 import cutile_samples
 import torch
 import triton
 from race import OURS, Result, race
 
-CASES = cases.CASES | beyond.CASES
-COLUMNS = (OURS, "Triton", "PyTorch")
+CASES = {
+    name: case
+    for module in pkgutil.iter_modules(cases.__path__, "cases.")
+    for name, case in importlib.import_module(module.name).CASES.items()
+}
 
 
 def row(result: Result) -> str:
-    rates = [f"{result.rates[who]:,.0f}" if who in result.rates else "" for who in COLUMNS]
-    cells = [result.name, result.unit, *rates, f"{result.share:.2f}", result.settings[OURS]]
+    rates = {who: f"{rate:,.0f}" for who, rate in result.rates.items()}
+    ours = rates.pop(OURS)
+    peers = "; ".join(f"{who} {rate}" for who, rate in rates.items())
+    cells = [result.name, result.unit, ours, peers, f"{result.share:.2f}", result.settings[OURS]]
     return f"| {' | '.join(cells)} |"
 
 
@@ -40,8 +46,8 @@ def main() -> None:
         f"Triton {triton.__version__}\n",
         sep=", ",
     )
-    print(f"| Kernel | Unit | {' | '.join(COLUMNS)} | Share of best peer | Our tile |")
-    print("| --- | --- | ---: | ---: | ---: | ---: | --- |")
+    print(f"| Kernel | Unit | {OURS} | Peers | Share of best peer | Our tile |")
+    print("| --- | --- | ---: | --- | ---: | --- |")
     for name in names:
         print(row(race(CASES[name]())), flush=True)
 

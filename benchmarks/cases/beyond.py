@@ -8,19 +8,11 @@ import kernels
 import torch
 import triton
 import triton.language as tl
-from cases import BF16, ROWS, exact_attention, launch, random, settings, streaming
-from kernels import Size
 from race import OURS, Case
 
-import numba_tile as ct
+from cases import BF16, ROWS, launch, random, settings, streaming
 
 SEED, DROPPED = 1234, 0.25
-
-
-@ct.kernel
-def sort_rows(x, out, TM: Size, TN: Size):
-    i = ct.bid(0)
-    ct.store(out, (i, 0), ct.sort(ct.load(x, (i, 0), (TM, TN))))
 
 
 @triton.jit
@@ -37,7 +29,7 @@ def sort() -> Case:
         [x],
         out,
         x.sort().values,
-        settings(lambda tm: launch(sort_rows, (rows // tm,), x, out, tm, n), (1, 4, 8)),
+        settings(lambda tm: launch(kernels.sort_rows, (rows // tm,), x, out, tm, n), (1, 4, 8)),
         settings(
             lambda tile: triton_sort[(rows // tile[0],)](x, out, tile[0], n, num_warps=tile[1]),
             [(1, 1), (1, 2), (1, 4), (4, 4)],
@@ -45,14 +37,6 @@ def sort() -> Case:
         lambda: x.sort().values,
     )
     return replace(case, tolerance=0)
-
-
-@ct.kernel
-def top_of_rows(x, values, indices, K: Size, TM: Size, TN: Size):
-    i = ct.bid(0)
-    top, where = ct.topk(ct.load(x, (i, 0), (TM, TN)), K)
-    ct.store(values, (i, 0), top)
-    ct.store(indices, (i, 0), where)
 
 
 def topk() -> Case:
@@ -67,7 +51,8 @@ def topk() -> Case:
         return wrong.float().mean().item()
 
     ours = settings(
-        lambda tm: launch(top_of_rows, (rows // tm,), x, out, indices, k, tm, n), (8, 16, 32)
+        lambda tm: launch(kernels.top_of_rows, (rows // tm,), x, out, indices, k, tm, n),
+        (8, 16, 32),
     )
     return Case(
         "top 8, 65,536 x 256 float32",
@@ -79,14 +64,6 @@ def topk() -> Case:
         {OURS: ours, "PyTorch": {"": lambda: torch.topk(x, k, out=(out, indices))}},
         error,
     )
-
-
-@ct.kernel
-def drop(x, out, seed, p, TILE: Size):
-    i = ct.bid(0)
-    kept = ct.random.uniform(seed, i * TILE + ct.arange(TILE, dtype=ct.int32)) >= p
-    scaled = ct.load(x, (i,), (TILE,)) * (1 / (1 - p))
-    ct.store(out, (i,), ct.where(kept, scaled, 0).astype(out.dtype))
 
 
 @triton.jit
@@ -107,7 +84,7 @@ def dropout(dtype: torch.dtype) -> Case:
         out,
         x.float() / (1 - DROPPED),
         settings(
-            lambda tile: launch(drop, (size // tile,), x, out, SEED, DROPPED, tile),
+            lambda tile: launch(kernels.dropout, (size // tile,), x, out, SEED, DROPPED, tile),
             (1024, 2048, 4096),
         ),
         settings(
@@ -142,36 +119,10 @@ def exact_softmax() -> Case:
     return Case(name, 2 * x.nbytes, "GB/s", out, expected, 4e-3, {OURS: exact, "padded": padded})
 
 
-def attention_96() -> Case:
-    """Our own peer has heads that are padded with zeros to 128."""
-    heads, n, d = 32, 8192, 96
-    narrow = [random(heads, n, d, dtype=BF16) for _ in range(4)]
-    wide = [torch.nn.functional.pad(tensor, (0, 128 - d)) for tensor in narrow]
-
-    def run(arrays: list[torch.Tensor], tile: tuple[int, int]) -> torch.Tensor:
-        size = arrays[0].shape[-1]
-        launch(kernels.attention, (n // tile[0], heads), *arrays, d**-0.5, size, *tile, False)
-        return arrays[-1][..., :d]
-
-    exact, padded = (
-        settings(partial(run, arrays), [(128, 128), (128, 64)]) for arrays in (narrow, wide)
-    )
-    return Case(
-        "attention with heads of 96, against our heads of 128",
-        4 * heads * n * n * d,
-        "TFLOP/s",
-        narrow[-1],
-        exact_attention(*(tensor[None] for tensor in narrow[:3]), False)[0],
-        1e-2,
-        {OURS: exact, "padded": padded},
-    )
-
-
 CASES: dict[str, Callable[[], Case]] = {
     "sort": sort,
     "topk": topk,
     "dropout": partial(dropout, torch.float32),
     "dropout_bf16": partial(dropout, BF16),
     "softmax_exact": exact_softmax,
-    "attention_96": attention_96,
 }
