@@ -147,6 +147,7 @@ def main() -> None:
     print("| --- | ---: | --- | ---: | ---: | --- |")
     for case in cases():
         result = race(case)
+        assert not result.faults, result.faults
         (peer,) = result.rates.keys() - {OURS}
         print(
             f"| {result.name} | {result.rates[OURS]:,.0f} | {peer} | {result.rates[peer]:,.0f}"

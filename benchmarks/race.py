@@ -3,21 +3,23 @@
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from triton.runtime.errors import OutOfResources
 from triton.testing import do_bench
 
 OURS = "numba-tile"
-ROUNDS = 5
 
 Run = Callable[[], object]
 
 
 @dataclass
 class Case:
-    """A run writes to `out`, or returns its result. `work` is bytes moved, or operations done."""
+    """`work` is bytes moved, or operations done.
+
+    A run writes to `out`, or returns its result: a tensor, or a tuple of them to be stacked.
+    """
 
     name: str
     work: float
@@ -27,14 +29,31 @@ class Case:
     tolerance: float
     contenders: dict[str, dict[str, Run]]  # for each, a run for each setting
     error: Callable[[torch.Tensor], float] | None = None  # if not the distance from `expected`
+    # For a peer that does the same amount of work on another problem.
+    expected_of: dict[str, torch.Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How long to measure for. The times are in milliseconds."""
+
+    rounds: int
+    each_round: int
+    each_setting: int
+    rest: int  # as a multiple of the time that the next measurement takes
+
+
+FULL, QUICK = Effort(5, 20, 8, rest=5), Effort(3, 8, 5, rest=3)
 
 
 @dataclass
 class Result:
     name: str
     unit: str
-    rates: dict[str, float]
-    settings: dict[str, str]
+    rates: dict[str, float] = field(default_factory=dict)
+    settings: dict[str, str] = field(default_factory=dict)  # each contender's best
+    times: dict[str, dict[str, float]] = field(default_factory=dict)  # of every setting, in ms
+    faults: list[str] = field(default_factory=list)  # the settings that failed, and how
 
     @property
     def share(self) -> float:
@@ -42,46 +61,56 @@ class Result:
         return self.rates[OURS] / max(rate for who, rate in self.rates.items() if who != OURS)
 
 
+def distance(found: torch.Tensor, expected: torch.Tensor) -> float:
+    """Each row is judged alone, so that one wrong tile can't hide in a large matrix."""
+    return ((found - expected).norm(dim=-1) / expected.norm(dim=-1)).max().item()
+
+
 def check(case: Case, run: Run, who: str) -> None:
     case.out.fill_(float("nan"))
-    returned = run()
-    found = returned if isinstance(returned, torch.Tensor) else case.out
+    found = run()
+    if type(found) is tuple:
+        found = torch.stack(found)
+    elif not isinstance(found, torch.Tensor):
+        found = case.out
     found = found.to(torch.promote_types(found.dtype, torch.float32))
-    # Each row is judged alone, so that one wrong tile can't hide in a large matrix.
-    error = ((found - case.expected).norm(dim=-1) / case.expected.norm(dim=-1)).max().item()
-    if case.error:
-        error = case.error(found)
+    expected = case.expected_of.get(who, case.expected)
+    error = case.error(found) if case.error else distance(found, expected)
     if not error <= case.tolerance:
         raise AssertionError(f"{case.name}: {who} is wrong, with a relative error of {error:.2e}")
 
 
-def milliseconds(run: Run, budget: int) -> float:
+def milliseconds(run: Run, budget: int, rest: int = FULL.rest) -> float:
     # A pause lets the card cool, so that nobody is timed at the clocks that another left behind.
-    time.sleep(budget / 200)
+    time.sleep(budget * rest / 1000)
     return do_bench(run, warmup=2, rep=budget, return_mode="median")
 
 
-def best_setting(case: Case, who: str) -> str:
-    times = {}
-    for setting, run in case.contenders[who].items():
-        try:
-            check(case, run, f"{who} ({setting})")
-        except OutOfResources:
-            continue
-        times[setting] = milliseconds(run, 8)
-    return min(times, key=times.__getitem__)
+def time_settings(case: Case, effort: Effort, result: Result) -> None:
+    for who, runs in case.contenders.items():
+        for setting, run in runs.items():
+            try:
+                check(case, run, who)
+                took = milliseconds(run, effort.each_setting, effort.rest)
+                result.times.setdefault(who, {})[setting] = took
+            except OutOfResources:  # Triton can't fit every setting that we offer it.
+                continue
+            except Exception as error:
+                result.faults.append(f"{who} {setting}: {type(error).__name__}: {error}")
 
 
-def race(case: Case) -> Result:
-    settings = {who: best_setting(case, who) for who in case.contenders}
+def race(case: Case, effort: Effort = FULL) -> Result:
+    """A setting that fails takes no further part, so the caller must look at `faults`."""
+    result = Result(case.name, case.unit)
+    time_settings(case, effort, result)
+    result.settings = {who: min(times, key=times.get) for who, times in result.times.items()}
+    best = {who: case.contenders[who][setting] for who, setting in result.settings.items()}
     # The rounds are interleaved, so that the card's heat and clocks treat everyone alike.
     rounds = [
-        {who: milliseconds(case.contenders[who][setting], 20) for who, setting in settings.items()}
-        for _ in range(ROUNDS)
+        {who: milliseconds(run, effort.each_round, effort.rest) for who, run in best.items()}
+        for _ in range(effort.rounds)
     ]
     scale = 1e6 if case.unit == "GB/s" else 1e9
-    rates = {
-        who: case.work / statistics.median(times[who] for times in rounds) / scale
-        for who in settings
-    }
-    return Result(case.name, case.unit, rates, settings)
+    for who in best:
+        result.rates[who] = case.work / statistics.median(times[who] for times in rounds) / scale
+    return result

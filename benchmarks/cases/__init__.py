@@ -3,7 +3,10 @@
 Each file of this folder has a dict named `CASES`, which run.py finds. This one has what they share.
 """
 
+import fnmatch
+import importlib
 import itertools
+import pkgutil
 from collections.abc import Callable, Iterable
 from functools import partial
 
@@ -17,6 +20,21 @@ ROWS = 32768
 
 Tile = tuple[int, int, int]
 TILES = [(128, 256, 64), (256, 128, 64), (128, 128, 64)]
+
+
+def every_case() -> dict[str, Callable[[], Case]]:
+    return {
+        name: case
+        for module in pkgutil.iter_modules(__path__, "cases.")
+        for name, case in importlib.import_module(module.name).CASES.items()
+    }
+
+
+def matching(patterns: list[str], names: Iterable[str]) -> list[str]:
+    found = {pattern: fnmatch.filter(names, pattern) for pattern in patterns}
+    if unknown := [pattern for pattern in patterns if not found[pattern]]:
+        raise SystemExit(f"No such case: {', '.join(unknown)}")
+    return list(dict.fromkeys(itertools.chain(*found.values())))
 
 
 def random(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:

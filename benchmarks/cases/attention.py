@@ -11,7 +11,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+import numba_tile as ct
 from cases import BF16, launch, random, settings
+
+TILES = [(128, 128), (128, 64)]
 
 
 def attention_peers(
@@ -66,40 +69,70 @@ def attention(causal: bool) -> Case:
         exact_attention(q, k, v, causal),
         1e-2,
         {
-            OURS: settings(ours, [(128, 128), (128, 64)]),
+            OURS: settings(ours, TILES),
             "Triton": settings(theirs, [(128, 128, 3), (128, 128, 2), (128, 64, 3)]),
             "PyTorch": attention_peers(q, k, v, causal),
         },
     )
 
 
+def forward_runs(
+    kernel: ct.kernel, arrays: list[torch.Tensor], tiles: list[tuple[int, int]], *rest: object
+) -> dict[str, Run]:
+    heads, n, d = arrays[0].shape
+
+    def run(tile: tuple[int, int]) -> torch.Tensor:
+        launch(kernel, (ct.cdiv(n, tile[0]), heads), *arrays, d**-0.5, d, *tile, *rest)
+        return arrays[-1]
+
+    return settings(run, tiles)
+
+
+def exact_of(arrays: list[torch.Tensor]) -> torch.Tensor:
+    return exact_attention(*(tensor[None] for tensor in arrays[:3]), False)[0]
+
+
+def attention_plain() -> Case:
+    heads, n, d = 32, 8192, 128
+    arrays = [random(heads, n, d, dtype=BF16) for _ in range(4)]
+    return Case(
+        "attention with plain `ct.exp`, 32 x 8,192 x 128",
+        4 * heads * n * n * d,
+        "TFLOP/s",
+        arrays[-1],
+        exact_of(arrays),
+        1e-2,
+        {
+            OURS: forward_runs(kernels.attention_plain, arrays, TILES),
+            "our best form": forward_runs(kernels.attention, arrays, TILES, False),
+        },
+    )
+
+
 def attention_96() -> Case:
-    """Our own peer has heads that are padded with zeros to 128."""
+    """The peer does as many operations, with 24 heads of 128."""
     heads, n, d = 32, 8192, 96
     narrow = [random(heads, n, d, dtype=BF16) for _ in range(4)]
-    wide = [torch.nn.functional.pad(tensor, (0, 128 - d)) for tensor in narrow]
-
-    def run(arrays: list[torch.Tensor], tile: tuple[int, int]) -> torch.Tensor:
-        size = arrays[0].shape[-1]
-        launch(kernels.attention, (n // tile[0], heads), *arrays, d**-0.5, size, *tile, False)
-        return arrays[-1][..., :d]
-
-    exact, padded = (
-        settings(partial(run, arrays), [(128, 128), (128, 64)]) for arrays in (narrow, wide)
-    )
+    wide = [random(24, n, 128, dtype=BF16) for _ in range(4)]
+    peer = "our heads of 128"
     return Case(
-        "attention with heads of 96, against our heads of 128",
+        "attention, 32 x 8,192 x 96",
         4 * heads * n * n * d,
         "TFLOP/s",
         narrow[-1],
-        exact_attention(*(tensor[None] for tensor in narrow[:3]), False)[0],
+        exact_of(narrow),
         1e-2,
-        {OURS: exact, "padded": padded},
+        {
+            OURS: forward_runs(kernels.attention, narrow, TILES, False),
+            peer: forward_runs(kernels.attention, wide, TILES, False),
+        },
+        expected_of={peer: exact_of(wide)},
     )
 
 
 CASES: dict[str, Callable[[], Case]] = {
     "attention": partial(attention, causal=False),
     "attention_causal": partial(attention, causal=True),
+    "attention_plain": attention_plain,
     "attention_96": attention_96,
 }

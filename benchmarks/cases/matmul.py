@@ -10,7 +10,7 @@ import triton_kernels
 from race import Case
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from cases import BF16, TILES, Tile, product, random, settings, tiled
+from cases import BF16, TILES, Tile, launch, product, random, settings, tiled
 
 
 def matmul(n: int, transposed: bool = False) -> Case:
@@ -141,6 +141,40 @@ def matmul_bias_gelu() -> Case:
     )
 
 
+def matmul_small_tiles() -> Case:
+    n = 4096
+    a, b, out = (random(n, n, dtype=BF16) for _ in range(3))
+    return product(
+        "matmul, 4,096 cubed, bfloat16, in tiles of 64 x 64 x 32",
+        a,
+        b,
+        out,
+        a.float() @ b.float(),
+        tiled(kernels.matmul, a, b, out, tiles=[(64, 64, 32)]),
+        **{"our best tile": tiled(kernels.matmul, a, b, out, tiles=TILES[:2])},
+    )
+
+
+def matmul_split_k(n: int, depth: int, choices: list[tuple[Tile, int]]) -> Case:
+    """Our time includes zeroing the result. cuBLAS may give it as bfloat16 or as float32."""
+    a, b, out = random(n, depth, dtype=BF16), random(depth, n, dtype=BF16), random(n, n)
+
+    def ours(choice: tuple[Tile, int]) -> None:
+        tile, parts = choice
+        out.zero_()
+        launch(kernels.matmul_split_k, (n // tile[0], n // tile[1], parts), a, b, out, *tile)
+
+    return product(
+        f"split-K matmul, {n:,} x {n:,} x {depth:,}, bfloat16",
+        a,
+        b,
+        out,
+        a.float() @ b.float(),
+        settings(ours, choices),
+        cuBLAS={"bfloat16": lambda: a @ b, "float32": lambda: torch.mm(a, b, torch.float32)},
+    )
+
+
 CASES: dict[str, Callable[[], Case]] = {
     "matmul_4096": partial(matmul, 4096),
     "matmul_8192": partial(matmul, 8192),
@@ -152,4 +186,17 @@ CASES: dict[str, Callable[[], Case]] = {
     "matmul_float64": matmul_float64,
     "matmul_int8_weights": matmul_int8_weights,
     "matmul_bias_gelu": matmul_bias_gelu,
+    "matmul_small_tiles": matmul_small_tiles,
+    "matmul_split_k_512": partial(
+        matmul_split_k,
+        512,
+        65536,
+        [((128, 256, 64), 16), ((128, 128, 64), 8), ((128, 128, 64), 16), ((128, 128, 64), 32)],
+    ),
+    "matmul_split_k_1024": partial(
+        matmul_split_k,
+        1024,
+        32768,
+        [((128, 256, 64), 4), ((128, 256, 64), 8), ((128, 128, 64), 2), ((128, 128, 64), 4)],
+    ),
 }
