@@ -58,17 +58,21 @@ def triton_int4(
     TN: tl.constexpr,
     TK: tl.constexpr,
 ):
-    """Computes the result's transpose, so that the weights stay in registers. TK is the group."""
+    """Computes the result's transpose, so that the weights stay in registers.
+
+    TK is the group. Blocks share K and add their parts, since too few would wait on each load.
+    """
     rows, columns = tl.arange(0, TM), tl.program_id(0) * TN + tl.arange(0, TN)
     x += rows[:, None] * N + tl.arange(0, TK)[None, :]
     weights += columns[:, None] * (N // 2) + tl.arange(0, TK // 2)[None, :]
     acc = tl.zeros((TN, TM), tl.float32)
-    for k in range(N // TK):
+    steps = N // TK // tl.num_programs(1)
+    for k in range(tl.program_id(1) * steps, (tl.program_id(1) + 1) * steps):
         packed, scale = tl.load(weights + k * (TK // 2)), tl.load(scales + k * N + columns)
         nibbles = tl.interleave(packed & 15, packed >> 4)
         left = (nibbles.to(tl.float32) - 8).to(tl.bfloat16) * scale[:, None]
         acc = tl.dot(left, tl.load(x + k * TK, rows[:, None] < m, other=0.0).T, acc)
-    tl.store(out + rows[None, :] * N + columns[:, None], acc.to(tl.bfloat16), rows[None, :] < m)
+    tl.atomic_add(out + rows[None, :] * N + columns[:, None], acc, rows[None, :] < m, sem="relaxed")
 
 
 def matmul_int4(m: int) -> Case:
@@ -80,13 +84,12 @@ def matmul_int4(m: int) -> Case:
     weights = (nibbles.to(BF16) - 8) * scales.repeat_interleave(GROUP, 1)
     shuffled = torch._convert_weight_to_int4pack(nibbles[:, ::2] << 4 | nibbles[:, 1::2], 8)
     scales_and_zeros = torch.stack([by_groups, torch.zeros_like(by_groups)], 2)
-    tm = max(m, 16)
+    tm, sums = max(m, 16), random(m, N)
 
-    def theirs(tn_and_warps: tuple[int, int], stages: int) -> None:
-        tn, warps = tn_and_warps
-        triton_int4[(N // tn,)](
-            x, packed, by_groups, out, m, N, tm, tn, GROUP, num_warps=warps, num_stages=stages
-        )
+    def theirs(tn: int, parts: int) -> torch.Tensor:
+        sums.zero_()
+        triton_int4[N // tn, parts](x, packed, by_groups, sums, m, N, tm, tn, GROUP, num_stages=4)
+        return sums
 
     tiles = [(tm, 64, 256), (tm, 64, 128), (tm, 64, 512), (tm, 32, 512)]
     return Case(
@@ -98,7 +101,8 @@ def matmul_int4(m: int) -> Case:
         4e-3,
         {
             OURS: tiled(kernels.matmul_int4, x, packed, scales, out, tiles=tiles),
-            "Triton": settings(theirs, [(64, 4), (32, 4), (16, 4)], (3, 5)),
+            "Triton": settings(theirs, (64, 128), (4, 8, 16)),
+            "cuBLAS on bfloat16": {"": lambda: x @ weights.T},
             "PyTorch": {
                 "": lambda: torch._weight_int4pack_mm(x, shuffled, GROUP, scales_and_zeros)
             },
