@@ -24,6 +24,7 @@ _STYLE = """
 & .source { white-space: pre }
 & .source i { display: inline-block; width: 40px; margin-right: 16px; text-align: right;
   font-style: normal; opacity: .45; user-select: none }
+& .helper { margin-left: 56px; font-size: 13px; opacity: .7 }
 & .notes { margin: 2px 12px 8px 56px; padding: 4px 10px; font-size: 13px;
   border-left: 3px solid #3b82f6; border-radius: 0 4px 4px 0; background: #3b82f612 }
 & .remark { margin: 2px 0 2px 16px; opacity: .7 }
@@ -86,8 +87,12 @@ def _line(line: Line, report: Report, anchor: str) -> str:
     if line.instructions:
         counts = (f"<code>{escape(name)}&nbsp;×{n}</code>" for name, n in line.instructions.items())
         notes.append(f'<div class="ptx">{" ".join(counts)}</div>')
-    source = f'<div class="source"><i>{line.number}</i>{escape(line.text)}</div>'
-    return source + f'<div class="notes">{"".join(notes)}</div>' * bool(notes)
+    noted = f'<div class="notes">{"".join(notes)}</div>' * bool(notes)
+    if line.depth == 0:
+        return f'<div class="source"><i>{line.number}</i>{escape(line.text)}</div>{noted}'
+    source = f"in {escape(line.helper)}, line {line.number}: <code>{escape(line.text)}</code>"
+    indent = f"margin-left: {24 * line.depth}px"
+    return f'<div style="{indent}"><div class="helper">{source}</div>{noted}</div>'
 
 
 def _step(step: Step, count: int, report: Report, anchor: str) -> str:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator
 
 from .remarks import Remark
-from .report import Line, Report
+from .report import Line, Listing, Report
 
 _WIDTH = 100
 _MARGIN = " " * 6 + "| "
@@ -17,16 +17,28 @@ def as_text(report: Report) -> str:
     lines += (text for remark in report.remarks for text in _remark(remark, "  "))
     for listing in report.listings:
         lines += ["", listing.filename]
-        lines += (text for line in listing.lines for text in _line(line, report))
+        lines += _listing(listing, report)
     if report.layout_names:
         lines += ["", "Layouts"]
         lines += (f"  {name:<4}{placement}" for placement, name in report.layout_names.items())
     return "\n".join(lines)
 
 
-def _line(line: Line, report: Report) -> Iterator[str]:
-    yield f"{line.number:>5}   {line.text}".rstrip()
-    margin = _MARGIN + " " * (len(line.text) - len(line.text.lstrip()) + 2)
+def _listing(listing: Listing, report: Report) -> Iterator[str]:
+    """Notes are indented under their line, and so are the lines of the helpers that it calls."""
+    for line in listing.lines:
+        if line.depth == 0:
+            indent = len(line.text) - len(line.text.lstrip())
+            yield f"{line.number:>5}   {line.text}".rstrip()
+        margin = _MARGIN + " " * (indent + 2 * line.depth)
+        if line.depth > 0:
+            room = max(_WIDTH - len(margin) - len(line.helper) - len("in , line 999: "), 40)
+            source = line.text if len(line.text) <= room else line.text[: room - 3] + "..."
+            yield f"{margin}in {line.helper}, line {line.number}: {source}"
+        yield from _notes(line, report, margin + "  ")
+
+
+def _notes(line: Line, report: Report, margin: str) -> Iterator[str]:
     for step, count in line.steps.items():
         layout = f" in layout {report.layout_names[step.placement]}" if step.placement else ""
         how = f", {step.how}" if step.how else ""

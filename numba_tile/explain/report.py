@@ -4,30 +4,35 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 from ..compiler.kernel import CompiledKernel
-from ..compiler.resources import SPILL_ADVICE, Resources
+from ..compiler.resources import Resources
+from ..errors import Location
 from ..ir.program import Call, Program
 from ..language.core.base import Operation
 from ..passes.operations import WaitMma
 from ..passes.plan import Plan
 from ..primitives.assembly import Primitive
 from ..target import WARPGROUP
-from .listings import printable, source_of, spans_around
+from .listings import Span, printable, source_of, spans_around
 from .placements import Placement
 from .remarks import Remark, remark_on
 from .steps import Describer, Step
+from .symptoms import remarks_on_kernel
 
-Place = tuple[str, int]  # a file, and a line of it
+
+class Frame(NamedTuple):
+    filename: str
+    line: int
+    helper: str = ""  # the name of its function, unless that is the outermost
+
+
+Place = tuple[Frame, ...]  # a line of the kernel, and then of each helper that was called from it
 
 _MNEMONIC = re.compile(r"(?<![.\w%])[a-z]\w*(?:\.[\w:]+)+")
 _PLUMBING = re.compile(r"mov|mapa|bar\.warp|setmaxnreg|.*(fence|mbarrier\.|commit_|wait_group)")
-
-_SERIAL_ADVICE = (
-    "Each product then waits for the one before. Use smaller tiles, so that the accumulators fit in"
-    " the registers, or num_worker_warps=8 if there are 4."
-)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,9 @@ class Line:
     text: str
     steps: Counter[Step]  # An unrolled loop, or a helper that is called twice, repeats its steps.
     instructions: Counter[str]
+    # A line of a helper follows the line that called it, and is one deeper.
+    depth: int = 0
+    helper: str = ""  # its name, with its file's if that is not the caller's
 
 
 @dataclass(frozen=True)
@@ -55,24 +63,56 @@ class Report:
 
 def make_report(compiled: CompiledKernel) -> Report:
     program, plan, code = compiled._program, compiled._plan, compiled._function.__code__
-    describer, resources = Describer(program, plan), Resources.from_log(compiled.ptxas_log)
+    resources = Resources.from_log(compiled.ptxas_log)
+    describer = Describer(program, plan, resources)
     steps, instructions = _steps(program, plan, describer), _instructions(compiled._lower()[0])
-    listings = []
-    for span in spans_around([(code.co_filename, code.co_firstlineno), *steps, *instructions]):
-        lines = [
-            Line(number, text, steps[span.filename, number], instructions[span.filename, number])
-            for number, text in enumerate(source_of(span), span.first)
-        ]
-        listings.append(Listing(printable(span.filename), lines))
+    listings = _listings(Frame(code.co_filename, code.co_firstlineno), steps, instructions)
     placements = dict.fromkeys(
         step.placement for listing in listings for line in listing.lines for step in line.steps
     )
     return Report(
         f"{printable(program.name)} for {plan.target}",
         dict(_summary(plan, resources, describer)),
-        [*map(remark_on, plan.obstacles.get(program, ())), *_remarks(resources)],
+        [*map(remark_on, plan.obstacles.get(program, ())), *remarks_on_kernel(plan, resources)],
         listings,
         {placement: _letters(n) for n, placement in enumerate(filter(None, placements))},
+    )
+
+
+def _listings(
+    first: Frame,
+    steps: defaultdict[Place, Counter[Step]],
+    instructions: defaultdict[Place, Counter[str]],
+) -> list[Listing]:
+    """Every line of the kernel. Under each go those lines of its helpers that lead to a note."""
+    noted = [*steps, *instructions]
+    called: defaultdict[Frame, set[Place]] = defaultdict(set)
+    for place in noted:
+        called[place[0]].update(place[:length] for length in range(2, len(place) + 1))
+    listings = []
+    for span in spans_around(frame[:2] for frame in (first, *called)):
+        lines = []
+        for number, text in enumerate(source_of(span), span.first):
+            own = Frame(span.filename, number)
+            lines.append(Line(number, text, steps[own,], instructions[own,]))
+            lines += (_helper_line(at, steps[at], instructions[at]) for at in sorted(called[own]))
+        listings.append(Listing(printable(span.filename), lines))
+    return listings
+
+
+def _helper_line(place: Place, steps: Counter[Step], instructions: Counter[str]) -> Line:
+    *_, caller, (filename, number, helper) = place
+    if filename != caller.filename:
+        helper += f" of {PurePath(filename).name}"
+    (text,) = source_of(Span(filename, number, number))
+    return Line(number, text, steps, instructions, len(place) - 1, printable(helper))
+
+
+def _place(location: Location) -> Place:
+    outermost, *helpers = location.frames
+    return (
+        Frame(outermost.filename, outermost.line),
+        *(Frame(frame.filename, frame.line, frame.function) for frame in helpers),
     )
 
 
@@ -87,7 +127,7 @@ def _steps(program: Program, plan: Plan, describer: Describer) -> defaultdict[Pl
     for call in program.calls():
         if not call.location or plan.in_producer(call.parent):
             continue
-        place = (call.location.filename, call.location.line)
+        place = _place(call.location)
         if step := describer.step(call):
             steps[place][step] += 1
         elif _computes_a_tile(call):
@@ -112,7 +152,7 @@ def _instructions(module: Any) -> defaultdict[Place, Counter[str]]:
                 # An instruction may come with a few short ones that prepare its operands.
                 mnemonic = max(_MNEMONIC.findall(callee.asm), key=len, default="")
                 if mnemonic and not _PLUMBING.match(mnemonic):
-                    found[callee.location.filename, callee.location.line][mnemonic] += 1
+                    found[_place(callee.location)][mnemonic] += 1
     return found
 
 
@@ -133,10 +173,3 @@ def _summary(plan: Plan, resources: Resources, describer: Describer) -> Iterator
         yield "Blocks", ", ".join(filter(None, blocks))
     for ring in plan.rings:
         yield f"Ring {ring.number}", describer.ring(ring)
-
-
-def _remarks(resources: Resources) -> Iterator[Remark]:
-    if resources.spills_heavily:
-        yield Remark("Heavy spills", "the tiles are too large for the registers", SPILL_ADVICE)
-    for text in resources.remarks:
-        yield Remark("ptxas", text, _SERIAL_ADVICE if "serialized" in text else "")

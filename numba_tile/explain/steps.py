@@ -1,7 +1,8 @@
 """Describes the calls of a scheduled program that a user would want to know about."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from ..compiler.resources import Resources
 from ..ir.program import Call, Program, Value, is_call
 from ..ir.queries import backward_slice
 from ..language.core.base import ArraySpec, Operation
@@ -11,11 +12,13 @@ from ..language.lists import ListSpec
 from ..language.slicing import Slice
 from ..layout.conversion import ThroughShared
 from ..layout.linear import axis_bits
+from ..layout.shared import Instruction, SharedLayout, plan_transfer
 from ..passes.analysis.coalescing import access_of
 from ..passes.operations import (
     AcquireSlot,
     Fill,
     FillByTma,
+    FromShared,
     Move,
     Ring,
     StoreByTma,
@@ -25,6 +28,7 @@ from ..passes.operations import (
 from ..passes.plan import Plan
 from .placements import Placement
 from .remarks import Remark, remark_on
+from .symptoms import remarks_on_product
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,8 @@ class Step:
 
 
 class Describer:
-    def __init__(self, program: Program, plan: Plan) -> None:
-        self._program, self._plan = program, plan
+    def __init__(self, program: Program, plan: Plan, resources: Resources) -> None:
+        self._program, self._plan, self._resources = program, plan, resources
         self._fills = {call.operation.ring: _reader_behind(call) for call in program.calls_of(Fill)}
 
     def step(self, call: Call[Operation]) -> Step | None:
@@ -55,10 +59,8 @@ class Describer:
         if isinstance(operation, StoreByTma):
             action = f"store {self._array_name(call.args[0])}"
             return self._step(call, action, call.args[-1], "by TMA")
-        if isinstance(operation, UnitMma):
-            left, right = (_home(operand) for operand in call.args[:2])
-            homes = f"operands in {left}" if left == right else f"left in {left}, right in {right}"
-            return self._step(call, "product", result, f"by {operation.unit.name}, {homes}")
+        if is_call(call, UnitMma):
+            return self._product(call)
         if is_call(call, Combining) and call.args[0].is_tile:
             return self._step(call, operation.name, call.args[0], self._reach(call))
         if isinstance(operation, Slice | Move) and call.args[0].is_tile:
@@ -82,6 +84,12 @@ class Describer:
 
     def _remarks(self, call: Call[Operation]) -> tuple[Remark, ...]:
         return tuple(map(remark_on, self._plan.obstacles.get(call, ())))
+
+    def _product(self, call: Call[UnitMma]) -> Step:
+        left, right = (_home(operand) for operand in call.args[:2])
+        homes = f"operands in {left}" if left == right else f"left in {left}, right in {right}"
+        step = self._step(call, "product", call.result, f"by {call.operation.unit.name}, {homes}")
+        return replace(step, remarks=(*step.remarks, *remarks_on_product(call, self._resources)))
 
     def _pipelined_load(self, call: Call[AcquireSlot]) -> Step:
         ring = call.operation.ring
@@ -108,7 +116,7 @@ class Describer:
         plan = self._plan.accesses[call]
         size = call.args[0].dtype.itemsize << len(plan.vector)
         edges = "" if plan.whole_vectors else ", or one element at a ragged edge"
-        return f"{size} byte{'s' * (size > 1)} at a time{edges}"
+        return _at_a_time(size) + edges
 
     def _reach(self, call: Call[Combining]) -> str:
         tile, axis = call.args[0], call.operation.axis
@@ -119,7 +127,7 @@ class Describer:
 
     def _route(self, call: Call[Operation]) -> str:
         if call not in self._plan.exchanges:
-            return f"from {_home(call.args[0])} to {_home(call.result)}"
+            return f"from {_home(call.args[0])} to {_home(call.result)}{_read_width(call)}"
         (way,) = self._plan.exchanges[call]
         goal = "to another layout, " if isinstance(call.operation, Move) else ""
         if isinstance(way, ThroughShared):
@@ -134,6 +142,19 @@ def _reader_behind(fill: Call[Operation]) -> Call[Operation]:
         assert fill.args[0].call
         fill = fill.args[0].call
     return fill
+
+
+def _read_width(call: Call[Operation]) -> str:
+    """Only for a tile that is read from shared memory, and not by `ldmatrix`."""
+    layout = call.args[0].layout
+    if not (isinstance(call.operation, FromShared) and isinstance(layout, SharedLayout)):
+        return ""
+    transfer = plan_transfer(call.result.register_layout, layout, matrices=True)
+    return f", {_at_a_time(transfer.run_bytes)}" * (transfer.instruction is Instruction.VECTOR)
+
+
+def _at_a_time(size: int) -> str:
+    return f"{size} byte{'s' * (size > 1)} at a time"
 
 
 def _is_array(value: Value) -> bool:

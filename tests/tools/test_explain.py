@@ -8,6 +8,7 @@ import torch
 from support import load_module
 
 import numba_tile as ct
+from numba_tile.compiler.resources import Resources
 
 Size = ct.Constant[int]
 HALVES = torch.empty(256, 256, dtype=torch.float16)
@@ -88,19 +89,73 @@ def test_heavy_spills_are_pointed_out():
     assert re.search(r"Spills +[\d,]+ bytes stored.*! Heavy spills", str(centre.explain(x)), re.S)
 
 
-def test_helpers_are_listed_once_with_their_repeats():
+def test_a_helpers_notes_are_under_each_line_that_calls_it():
     def helper(x, i):
         return ct.load(x, (i, 0), (8, 64))
 
-    @ct.kernel
-    def thrice(x, out):
-        nested = lambda tile: tile.transpose()
-        for i in ct.static_iter(range(3)):
-            ct.store(out, (0, i), nested(helper(x, i)))
+    def outer(x):
+        return helper(x, 5)
 
-    explanation = thrice.explain(HALVES, HALVES)
-    assert "(3 times)" in notes(explanation, "return ct.load")
-    assert [str(explanation).count(text) for text in ("def helper", "nested = ")] == [1, 1]
+    @ct.kernel
+    def calling(x, y, out):
+        for i in ct.static_iter(range(3)):
+            ct.store(out, (0, i), helper(x, i))
+        ct.store(out, (1, 0), outer(y))
+
+    explanation = calling.explain(HALVES, HALVES[:, 1:], torch.empty_like(HALVES))
+    in_helper = f"in helper, line {helper.__code__.co_firstlineno + 1}: return ct.load"
+    in_outer = f"in outer, line {outer.__code__.co_firstlineno + 1}: return helper(x, 5)"
+    first, second = notes(explanation, "(0, i), helper"), notes(explanation, "outer(y)")
+    assert re.search(rf"{in_helper}.* load x: .*\(3 times\).* ld.global", first)
+    assert "load y" not in first and "!" not in first
+    assert f"{in_outer} {in_helper}" in second and re.search("load y: .* ! Not fully", second)
+    assert f"{in_outer}\n{in_helper}" in Page(explanation.html()).text
+
+
+def test_a_helper_from_another_file_is_named_with_it(tmp_path):
+    source = "import numba_tile as ct\ndef fill(x):\n    ct.store(x, 0, 1)  # <script>\n"
+    fill = load_module(tmp_path, source).fill
+
+    @ct.kernel
+    def calling(x):
+        fill(x)
+
+    explanation = calling.explain(torch.empty(4))
+    assert re.match("in fill of model.py, line 3: .* store x", notes(explanation, " fill(x)"))
+    assert "script" not in Page(explanation.html()).tags
+
+
+@pytest.mark.parametrize(("tile", "waits"), [((64, 64), True), ((128, 256), False)])
+def test_small_products_are_pointed_out(tile, waits):
+    explanation = matmul.explain(HALVES, HALVES, torch.empty_like(HALVES), *tile, target="sm_90")
+    assert ("! Waits on L2" in notes(explanation, "ct.mma")) == waits
+
+
+@pytest.mark.parametrize(
+    ("cause", "advice"),
+    [("insufficient register resources for", "smaller tiles"), ("a call in", "thread code")],
+)
+def test_serialised_products_are_marked(monkeypatch, cause, advice):
+    """Whether ptxas serialises a given kernel changes with its release, so this adds to its log."""
+    read = Resources.from_log
+    warning = f"Potential Performance Loss: instructions are serialized due to {cause} the function"
+    monkeypatch.setattr(Resources, "from_log", lambda log: read(f"{log}\n{warning}"))
+    explanation = matmul.explain(HALVES, HALVES, torch.empty_like(HALVES), 128, 128, target="sm_90")
+    assert "! Serialised" in notes(explanation, "ct.mma")
+    assert re.search(f"! ptxas: .*{advice}", " ".join(str(explanation).split()))
+
+
+def test_the_width_of_a_read_from_shared_memory_is_that_of_the_instruction():
+    @ct.kernel
+    def widening(a, b, out):
+        total = ct.zeros((64, 64), ct.float32)
+        for k in range(a.shape[1] // 64):
+            left = ct.load(a, (0, k), (64, 64)).astype(b.dtype)
+            total = ct.mma(left, ct.load(b, (k, 0), (64, 64)), total)
+        ct.store(out, (0, 0), total)
+
+    said = notes(widening.explain(HALVES.float(), HALVES, HALVES.float()), "left = ")
+    assert "to registers, 8 bytes at a time" in said and "ld.shared.v2.u32" in said
 
 
 def test_a_kernel_with_no_tiles():
