@@ -88,7 +88,8 @@ class Describer:
     def _product(self, call: Call[UnitMma]) -> Step:
         left, right = (_home(operand) for operand in call.args[:2])
         homes = f"operands in {left}" if left == right else f"left in {left}, right in {right}"
-        step = self._step(call, "product", call.result, f"by {call.operation.unit.name}, {homes}")
+        action = "product, as its transpose" if call.location in self._plan.swapped else "product"
+        step = self._step(call, action, call.result, f"by {call.operation.unit.name}, {homes}")
         return replace(step, remarks=(*step.remarks, *remarks_on_product(call, self._resources)))
 
     def _pipelined_load(self, call: Call[AcquireSlot]) -> Step:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..errors import Location
 from ..ir.program import Call, Carried, Loop, Program, Region, Statement, Value
 from ..ir.queries import enclosing
 from ..language.core.memory import Access
@@ -87,6 +88,7 @@ class Plan:
     offsets: dict[Statement, int] = field(default_factory=dict)  # of its buffer in shared memory
     # Why a faster way was not taken, by a statement or by the whole kernel, for `explain`.
     obstacles: dict[Statement | Program, list[Obstacle]] = field(default_factory=dict)
+    swapped: set[Location | None] = field(default_factory=set)  # products that became transposes
 
     def record(self, statement: Statement | Program, obstacle: Obstacle | None) -> None:
         if obstacle:

@@ -145,6 +145,21 @@ def test_serialised_products_are_marked(monkeypatch, cause, advice):
     assert re.search(f"! ptxas: .*{advice}", " ".join(str(explanation).split()))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.int8])
+def test_swapped_operands_are_named(dtype):
+    @ct.kernel
+    def widening(a, b, out):
+        total = ct.zeros((64, 128), ct.float32)
+        for k in range(a.shape[1] // 64):
+            right = ct.load(b, (k, 0), (64, 128)).astype(a.dtype)
+            total = ct.mma(ct.load(a, (0, k), (64, 64)), right, total)
+        ct.store(out, (0, 0), total)
+
+    explanation = widening.explain(HALVES, HALVES.to(dtype), HALVES.float(), target="sm_90")
+    swapped, plain = "product, as its transpose: float32[128, 64]", "product: float32[64, 128]"
+    assert (swapped if dtype is torch.int8 else plain) in notes(explanation, "ct.mma")
+
+
 def test_the_width_of_a_read_from_shared_memory_is_that_of_the_instruction():
     @ct.kernel
     def widening(a, b, out):

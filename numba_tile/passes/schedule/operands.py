@@ -78,6 +78,7 @@ def swap_operands(program: Program, plan: Plan) -> None:
         is_one_sided = _is_readable(plan, product, 0) and not _is_readable(plan, product, 1)
         if is_one_sided and (total := _running_total(program, product)):
             _transpose(program, product, total)
+            plan.swapped.add(product.location)
 
 
 def _is_readable(plan: Plan, product: Call[UnitMma], side: int) -> bool:
