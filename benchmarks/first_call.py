@@ -21,6 +21,9 @@ def first_call(name: str) -> float:
     x, y, out = torch.randn(3, 4096, 4096, dtype=torch.bfloat16, device="cuda")
     floats = x.float()
     heads = [array.view(32, 4096, 128) for array in (x, y, y, out)]
+    totals, sums = torch.zeros(32, 4096, device="cuda"), floats.view(32, 4096, 128)
+    gradients = [torch.empty_like(heads[0]) for _ in range(2)]
+    backward = (*heads, totals, totals)
     grid, args = {
         "add": ((16384,), (floats.view(-1), floats.view(-1), floats.clone().view(-1), 1024)),
         "softmax": ((4096,), (x, out, 4096)),
@@ -29,6 +32,11 @@ def first_call(name: str) -> float:
         "cumsum": ((4096,), (floats, floats.clone(), 4096)),
         "matmul": ((32, 16), (x, y, out, 128, 256, 64)),
         "attention": ((32, 32), (*heads, 0.1, 128, 128, 128, True)),
+        "attention_dk_dv": ((32, 32), (*backward, *gradients, 0.1, 128, 64, 128, True)),
+        "attention_backward_atomic": (
+            (32, 32),
+            (*backward, sums, *gradients, 0.1, 128, 64, 128, True),
+        ),
     }[name]
     ct.launch(None, (1,), unrelated, (torch.zeros(16, dtype=torch.int32, device="cuda"),))
     torch.cuda.synchronize()
@@ -45,6 +53,7 @@ def in_new_process(name: str) -> float:
 
 def main() -> None:
     names = ("add", "softmax", "rms_norm", "transpose", "cumsum", "matmul", "attention")
+    names += ("attention_dk_dv", "attention_backward_atomic")
     print("| Kernel | Empty cache | Warm cache |\n| --- | ---: | ---: |")
     for name in sys.argv[1:] or names:
         with tempfile.TemporaryDirectory() as folder:

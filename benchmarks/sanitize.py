@@ -1,10 +1,12 @@
-"""Runs the benchmark's kernels at small, ragged sizes and checks them, for compute-sanitizer.
+"""Runs the gallery's kernels at small, ragged sizes and checks them, for compute-sanitizer.
 
 export PYTORCH_NO_CUDA_MEMORY_CACHING=1
 compute-sanitizer --tool memcheck --report-api-errors no python benchmarks/sanitize.py
 
 The API errors that this leaves out are cuda-python's, as it asks the driver for newer functions.
 """
+
+import runpy
 
 import kernels
 import torch
@@ -57,3 +59,7 @@ q, k, v = random(3, 2, 384, 128)
 for causal in (False, True):
     expected = scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=causal)
     check(kernels.attention, (3, 2), [q, k, v], expected, 128**-0.5, 128, 128, 128, causal)
+
+for path in sorted(kernels.EXAMPLES.glob("gallery/*.py")):
+    runpy.run_path(str(path))["main"]()
+    print(f"{path.name} is right")
