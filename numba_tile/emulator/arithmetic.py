@@ -156,6 +156,40 @@ def convert(twin: Twin) -> None:
     twin.finish([converted])
 
 
+def fma_pairs(twin: Twin) -> None:
+    """A double holds the product exactly. The sum is rounded to odd, so that it can round again."""
+    form, result = FORMATS[twin.options["kind"]], I32(0)
+    for shift in map(I32, (0, form.bits)):
+        x, y, z = (widen(twin, form, twin.lshr(word, shift)) for word in twin.operands)
+        total = _sum_rounded_to_odd(twin, twin.fmul(x, y), z)
+        result = twin.or_(result, twin.shl(twin.zext(narrow(twin, form, total), I32), shift))
+    twin.finish([result])
+
+
+def _sum_rounded_to_odd(twin: Twin, x: ir.Value, y: ir.Value) -> ir.Value:
+    """Knuth's two-sum gives the error. An inexact even sum moves one step toward the truth."""
+    total = twin.fadd(x, y)
+    from_y = twin.fsub(total, x)
+    error = twin.fadd(twin.fsub(x, twin.fsub(total, from_y)), twin.fsub(y, from_y))
+    bits = twin.to_bits(total)
+    is_too_large = twin.icmp_signed("<", twin.xor(bits, twin.to_bits(error)), I64(0))
+    odd = twin.or_(twin.sub(bits, twin.zext(is_too_large, I64)), I64(1))
+    return twin.select(twin.fcmp_ordered("!=", error, F64(0)), twin.bitcast(odd, F64), total)
+
+
+def permute_bytes(twin: Twin) -> None:
+    result = I32(0)
+    for place, byte in enumerate(twin.options["chosen"]):
+        value = twin.and_(twin.lshr(twin.operands[byte // 4], I32(byte % 4 * 8)), I32(0xFF))
+        result = twin.or_(result, twin.shl(value, I32(8 * place)))
+    twin.finish([result])
+
+
+def mask_and_flip(twin: Twin) -> None:
+    word, mask, flipped = twin.operands
+    twin.finish([twin.xor(twin.and_(word, mask), flipped)])
+
+
 def libdevice(twin: Twin) -> None:
     name = twin.name.removeprefix(LIBDEVICE_PREFIX).removeprefix("fast_")
     if name in ("rsqrt", "rsqrtf"):

@@ -22,6 +22,9 @@ def _pass_through(twin: Twin) -> None:
 _NATIVE_TWINS: dict[str, Callable[[Twin], None]] = {
     "float_instruction": arithmetic.float_instruction,
     "convert": arithmetic.convert,
+    "fma_pairs": arithmetic.fma_pairs,
+    "permute_bytes": arithmetic.permute_bytes,
+    "mask_and_flip": arithmetic.mask_and_flip,
     "shared_base": memory.shared_base,
     "load": memory.load,
     "store": memory.store,

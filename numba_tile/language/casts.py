@@ -110,9 +110,11 @@ def _round_to_odd(tile: Tile, dtype: DType) -> Tile:
     if tile.dtype.is_integer and dtype in (bfloat16, tfloat32, float8_e8m0fnu):
         # Each step keeps at least 13 leading bits: tfloat32's digits, and two more.
         for top in range(_SINGLE_DIGITS, tile.dtype.bitwidth, 12):
-            low, high = (1 << top - 12) - 1, tile >> top
+            low = (1 << top - 12) - 1
             cut = (tile | ((tile & low) + low)) >> top - 12 << top - 12
-            tile = apply(Select(), high == high >> 1, tile, cut)
+            kept = apply(Select(), tile < 1 << top, tile, cut)
+            signed = tile.dtype.is_signed_integer
+            tile = apply(Select(), tile < -1 << top, cut, kept) if signed else kept
     return tile
 
 

@@ -18,8 +18,11 @@ from ..language.dtypes import (
 from ..language.modes import RoundingMode
 from ..primitives.arithmetic import convert
 from ..primitives.assembly import F32, F64, I16, I32, Builder
-from .elements import pack, register_type, resize, unpack
+from .bit_fields import field_of, remember
+from .elements import pack, register_type, resize
+from .pairs import PAIRED, halves, in_pairs, on_pairs
 from .registry import Values
+from .small_integers import floats_from
 
 PTX_NAMES = {
     float16: "f16",
@@ -51,6 +54,14 @@ def cast(
     if source is result:
         return values
     mode = (rounding or RoundingMode.RN).name.lower()
+    if floats := floats_from(builder, (field_of(value, source) for value in values), result):
+        return floats
+    if source in FLOAT8 and result is float16:
+        return _float8_as_float16(builder, values, source)
+    if source.is_integer and result.is_integer:
+        return [_resized(builder, value, source, result) for value in values]
+    if mode == "rn" and source is float32 and (narrow := _computed_narrow(builder, values, result)):
+        return narrow
     values = _widen(builder, values, source)
     if working_dtype(source) is not working_dtype(result):
         values = [
@@ -60,25 +71,51 @@ def cast(
     return _narrow(builder, values, result, mode)
 
 
-def _pairs(values: Values) -> list[Values]:
-    padded = [*values, values[-1]]
-    return [padded[first : first + 2] for first in range(0, len(values), 2)]
+def _resized(builder: Builder, value: ir.Value, source: DType, result: DType) -> ir.Value:
+    resized = resize(builder, value, register_type(result), source.is_signed_integer)
+    return value if resized is value else remember(resized, result, field_of(value, source))
+
+
+def _computed_narrow(builder: Builder, values: Values, dtype: DType) -> Values | None:
+    """One operation in float32 on 16-bit floats, rounded back, is that operation on them."""
+    recipes = [getattr(value, "computed_by", None) for value in values]
+    if dtype not in PAIRED or not all(recipes):
+        return None
+    functions, *operands = zip(*recipes)
+    if len(set(functions)) > 1:
+        return None
+    xs, ys = (_exactly_as(builder, list(each), dtype) for each in operands)
+    return on_pairs(builder, functions[0], dtype, xs, ys) if xs and ys else None
+
+
+def _exactly_as(builder: Builder, singles: Values, dtype: DType) -> Values | None:
+    origins = [getattr(value, "widened_from", (None, None)) for value in singles]
+    if all(source is dtype for source, _ in origins):
+        return [narrow for _, narrow in origins]
+    return floats_from(builder, (field_of(value, float32) for value in singles), dtype)
 
 
 def _widen(builder: Builder, values: Values, dtype: DType) -> Values:
     if dtype in FLOAT8:
-        words = [
-            convert(builder, f"{PTX_NAMES[dtype]}x2", "f16x2", "", pack(builder, pair, dtype))
-            for pair in _pairs(values)
-        ]
-        return _widen(
-            builder, unpack(builder, words, float16, 2 * len(words))[: len(values)], float16
-        )
+        return _widen(builder, _float8_as_float16(builder, values, dtype), float16)
+    return [_widen_half(builder, value, dtype) for value in values] if dtype in PAIRED else values
+
+
+def _float8_as_float16(builder: Builder, values: Values, dtype: DType) -> Values:
+    words = [
+        convert(builder, f"{PTX_NAMES[dtype]}x2", "f16x2", "", pack(builder, pair, dtype))
+        for pair in in_pairs(values)
+    ]
+    return halves(builder, words, float16, len(values))
+
+
+def _widen_half(builder: Builder, value: ir.Value, dtype: DType) -> ir.Value:
     if dtype is float16:
-        return [convert(builder, "f16", "f32", "", [value]) for value in values]
-    if dtype is bfloat16:
-        return [builder.bitcast(builder.shl(builder.zext(v, I32), I32(16)), F32) for v in values]
-    return values
+        single = convert(builder, "f16", "f32", "", [value])
+    else:
+        single = builder.bitcast(builder.shl(builder.zext(value, I32), I32(16)), F32)
+    single.widened_from = dtype, value
+    return single
 
 
 def _narrow(builder: Builder, values: Values, dtype: DType, mode: str) -> Values:
@@ -90,9 +127,9 @@ def _narrow(builder: Builder, values: Values, dtype: DType, mode: str) -> Values
         return [_round_outward(builder, value, dtype, mode) for value in values]
     words = [
         convert(builder, "f32", f"{PTX_NAMES[dtype]}x2", mode, pair[::-1])
-        for pair in _pairs(values)
+        for pair in in_pairs(values)
     ]
-    return unpack(builder, words, dtype, 2 * len(words))[: len(values)]
+    return halves(builder, words, dtype, len(values))
 
 
 def _round_outward(builder: Builder, value: ir.Value, dtype: DType, mode: str) -> ir.Value:

@@ -6,6 +6,7 @@ from llvmlite import ir
 
 from ..language.core.numbers import Literal
 from ..language.dtypes import DType, bool_, float64
+from ..primitives.arithmetic import permute_bytes
 from ..primitives.assembly import F32, F64, I1, I16, I32, I64, Builder
 from ..primitives.threads import shuffle_xor
 from .registry import Values
@@ -61,17 +62,26 @@ def _pack_word(
 ) -> ir.Value:
     if not isinstance(values[0].type, ir.IntType):
         return builder.bitcast(values[0], kind)
-    # Elements that were only unpacked from a word go back as that word.
-    word, _ = getattr(values[0], "unpacked_from", (None, None))
-    if word is not None and word.type == kind and len(values) * _width(dtype) == kind.width:
-        sources = [getattr(value, "unpacked_from", (None, None)) for value in values]
-        if all(source is word and at == position for position, (source, at) in enumerate(sources)):
-            return word
+    origins = [value.unpacked_from for value in values if hasattr(value, "unpacked_from")]
+    if len(origins) * _width(dtype) == 32:
+        size = dtype.itemsize
+        return gathered(builder, [(w, at * size + i) for w, at in origins for i in range(size)])
     word = builder.zext(values[0], kind)
     for position, value in enumerate(values[1:], 1):
         shifted = builder.shl(builder.zext(value, kind), kind(position * _width(dtype)))
         word = builder.or_(word, shifted)
     return word
+
+
+def gathered(builder: Builder, places: Sequence[tuple[ir.Value, int]]) -> ir.Value:
+    """The word of these four bytes, each of which is given by a word and a position in it."""
+    words = list({id(word): word for word, _ in places}.values())
+    if len(words) > 2:
+        low, high = (gathered(builder, [*half, *half]) for half in (places[:2], places[2:]))
+        return permute_bytes(builder, low, high, (0, 1, 4, 5))
+    chosen = [at + 4 * (word is not words[0]) for word, at in places]
+    low, high = (builder.zext(word, I32) for word in (words[0], words[-1]))
+    return low if chosen == [0, 1, 2, 3] else permute_bytes(builder, low, high, chosen)
 
 
 def unpack(builder: Builder, words: Sequence[ir.Value], dtype: DType, count: int) -> Values:

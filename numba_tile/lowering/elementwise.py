@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from llvmlite import ir
+
 from ..ir.program import Call
 from ..language.core.base import Operation
 from ..language.core.collective import Field
@@ -10,17 +12,20 @@ from ..language.core.elementwise import TABLE, AssumeDivisible, Elementwise, Sel
 from ..language.core.numbers import Bitcast, Cast, Literal
 from ..language.core.threads import Map
 from ..language.core.views import Broadcast, Iota, Permute, Reshape
-from ..language.dtypes import DType
+from ..language.dtypes import DType, Kind, int32
 from ..layout import linear
 from ..layout.padding import is_padding
 from ..passes.analysis.facts import view_map
-from ..primitives.assembly import I32
+from ..primitives.assembly import I1, I32
 from .arithmetic import on_floats, on_integers
+from .bit_fields import after, constant, is_less, remember
 from .builder import TileBuilder
 from .casts import cast, working_dtype
 from .division import divide, shares_divisors
 from .elements import literal, register_type
+from .pairs import PAIRED, PAIRED_FUNCTIONS, on_pairs
 from .registry import Operand, TileOperand, Values, lowers
+from .small_integers import floats_from
 from .thread_code import call_device_function
 
 
@@ -29,7 +34,7 @@ def compute(
 ) -> Values:
     """Applies an element-wise operation to lists of elements."""
     if isinstance(operation, Literal):
-        return [literal(operation)]
+        return [_constant(operation)]
     if isinstance(operation, Map):
         return [call_device_function(builder, operation.code, row) for row in zip(*operands)]
     if isinstance(operation, Field):
@@ -39,14 +44,54 @@ def compute(
     if isinstance(operation, Bitcast):
         return [builder.bitcast(value, register_type(operation.dtype)) for value in operands[0]]
     if isinstance(operation, Select):
-        return [builder.select(*row) for row in zip(*operands)]
+        return [_select(builder, *row) for row in zip(*operands)]
     assert isinstance(operation, Elementwise)
-    dtype, working = dtypes[0], working_dtype(dtypes[0])
-    if not dtype.is_float:
-        return [
-            on_integers(builder, operation.function, dtype.is_signed_integer, *row)
-            for row in zip(*operands)
-        ]
+    if dtypes[0].is_float:
+        return _float_arithmetic(builder, operation, dtypes[0], operands)
+    return [_integer_arithmetic(builder, operation.function, dtypes[0], r) for r in zip(*operands)]
+
+
+def _constant(operation: Literal) -> ir.Value:
+    value, dtype = literal(operation), operation.dtype
+    is_whole = dtype.kind in (Kind.INTEGER, Kind.FLOAT) and float(operation.value).is_integer()
+    return remember(value, dtype, constant(value, int(operation.value)) if is_whole else None)
+
+
+def _select(builder: TileBuilder, condition: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
+    """A choice that is already made keeps what is known about the chosen value."""
+    if isinstance(condition, ir.Constant):
+        return x if condition.constant else y
+    return builder.select(condition, x, y)
+
+
+def _integer_arithmetic(
+    builder: TileBuilder, function: str, dtype: DType, operands: Sequence[ir.Value]
+) -> ir.Value:
+    if function == "less" and (answer := is_less(dtype, *operands)) is not None:
+        return I1(answer)
+    result = on_integers(builder, function, dtype.is_signed_integer, *operands)
+    return remember(result, dtype, after(function, dtype, operands))
+
+
+def _float_arithmetic(
+    builder: TileBuilder, operation: Elementwise, dtype: DType, operands: Sequence[Values]
+) -> Values:
+    function = operation.function
+    if function not in PAIRED_FUNCTIONS or operation != Elementwise(function):
+        return _in_working_dtype(builder, operation, dtype, operands)
+    if exact := floats_from(builder, (after(function, dtype, r) for r in zip(*operands)), dtype):
+        return exact
+    if dtype in PAIRED:
+        return on_pairs(builder, function, dtype, *operands)
+    results = _in_working_dtype(builder, operation, dtype, operands)
+    for result, *row in zip(results, *operands):
+        result.computed_by = function, *row  # for a cast to 16 bits, which may do it in pairs
+    return results
+
+
+def _in_working_dtype(
+    builder: TileBuilder, operation: Elementwise, dtype: DType, operands: Sequence[Values]
+) -> Values:
     widened = [_widened(builder, values, dtype) for values in operands]
     if operation == Elementwise("truediv") and shares_divisors(widened[1]):
         results = divide(builder, *widened)
@@ -54,7 +99,7 @@ def compute(
         results = [on_floats(builder, operation, *row) for row in zip(*widened)]
     if TABLE[operation.function].gives_bool:
         return results
-    return cast(builder, results, working, dtype, operation.rounding)
+    return cast(builder, results, working_dtype(dtype), dtype, operation.rounding)
 
 
 def _widened(builder: TileBuilder, values: Values, dtype: DType) -> Values:
@@ -116,8 +161,11 @@ def lower_field(builder: TileBuilder, call: Call[Field], bundle: Operand) -> Val
 
 @lowers(Iota)
 def lower_iota(builder: TileBuilder, call: Call[Iota]) -> Values:
-    first = builder.mapped_thread(call.result.register_layout.threads)
-    return [builder.add(first, I32(index)) for index in call.result.register_layout.indices()]
+    layout = call.result.register_layout
+    if not any(layout.threads):
+        return [_constant(Literal(int32, index)) for index in layout.indices()]
+    first = builder.mapped_thread(layout.threads)
+    return [builder.add(first, I32(index)) for index in layout.indices()]
 
 
 @lowers(Reshape, Permute, Broadcast)

@@ -49,6 +49,29 @@ def float_instruction(
     )[0]
 
 
+def fma_pairs(builder: Builder, kind: str, x: ir.Value, y: ir.Value, z: ir.Value) -> ir.Value:
+    """`x * y + z` in each half of a word, rounded once, to nearest. `kind` is f16 or bf16."""
+    text = f"fma.rn.{kind}x2 {operand_list(0, 4)};"
+    return emit(builder, "fma_pairs", text, [x, y, z], [I32], pure=True, kind=kind)[0]
+
+
+def permute_bytes(
+    builder: Builder, low: ir.Value, high: ir.Value, chosen: Sequence[int]
+) -> ir.Value:
+    """A word of four `chosen` bytes, least significant first, out of the eight of two words."""
+    selector = sum(byte << 4 * place for place, byte in enumerate(chosen))
+    text = f"prmt.b32 {operand_list(0, 3)}, {selector};"
+    chosen = tuple(chosen)
+    return emit(builder, "permute_bytes", text, [low, high], [I32], pure=True, chosen=chosen)[0]
+
+
+def mask_and_flip(builder: Builder, word: ir.Value, mask: int, flipped: int) -> ir.Value:
+    """`word & mask ^ flipped`. Left to itself, ptxas spends an instruction on each constant."""
+    text = f"lop3.b32 {operand_list(0, 4)}, 0x6a;"
+    operands = [word, I32(mask), I32(flipped)]
+    return emit(builder, "mask_and_flip", text, operands, [I32], pure=True)[0]
+
+
 def convert(
     builder: Builder, source: str, result: str, rounding: str, operands: Sequence[ir.Value]
 ) -> ir.Value:

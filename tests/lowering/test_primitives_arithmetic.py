@@ -10,7 +10,14 @@ import numpy as np
 import pytest
 from handwritten import on_both, run
 
-from numba_tile.primitives.arithmetic import convert, float_instruction, libdevice
+from numba_tile.primitives.arithmetic import (
+    convert,
+    float_instruction,
+    fma_pairs,
+    libdevice,
+    mask_and_flip,
+    permute_bytes,
+)
 from numba_tile.primitives.assembly import F32, F64, I16, I32, I64
 
 pytestmark = [on_both, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -100,6 +107,30 @@ def test_rounding_modes(device, opcode, dtype):
     values = [exact(*map(Fraction, column)) for column in operands.T.tolist()]
     for mode, result in zip(ROUNDINGS, results):
         assert_identical(result, [round_exactly(value, mode, dtype) for value in values])
+
+
+@pytest.mark.parametrize("kind", ["f16", "bf16"])
+def test_pairs_are_rounded_once(device, kind):
+    dtype = NARROW[kind]
+    operands = np.random.default_rng(0).normal(size=(3, 256)).astype(dtype)
+    # The product is halfway between two floats, and a tiny addend must break the tie.
+    limits = ml_dtypes.finfo(dtype)
+    operands[:, :2] = [[1 + 3 * limits.eps], [1.5], [limits.smallest_subnormal]]
+    operands[2, 1] *= -1
+    (words,) = apply(device, [lambda k, *xs: fma_pairs(k, kind, *xs)], operands.view("u4"), "u4")
+    exact = [Fraction(x) * Fraction(y) + Fraction(z) for x, y, z in operands.T.astype(float)]
+    assert_identical(words.view(dtype), [round_exactly(value, "rn", dtype) for value in exact])
+
+
+def test_bytes_are_permuted_and_bits_are_masked(device):
+    words = np.random.default_rng(0).integers(0, 2**32, (2, 32), np.uint32)
+    functions = [
+        lambda k, low, high: permute_bytes(k, low, high, (6, 0, 3, 4)),
+        lambda k, low, high: mask_and_flip(k, low, 0x00F0_000F, 0x5480_6408),
+    ]
+    permuted, masked = apply(device, functions, words, np.uint32)
+    assert (permuted.view("u1") == words.T.copy().view("u1")[:, [6, 0, 3, 4]].ravel()).all()
+    assert (masked == words[0] & 0x00F0_000F ^ 0x5480_6408).all()
 
 
 def test_ftz_flushes_operands_and_results(device):
