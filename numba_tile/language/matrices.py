@@ -52,9 +52,9 @@ _LARGEST_OPERAND_BYTES = 96 * 1024
 
 
 def _working_dtype(x: Tile, y: Tile) -> DType:
-    if x.dtype is not y.dtype and {x.dtype, y.dtype} != {int8, uint8}:
+    if x.dtype is not y.dtype and {x.dtype, y.dtype} not in ({int8, uint8}, set(FLOAT8)):
         raise TileTypeError(
-            "x and y must have the same dtype unless they are int8 and uint8,"
+            "x and y must have the same dtype unless they are int8 and uint8, or both fp8,"
             f" got {x.dtype} and {y.dtype}"
         )
     if x.dtype not in _ACCUMULATORS:
@@ -116,7 +116,8 @@ def mma(x: Any, y: Any, /, acc: Any, *, use_fast_acc: bool = False) -> Tile:
     float16 and fp8 operands take a float32 or float16 `acc`; bfloat16, tfloat32 and float32 take
     float32; float64 takes float64; and 8-bit integers take int32. float32 operands don't use the
     tensor cores, and float64 operands use them on sm_80 and sm_90, at full precision. For fp8,
-    `use_fast_acc` is faster and less exact.
+    `use_fast_acc` is faster and less exact. The operands have one dtype, except that the two fp8
+    formats may be mixed, and so may int8 and uint8.
     """
     x, y, acc = as_tile(x), as_tile(y, "y"), as_tile(acc, "acc")
     working, shape = _working_dtype(x, y), _product_shape("mma", x, y)

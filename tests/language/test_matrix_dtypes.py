@@ -34,6 +34,7 @@ def blackwell(monkeypatch):
         (ct.float64, ct.float64, ct.float64),
         (ct.float8_e4m3fn, ct.float8_e4m3fn, ct.float32),
         (ct.float8_e5m2, ct.float8_e5m2, ct.float16),
+        (ct.float8_e4m3fn, ct.float8_e5m2, ct.float32),
         (ct.uint8, ct.int8, ct.int32),
     ],
     ids=str,
