@@ -171,7 +171,10 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "they need 16 rows, 8 columns and 32 bytes of the inner dimension (64 bytes of float64)",
         "Use larger tiles.",
     ),
-    NoWgmma.FEW_ROWS: ("that needs 64 rows", "If the matrix has that many, use a taller tile."),
+    NoWgmma.FEW_ROWS: (
+        "that needs 64 rows or, in a loop, 64 columns and 8 rows",
+        "If the matrix has that many, use a larger tile.",
+    ),
     NoWgmma.RAGGED_DEPTH: (
         "that takes the inner dimension in steps of 32 bytes",
         "Make the tile's inner dimension a multiple of that.",

@@ -6,7 +6,7 @@ an operand's outer dimension.
 
 from collections.abc import Sequence
 
-from .linear import Columns, Shape, axis_bits, log2
+from .linear import Columns, Shape, axis_bits, index_bits, log2
 from .registers import Layout
 
 STEP_BYTES = 32  # how much of the depth one instruction covers
@@ -29,6 +29,21 @@ def accumulator(shape: Shape, wanted: Sequence[int], warp_bits: int) -> Layout:
     warps = (*wanted, *[0] * warp_bits)[:warp_bits]
     rest = [bit for bit in (*column[3:], *row[4:], *batch) if bit not in warps]
     return Layout((column[0], row[3], *rest), (*column[1:3], *row[:3]), warps)
+
+
+def interleaved(accumulator: Layout, shape: Shape) -> Layout:
+    """The same fragments, with their rows renumbered: a thread has 2r and 2r + 1, not r and r + 8.
+
+    The hardware can't tell, as long as the left operand is in registers, and numbered alike.
+    """
+    row = matrix_bits(shape)[1]
+    renumbered = dict(zip(row, (*row[1:4], row[0])))
+    return accumulator.mapped([renumbered.get(bit, bit) for bit in index_bits(shape)])
+
+
+def has_rows_in_order(accumulator: Layout, shape: Shape) -> bool:
+    """Whether it has whole fragments, as `accumulator()` numbers them."""
+    return (*accumulator.lanes[2:], *accumulator.registers[1:2]) == matrix_bits(shape)[1][:4]
 
 
 def operand_maps(left: Shape, right: Shape) -> tuple[Columns, Columns]:

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from .linear import Columns, Shape, apply, index_bits, log2, rank, union
-from .registers import LANE_BITS, VECTOR_BYTES, Layout, leading_run
+from .registers import LANE_BITS, VECTOR_BYTES, Layout, blocked, leading_run
 
 BANK_BYTES = 4
 LINE_BYTES = 128  # all 32 banks
@@ -139,10 +139,11 @@ def _transfers(layout: Layout, shared: SharedLayout, matrices: bool) -> Iterator
     spare = [bit for bit in layout.registers if bit not in chunk]
     if chunk[-2:] == lanes[:2] and set(chunk[:-2]) <= set(layout.registers):
         yield _matrices(Instruction.MATRIX, chunk[:-2], lanes[2:], spare)
-    if shared.itemsize == 2 and chunk == lanes[2:] and spare:
-        yield _matrices(
-            Instruction.TRANSPOSED_MATRIX, (spare[0],), (spare[0], *lanes[:2]), spare[1:]
-        )
+    # What is transposed is units of two bytes, so a thread must want both bytes of each.
+    has_units = shared.itemsize <= 2 and set(chunk[:-3]) <= set(layout.registers)
+    if has_units and chunk[-3:] == lanes[2:] and spare:
+        word, rows = (*chunk[:-3], spare[0]), (spare[0], *lanes[:2])
+        yield _matrices(Instruction.TRANSPOSED_MATRIX, word, rows, spare[1:])
 
 
 def _matrices(kind: Instruction, word: Columns, rows: Columns, spare: list[int]) -> Transfer:
@@ -153,6 +154,24 @@ def _matrices(kind: Instruction, word: Columns, rows: Columns, spare: list[int])
 
 def plan_transfer(layout: Layout, shared: SharedLayout, matrices: bool) -> Transfer:
     return min(_transfers(layout, shared, matrices), key=lambda t: t.cycles(layout, shared))
+
+
+def transposing(
+    source: Columns, result: Columns, shape: Shape, itemsize: int, warp_bits: int
+) -> Iterator[Layout]:
+    """Layouts that read a tile that is contiguous along one axis, and write it along another.
+
+    A thread has neighbours along both, so it transposes small blocks within its own registers.
+    """
+    if itemsize == 1 and min(len(source), len(result)) >= 4:
+        own, lanes = (*result[:2], source[0]), (*result[2:4], *source[1:4])  # by ldmatrix.trans
+    elif itemsize == 4 and min(len(source), len(result)) >= 4:
+        own, lanes = (*result[:2], *source[:2]), (source[2], *result[2:4], *source[3:5])
+    else:
+        return
+    rest = [bit for bit in index_bits(shape) if bit not in own + lanes]
+    spread = blocked([*lanes, *rest], 0, warp_bits, shape)
+    yield Layout((*own, *spread.registers), spread.lanes, spread.warps)
 
 
 def _granules(layout: Layout, other: Layout, itemsize: int) -> Iterator[Columns]:

@@ -19,15 +19,17 @@ from .memory.shared_memory import OutOfSharedMemory, allocate_shared_memory
 from .plan import Hints, Plan
 from .schedule.block_order import start_longest_first
 from .schedule.choose_units import choose_units
+from .schedule.depth_order import reorder_depth
 from .schedule.invariant_operands import copy_invariant_operands
 from .schedule.locks import back_off_from_locks
 from .schedule.multicast import form_clusters
-from .schedule.operands import round_while_loading, swap_operands
+from .schedule.operands import round_while_loading
 from .schedule.overlap import overlap_iterations, sink_carried_products
 from .schedule.persistence import make_persistent
 from .schedule.ping_pong import ping_pong
 from .schedule.pipelining import add_producer, choose_pipelined_loads
 from .schedule.split_functions import split_into_functions
+from .schedule.swapping import swap_operands
 from .schedule.tma_stores import use_tma_stores
 from .schedule.waits import place_waits, release_slots
 from .schedule.warps import choose_warps
@@ -43,14 +45,15 @@ def analyse(program: Program, plan: Plan) -> None:
 
 PASSES: list[Callable[[Program, Plan], None]] = [
     expand_composites,
+    swap_operands,
     choose_units,
     back_off_from_locks,
     choose_warps,
     analyse,
+    reorder_depth,
     # The software pipeline. These do nothing unless the first of them finds a load.
     choose_pipelined_loads,
     round_while_loading,
-    swap_operands,
     start_longest_first,
     form_clusters,
     make_persistent,

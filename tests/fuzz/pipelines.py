@@ -35,6 +35,7 @@ class Pipelines(Accesses):
         self.tidy = self.sometimes()
         ways = [self._any_products, self._chain_of_products] * 2 + [self._small_products]
         ways += [self._loop_and_a_half, self._float64_products]
+        ways += [self._quantised_products, self._chain_of_narrow_products]
         self.choose(*ways, *[self._deep_products] * (self.blocks <= 12))()
 
     def _is_plain(self):
@@ -181,6 +182,46 @@ class Pipelines(Accesses):
                     totals[place] = self._accumulate(total, left, right, times)
         for total in totals:
             self._finish(total)
+
+    def _quantised_products(self):
+        """The right operand is unpacked from integers, and may have far more columns than rows."""
+        dtype, (row, column) = self.choose(*_HALVES), self._places()
+        rows, depth = self._size(16, 8, 64, 32), self.choose(64, 32, 128)
+        columns = self.choose(*self._affordable((64, 128, 32), rows))
+        total = self._zeros((rows, columns))
+        with self._looping() as (step, times):
+            left = self._matrix(dtype, (rows, depth), [row, step])
+            right = self._unpacked(dtype, (depth, columns), [step, column])
+            total = self._accumulate(total, left, right, times)
+        self._finish(total)
+
+    def _unpacked(self, dtype, shape, index):
+        """Two halves of each byte, as neighbours or far apart, along either axis."""
+        axis, apart = self.choose(0, 1), self.sometimes()
+        stored = tuple(size // 2 if along == axis else size for along, size in enumerate(shape))
+        packed = self._matrix(self.choose("uint8", "int8"), stored, index)
+        low = self.choose("{} & 15", "{} << 4 >> 4", "({} & 15 ^ 8).astype(ct.int32) - 8")
+        halves = [f"({text.format(packed)}).astype(ct.{dtype})" for text in (low, "{} >> 4")]
+        halves = halves if apart else [f"ct.expand_dims({half}, {axis + 1})" for half in halves]
+        text = f"ct.cat({as_tuple(halves)}, {axis + (not apart)}).reshape({shape})"
+        text = self.choose("{}", "{} - 8", "({} - 8) * 2").format(text)
+        return self._worked(text, Tile("", dtype, shape), Bound(32))
+
+    def _chain_of_narrow_products(self):
+        """The signs of one product's result are the left operand of another, of 8 or 32 bits."""
+        dtype, (row, column) = self.choose("int8", "tfloat32"), self._places()
+        rows, keys, columns = self._size(64, 128), self._size(32, 64, 128), self._size(32, 64, 16)
+        kind = "int32" if dtype == "int8" else "float32"
+        total = self._zeros((rows, columns), kind)
+        with self._looping() as (step, times):
+            left = self._matrix("int8", (rows, 32), [row, step])
+            right = self._matrix("int8", (32, keys), [column, step])
+            scores = self._accumulate(self._zeros((rows, keys), "int32"), left, right, 1)
+            text = f"ct.where({scores} > 0, 1, -1).astype(ct.{dtype})"
+            signs = self._worked(text, scores._replace(dtype=dtype), Bound(1))
+            values = self._matrix(dtype, (keys, columns), [step, column])
+            total = self._accumulate(total, signs, values, times)
+        self._finish(total)
 
     def _loop_and_a_half(self):
         """The loop's test is in its middle, so the first load runs once more than the product."""

@@ -11,13 +11,13 @@ import statistics
 import sys
 
 from numba_tile.ir.program import If, While
-from numba_tile.ir.queries import loops_around
+from numba_tile.ir.queries import backward_slice, loops_around
 from numba_tile.language.core.base import TileSpec
 from numba_tile.language.core.memory import Atomic, Gather, Load, NumBlocks, Store, tiles_before
 from numba_tile.language.core.views import Permute
 from numba_tile.language.dtypes import float32, float64
 from numba_tile.language.slicing import Slice
-from numba_tile.layout.fragments import outer_and_depth
+from numba_tile.layout.fragments import has_rows_in_order, outer_and_depth
 from numba_tile.passes import operations
 from numba_tile.passes.analysis.coalescing import access_of, shape_of
 from numba_tile.passes.layouts.assign import has_chained_products
@@ -248,6 +248,16 @@ FEATURES = {
     "wgmma with a transposed right": lambda run: any(_is_transposed(c, 1) for c in run.wgmmas()),
     "wgmma by two warpgroups": lambda run: run.wgmmas() and run.plan.warps == 8,
     "wgmma with its operands swapped": lambda run: any(map(run.is_swapped, run.wgmmas())),
+    "wgmma with few columns": lambda run: any(c.result.shape[-1] <= 16 for c in run.wgmmas()),
+    "wgmma with interleaved rows": lambda run: any(
+        not has_rows_in_order(c.result.register_layout, c.result.shape) for c in run.wgmmas()
+    ),
+    "wgmma with K reordered": lambda run: any(
+        isinstance(each.operation, Permute) and len(each.shape) > 3 and each.in_registers
+        for call in run.wgmmas()
+        for each in backward_slice(call.args[:1])
+        if each.call and each.call.location == call.location
+    ),
     "TMA that rounds": lambda run: any(call.args[0].spec.rounds for call in run.of(FillByTma)),
     "wgmma under a branch": lambda run: any(map(run.is_under_a_branch, run.wgmmas())),
     "wgmma of an earlier product": lambda run: run.wgmmas() and has_chained_products(run.program),

@@ -88,6 +88,10 @@ def chained(a, b, total):
     return once(a @ b, b, total)
 
 
+def chained_in_float8(a, b, total):
+    return once((a @ b).astype(ct.float8_e5m2), b.astype(ct.float8_e5m2), total)
+
+
 def two_chains(a, b, first, second):
     return ct.mma(a @ b, b, first), ct.mma(a @ b.transpose(), b, second)
 
@@ -125,6 +129,7 @@ EXAMPLES = {
     "choose_pipelined_loads": product(matmul),
     "round_while_loading": (looping(rounded), FLOATS, FLOATS.T, FLOATS),
     "swap_operands": product(looping(lambda a, b, total: once(a, -b, total))),
+    "reorder_depth": product(looping(chained_in_float8)),
     "start_longest_first": product(short(once)),
     "form_clusters": product(matmul),
     "make_persistent": product(matmul),

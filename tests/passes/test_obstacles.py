@@ -201,8 +201,8 @@ CASES = {
     NoAsyncCopy.NARROW: lambda: multiplying(a=array(256, 257)),
     NoAsyncCopy.RAGGED: lambda: multiplying(a=array(256, 256)[:, :251], target="sm_80"),
     NoTensorCores.DTYPE: lambda: multiplying(dtype=torch.float32),
-    NoTensorCores.SMALL_TILE: lambda: sized(8, 64, 64),
-    NoWgmma.FEW_ROWS: lambda: sized(32, 64, 64),
+    NoTensorCores.SMALL_TILE: lambda: sized(8, 32, 64),
+    NoWgmma.FEW_ROWS: lambda: sized(32, 32, 64),
     NoWgmma.RAGGED_DEPTH: lambda: sized(64, 64, 56),
 }
 

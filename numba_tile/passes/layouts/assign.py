@@ -26,6 +26,7 @@ from ..analysis.liveness import SharedView
 from ..operations import UnitMma
 from ..plan import Plan
 from .preferences import Anchor, Link, Reason
+from .row_order import choose_row_order
 from .rules import LAYOUT_RULES, default_anchors, recomputable_tiles, same_layout
 
 
@@ -44,6 +45,7 @@ def assign_layouts(program: Program, plan: Plan) -> None:
     for call in products:
         unit, shape = call.operation.unit, call.result.shape
         call.result.layout = unit.accumulator_layout(shape, log2(plan.warps), chained)
+    choose_row_order(products, links)
     for call in products:
         _spread(call.result, call.result.register_layout, links)
 

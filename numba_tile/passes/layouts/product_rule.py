@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from ...ir.program import Call, Value
 from ...language.core.base import TileSpec
-from ...layout.fragments import matrix_bits, outer_and_depth
+from ...layout.fragments import has_rows_in_order, matrix_bits, outer_and_depth
+from ...layout.linear import log2
 from ...layout.registers import Layout
-from ...layout.shared import SharedLayout, boxed
+from ...layout.shared import SharedLayout, boxed, plan_transfer, transposing
 from ..operations import (
     ToShared,
     UnitMma,
@@ -43,20 +44,36 @@ class MatrixProduct(SameLayout):
 
     def _operand(self, mover: Mover, side: int) -> Value:
         operand, unit = self.call.args[side], self.call.operation.unit
+        layout, total = self._operand_layout(side), self.result.register_layout
+        if layout and unit.is_asynchronous and not has_rows_in_order(total, self.result.shape):
+            return mover.in_layout(operand, layout)
         if operand.in_shared_memory and unit.can_read(operand.shared_layout, operand.shape, side):
             return operand
         # If the unit reads shared memory by itself, a loop invariant is better off there.
         frees_registers = unit.is_asynchronous and mover.invariant_in(operand)
-        layout = self._operand_layout(side)
         if layout and not frees_registers and mover.is_cheap_in(operand, layout):
             return mover.in_layout(operand, layout)
-        operand = mover.in_registers(operand)
-        return mover.moved(ToShared(unit.is_asynchronous), operand, self._staged(operand, side))
+        if operand.in_shared_memory:
+            operand = mover.in_layout(operand, self._on_the_way(operand, side, mover.warps))
+        staged = self._staged(operand, operand.register_layout, side)
+        return mover.moved(ToShared(unit.is_asynchronous), operand, staged)
 
-    def _staged(self, operand: Value, side: int) -> SharedLayout:
+    def _on_the_way(self, operand: Value, side: int, warps: int) -> Layout:
+        """The layout that takes an operand most quickly from one arrangement to the other."""
+        outer, depth = outer_and_depth(operand.shape, side)
+        layouts = [layout_for_shared_memory(operand, warps)]
+        layouts += transposing(outer, depth, operand.shape, operand.dtype.itemsize, log2(warps))
+
+        def cycles(layout: Layout) -> int:
+            ends = operand.shared_layout, self._staged(operand, layout, side)
+            return sum(plan_transfer(layout, end, True).cycles(layout, end) for end in ends)
+
+        return min(layouts, key=cycles)
+
+    def _staged(self, operand: Value, layout: Layout, side: int) -> SharedLayout:
         """Keeps contiguous what the operand's registers have contiguous, if the unit allows it."""
         outer, depth = outer_and_depth(operand.shape, side)
-        nearest, itemsize = next(iter(operand.register_layout.bits), 0), operand.dtype.itemsize
+        nearest, itemsize = next(iter(layout.bits), 0), operand.dtype.itemsize
         transposed = nearest in outer and self.call.operation.unit.can_transpose(itemsize, outer)
         axes = [outer, depth] if transposed else [depth, outer]
         return boxed([*axes, matrix_bits(operand.shape)[0]], itemsize)

@@ -16,6 +16,7 @@ from ...language.core.collective import Field, Reduce
 from ...language.core.elementwise import Elementwise
 from ...language.core.numbers import Bitcast, Cast
 from ...language.core.views import Broadcast, Permute, Reshape
+from ...language.pieces import Concatenate
 from ...language.slicing import Slice
 from ..operations import AcquireSlot, Move, UnitMma, is_async_mma
 from ..plan import Plan
@@ -41,6 +42,8 @@ def _find_fresh_values(region: Region, fresh: set[Value]) -> None:
             _find_fresh_values(inner, fresh)
         if isinstance(statement, Call):
             inherits = _passes_change_on(statement) and not fresh.isdisjoint(statement.args)
+            if isinstance(statement.operation, Concatenate):
+                inherits = fresh.issuperset(statement.args)
             if inherits or isinstance(statement.operation, AcquireSlot | UnitMma):
                 fresh.add(statement.result)
         elif isinstance(statement, If):

@@ -1,29 +1,20 @@
-"""Rewrites pipelined products, so that an asynchronous unit can read its operands from the rings.
+"""Has TMA do a cast to tfloat32, so that an asynchronous unit can read its operand from the ring.
 
 Such a unit can take its left operand from registers, but its right one only from shared memory. A
-right operand that is computed would have to go back there, between two barriers, and nothing could
-overlap with that. Two rewrites avoid it.
-
-`round_while_loading` has TMA do a cast to tfloat32:
+right operand that the threads cast would have to go back there, between two barriers.
 
     %1 = load(b, k, j)                      ->      %1 = rounding_load(b, k, j)
     %2 = cast(%1) to tfloat32                       %2 = reshape(%1)
-
-`swap_operands` uses (A B)^T = B^T A^T, so that the computed operand is on the left. The loop then
-carries the transposed sum, and a transpose is only a change of layout:
-
-    yield wgmma(%a, cast(%b), %sum)         ->      yield wgmma(cast(%b)^T, %a^T, %sum^T)
 """
 
 from collections.abc import Mapping, Sequence
 
-from ...ir.builder import insert_after, insert_before
-from ...ir.program import Call, Carried, Loop, Program, Statement, Value
-from ...ir.queries import users
-from ...ir.rewriting import replace_uses
+from ...ir.program import Call, Program, Statement, Value
+from ...ir.queries import is_defined_in, loops_around, users
 from ...language.core.base import Operation, TileSpec
+from ...language.core.memory import Gather, Load
 from ...language.core.numbers import Cast
-from ...language.core.views import Permute, Reshape
+from ...language.core.views import Reshape
 from ...language.dtypes import float32, tfloat32
 from ...language.modes import RoundingMode
 from ...layout.fragments import outer_and_depth
@@ -36,7 +27,6 @@ from ..plan import Plan
 from .fills import tma_load_obstacle
 
 _ROUNDINGS = Cast(tfloat32), Cast(tfloat32, RoundingMode.RN)
-_TRANSPOSE = Permute((1, 0))
 
 
 def round_while_loading(program: Program, plan: Plan) -> None:
@@ -67,67 +57,24 @@ def _chain_to_products(
     return calls
 
 
-def swap_operands(program: Program, plan: Plan) -> None:
-    for product in program.calls_of(UnitMma) if plan.pipelined else ():
-        unit, total_spec = product.operation.unit, product.operation.spec
-        if not unit.is_asynchronous or len(total_spec.shape) != 2:
-            continue
-        right = TileSpec(product.args[1].dtype, product.args[1].shape)
-        if unit.obstacle(_TRANSPOSE.result(right), _TRANSPOSE.result(total_spec)):
-            continue
-        is_one_sided = _is_readable(plan, product, 0) and not _is_readable(plan, product, 1)
-        if is_one_sided and (total := _running_total(program, product)):
-            _transpose(program, product, total)
-            plan.swapped.add(product.location)
-
-
-def _is_readable(plan: Plan, product: Call[UnitMma], side: int) -> bool:
-    operand = product.args[side]
+def staged_bytes(plan: Plan, product: Call[Operation], side: int) -> int:
+    """What each iteration would write to shared memory, if this operand were the right one."""
+    operand, loops = product.args[side], loops_around(product.parent)
     outer, depth = outer_and_depth(operand.shape, side)
     nearest = _contiguous_bit(plan, operand)
-    can_transpose = product.operation.unit.can_transpose(operand.dtype.itemsize, outer)
-    return bool(nearest) and (nearest in depth or can_transpose)
+    can_transpose = plan.units[0].can_transpose(operand.dtype.itemsize, outer)
+    is_readable = nearest in depth or (nearest and can_transpose)
+    is_renewed = loops and is_defined_in(operand, loops[0])
+    return operand.padded_bytes if is_renewed and not is_readable else 0
 
 
 def _contiguous_bit(plan: Plan, tile: Value) -> int:
-    """The bit of its index that steps to the next element in a ring. 0 if it is not in a ring."""
-    if tile.call and tile.call in plan.pipelined:
-        return footprint(tile.call, plan.facts).bits[0]
+    """The bit of its index that steps to the next element in memory. 0 if it is computed."""
+    if tile.call and isinstance(tile.operation, Load | Gather):
+        return next(iter(footprint(tile.call, plan.facts).bits), 0)
+    if tile.operation in _ROUNDINGS and tile.sources[0].dtype is float32:
+        return _contiguous_bit(plan, tile.sources[0])
     if not isinstance(tile.operation, SharedView):
         return 0
     nearest = _contiguous_bit(plan, tile.sources[0])
     return position_in(view_map(tile.operation, tile.sources[0].shape), nearest)
-
-
-def _running_total(program: Program, product: Call[UnitMma]) -> Carried | None:
-    """The phi in which a loop carries the sum from this product straight back to it."""
-    total = product.args[2].phi if product.operation.accumulates else None
-    if not isinstance(total, Carried) or len(users(program)[product.result]) != 1:
-        return None
-    return total if total.current is product.args[2] and total.next is product.result else None
-
-
-def _transpose(program: Program, product: Call[UnitMma], total: Carried) -> None:
-    loop, readers = total.result.definition, users(program)
-    assert isinstance(loop, Loop)
-
-    def transposed(tile: Value, user: Statement) -> Value:
-        insert_before(user, view := Call(_TRANSPOSE, [tile], user.location))
-        return view.result
-
-    spec = _TRANSPOSE.result(product.operation.spec)
-    total.initial = transposed(total.initial, loop)
-    product.result.spec = total.current.spec = total.result.spec = spec
-    left, right = (transposed(tile, product) for tile in product.args[:2])
-    product.become(UnitMma(product.operation.unit, spec), [right, left, total.current])
-
-    # Every other reader of the sum gets a view of it the right way round.
-    for region in loop.regions:
-        view = Call(_TRANSPOSE, [total.current], product.location)
-        others = [each for each in region.walk() if each is not product]
-        replace_uses(
-            [*others, loop] if region is loop.body else others, {total.current: view.result}
-        )
-        region.insert(0, view)
-    insert_after(loop, view := Call(_TRANSPOSE, [total.result], product.location))
-    replace_uses(readers[total.result], {total.result: view.result})
