@@ -1,7 +1,9 @@
 """What a counted loop means: when it goes on, and which index comes next."""
 
 from ..language.arithmetic import where
-from .builder import Builder, insert_before
+from ..language.core.numbers import Literal
+from ..language.dtypes import bool_
+from .builder import Builder, building_before, insert_before
 from .program import For, Value, While
 
 
@@ -35,9 +37,22 @@ def as_while(loop: For) -> While:
     counter.current = counter.values[1] = loop.index
     loop.index.phi = counter
     result.args = [is_in_range(Builder(result.test, loop.location), loop, loop.index)]
-    builder = Builder(location=loop.location)
-    counter.next = next_index(builder, loop, loop.index)
-    result.body.insert(0, *builder.region.take_all())
     insert_before(loop, result)
+    builder = Builder(location=loop.location)
+    with builder.tile_code(loop.index, loop.args[2]) as (position, step):
+        following = position + step
+        counter.next = builder.value_of(following)
+        if step.constant not in (1, -1):
+            _stop_unless(result, builder.value_of((following > position) == (step > 0)))
+    result.body.insert(0, *builder.region.take_all())
     loop.remove()
     return result
+
+
+def _stop_unless(loop: While, goes_on: Value) -> None:
+    """A flag ends the loop if its index wraps around, which leaves the index's divisors plain."""
+    with building_before(loop) as before:
+        flag = loop.add_phi(before.emit(Literal(bool_, 1)), goes_on)
+    test = Builder(loop.test, loop.location)
+    with test.tile_code(loop.args[0], flag.current) as (in_range, has_not_wrapped):
+        loop.args = [test.value_of(in_range & has_not_wrapped)]

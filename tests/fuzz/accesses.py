@@ -72,10 +72,15 @@ class Accesses(Writer):
     def _positions(self, shape, axis, index):
         size, rank = shape[axis], len(shape)
         steps, corner = along(size, axis, rank), f"{index} * {size} + " * (index != "0")
-        kind = self.choose("run", "run", "run", "shifted", "reversed", "strided", "computed")
+        kind = self.choose(
+            "run", "run", "run", "shifted", "reversed", "strided", "computed", "bits"
+        )
         if kind == "computed":
             sizes = tuple(size if other == axis else 1 for other in range(rank))
             return f"{self.tile('int32', sizes)} % {size + 2} - 1"
+        if kind == "bits":
+            operation = self.choose("| 2", "| block << 3", "& 7", "& 15", "& -4", ">> 1", "<< 1")
+            return f"ct.minimum(({corner}{steps}) {operation}, {self.choose(8, 21, 64, 4096)})"
         return corner + {
             "run": steps,
             "shifted": f"{steps} + {self.choose(-1, 1, 4, -8)}",

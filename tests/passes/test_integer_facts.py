@@ -20,7 +20,12 @@ FUNCTIONS = {
     "less": np.less,
     "less_equal": np.less_equal,
     "lshift": np.left_shift,
+    "rshift": np.right_shift,
     "xor": np.bitwise_xor,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "minimum": np.minimum,
+    "maximum": np.maximum,
 }
 VIEWS = [unpermuting(SHAPE, (1, 0)), projecting(SHAPE, (1, 16)), projecting(SHAPE, (4, 1))]
 
@@ -45,6 +50,11 @@ def merged(first, second, take_first):
     return integer_facts.either(first[0], second[0]), (first if take_first else second)[1]
 
 
+def chosen(condition, first, second):
+    values = np.where(condition[1] != 0, first[1], second[1])
+    return integer_facts.choice(condition[0], first[0], second[0]), values
+
+
 def check(pattern, values):
     known = [bit for bit in BITS if pattern.step(bit) is not None]
     for bit in known:
@@ -53,11 +63,15 @@ def check(pattern, values):
     assert not (values[INDEX & sum(known) == 0] % pattern.divisor).any()
     assert not (values % pattern.common_divisor).any()
     assert pattern.constant is None or (values == pattern.constant).all()
+    for bit in filter(pattern.is_bit_of_element, BITS):
+        assert ((values & pattern.step(bit) != 0) == (INDEX & bit != 0)).all()
 
 
 iota = (Pattern(BITS, power_of_two_in(0)), INDEX)
 scalars = st.builds(
-    scalar, st.sampled_from([-8, -3, -1, 0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 64]), st.booleans()
+    scalar,
+    st.sampled_from([-8, -3, -1, 0, 1, 2, 3, 4, 6, 7, 8, 12, 16, 24, 64, 1024]),
+    st.booleans(),
 )
 functions = st.sampled_from(list(FUNCTIONS))
 tiles = st.recursive(
@@ -67,6 +81,7 @@ tiles = st.recursive(
         | st.builds(applied, functions, tiles | scalars, tiles)
         | st.builds(viewed, tiles, st.sampled_from(VIEWS))
         | st.builds(merged, tiles, tiles, st.booleans())
+        | st.builds(chosen, tiles | scalars, tiles, tiles | scalars)
     ),
     max_leaves=6,
 )
@@ -76,10 +91,11 @@ tiles = st.recursive(
 @given(tiles)
 def test_a_pattern_is_true_of_its_values_and_of_any_next_step(tile):
     check(*tile)
-    for function in ("mod", "floordiv", "less", "less_equal"):
+    for function in ("mod", "floordiv", "less", "less_equal", "and", "or", "minimum", "rshift"):
         check(*applied(function, tile, scalar(12, True)))
+        check(*applied(function, tile, scalar(3, True)))
         check(*applied(function, scalar(8, False), tile))
-    narrowed = tile[0].keeping(tile[0].within_groups(0))
+    narrowed = tile[0].keeping(tile[0].in_bits(8).within_groups(0)).in_bits(8)
     check(narrowed, tile[1].astype(np.int8).astype(np.int32))
 
 

@@ -65,7 +65,9 @@ class Facts:
 
     def pattern(self, value: Value) -> Pattern:
         fact = self.known.get(value)
-        return fact if isinstance(fact, Pattern) else integer_facts.unknown(value.shape)
+        if not isinstance(fact, Pattern):
+            return integer_facts.unknown(value.shape)
+        return fact.in_bits(value.dtype.bitwidth)
 
 
 # A rule gives the fact about a call's result, or None if there is nothing to know.
@@ -183,8 +185,8 @@ def _assumption(call: Call[AssumeDivisible], facts: Facts) -> Pattern:
 
 
 @FACT_RULES.register(Select)
-def _any_function(call: Call[Operation], facts: Facts) -> Pattern:
-    return integer_facts.opaque(*map(facts.pattern, call.args))
+def _select(call: Call[Select], facts: Facts) -> Pattern:
+    return integer_facts.choice(*map(facts.pattern, call.args))
 
 
 @FACT_RULES.register(Elementwise)
@@ -199,7 +201,7 @@ def _cast(call: Call[Cast], facts: Facts) -> Pattern:
     if not (call.args[0].dtype.is_integer and call.result.dtype.is_integer):
         return integer_facts.opaque(*map(facts.pattern, call.args))
     # Only steps within an aligned group are sure not to have wrapped around.
-    pattern = facts.pattern(call.args[0])
+    pattern = facts.pattern(call.args[0]).in_bits(call.result.dtype.bitwidth)
     return pattern.keeping(pattern.within_groups(0))
 
 

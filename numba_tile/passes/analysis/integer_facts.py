@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from ...layout.linear import Columns, Shape, index_bits, log2
 
-LARGEST_DIVISOR = 128  # Larger ones tell us nothing, and this one divides every dtype's modulus.
+LARGEST_DIVISOR = 1 << 20  # No tile is larger, so larger ones tell us nothing.
 
 
 def power_of_two_in(number: int) -> int:
@@ -35,7 +35,17 @@ class Pattern:
         return self.steps[log2(bit)] if bit else 0
 
     def viewed(self, columns: Columns) -> Pattern:
-        return Pattern(tuple(map(self.step, columns)), self.divisor, self.constant)
+        return replace(self, steps=tuple(map(self.step, columns)))
+
+    def in_bits(self, width: int) -> Pattern:
+        """Narrow integers wrap around, but never between two multiples of half their range."""
+        return replace(self, divisor=min(self.divisor, 1 << (width - 1)))
+
+    def is_bit_of_element(self, bit: int) -> bool:
+        """Whether a bit of every element equals this bit of its index, as in `8 * i + iota(8)`."""
+        steps = [step for step in self.steps if step]
+        never_carry = len(set(steps)) == len(steps) and all(s == power_of_two_in(s) for s in steps)
+        return never_carry and 0 < (self.step(bit) or 0) < self.divisor
 
     def forgetting(self, positions: Iterable[int]) -> Pattern:
         steps, divisor = list(self.steps), self.divisor
@@ -82,6 +92,12 @@ def either(first: Pattern, second: Pattern) -> Pattern:
     return Pattern(a.steps, min(a.divisor, b.divisor), same)
 
 
+def choice(condition: Pattern, first: Pattern, second: Pattern) -> Pattern:
+    """Each element is from one of the two, and from the same one wherever `condition` is equal."""
+    varying = [i for i, step in enumerate(condition.steps) if step != 0]
+    return either(first.forgetting(varying), second.forgetting(varying))
+
+
 def _scaled(pattern: Pattern, factor: int) -> Pattern:
     steps = tuple(None if step is None else step * factor for step in pattern.steps)
     return Pattern(steps, power_of_two_in(pattern.divisor * factor))
@@ -119,17 +135,44 @@ def _mod(value: Pattern, modulus: Pattern) -> Pattern:
     return Pattern(kept.steps, min(kept.divisor, modulus.common_divisor))
 
 
+def _and(first: Pattern, second: Pattern) -> Pattern:
+    for value, mask in ((first, second), (second, first)):
+        if mask.constant and mask.constant > 0 and not mask.constant & (mask.constant + 1):
+            return _mod(value, _like(mask, mask.constant + 1))
+    return Pattern(opaque(first, second).steps, max(first.common_divisor, second.common_divisor))
+
+
+def _or(first: Pattern, second: Pattern) -> Pattern:
+    """It is a sum if one operand has only high bits, and the other is an offset below them."""
+    high, low = sorted((first, second), key=lambda each: each.common_divisor, reverse=True)
+    is_offset = low.within_groups(high.common_divisor) == list(range(len(low.steps)))
+    if is_offset and set(high.steps) <= {0}:
+        return Pattern(low.steps, min(low.divisor, high.divisor))
+    return Pattern(opaque(first, second).steps, low.common_divisor)
+
+
+def _like(pattern: Pattern, value: int) -> Pattern:
+    return replace(constant(value), steps=pattern.steps)
+
+
 def arithmetic(function: str, operands: Sequence[Pattern]) -> Pattern:
     """The pattern of a row of the element-wise table, on integers."""
     first, second = operands[0], operands[-1]
+    if function in _BY_POWERS_OF_TWO and second.constant in range(32):
+        power = _like(second, 1 << (second.constant or 0))
+        return arithmetic(_BY_POWERS_OF_TWO[function], [first, power])
     if function in ("add", "sub"):
         return _add(first, _scaled(second, 1 if function == "add" else -1))
-    if function == "mul":
-        return _mul(first, second)
-    if function == "lshift" and second.constant is not None and 0 <= second.constant < 8:
-        return _scaled(first, 1 << second.constant)
+    if function == "negative":
+        return _scaled(first, -1)
     if function == "less" or (function == "floordiv" and (second.constant or 0) > 0):
         return _constant_in_groups(first, second)
     if function == "less_equal":
         return _constant_in_groups(second, first)
-    return _mod(first, second) if function == "mod" else opaque(*operands)
+    if function in ("minimum", "maximum"):
+        return choice(_constant_in_groups(first, second), first, second)
+    return _RULES.get(function, opaque)(*operands)
+
+
+_BY_POWERS_OF_TWO = {"lshift": "mul", "rshift": "floordiv"}
+_RULES: dict[str, Callable[..., Pattern]] = {"mul": _mul, "mod": _mod, "and": _and, "or": _or}

@@ -11,16 +11,18 @@ since the last barrier, and a call that conflicts with one of them gets a barrie
 Ring buffers are guarded by their own mbarriers, and play no part here.
 """
 
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ...ir.builder import insert_before
 from ...ir.program import Call, If, Loop, Program, Region, Statement, While
+from ...ir.queries import home, loops_around
 from ...language.core.base import Operation
-from ...language.core.memory import Access, TiledAccess
+from ...language.core.memory import Access, IndexedAccess, TiledAccess
 from ...language.core.threads import Simt
 from ..analysis.coalescing import shape_of
 from ..analysis.effects import written_by
+from ..analysis.integer_facts import Pattern
 from ..analysis.liveness import shared_tiles_used_by
 from ..operations import Barrier, ToShared
 from ..plan import Plan
@@ -138,10 +140,30 @@ class _Analysis:
 
     def thread_key(self, call: Call[Operation]) -> Hashable:
         """What decides which thread has each element of the array, if the index plays no part."""
-        access, whole = call.operation, self.plan.facts.array(call.args[0]).whole
-        if not (isinstance(access, TiledAccess) and whole):
+        access, array, layout = call.operation, call.args[0], self.plan.accesses[call].layout
+        assert isinstance(access, Access)
+        region = home(array)
+        # A view that is made in a loop may start somewhere else in each iteration.
+        same_array = self.plan.facts.array(array).whole or (
+            array if region and not loops_around(region) else None
+        )
+        if not same_array or (layout.has_copies and not access.writes):
             return None
-        layout = self.plan.accesses[call].layout
-        one_thread_each = access.writes or not layout.has_copies
-        disjoint = access.steps == shape_of(call)
-        return (whole, access.steps, layout) if one_thread_each and disjoint else None
+        if isinstance(access, TiledAccess):
+            return (same_array, access.steps, layout) if access.steps == shape_of(call) else None
+        assert isinstance(access, IndexedAccess)
+        indices = list(map(self.plan.facts.pattern, access.split(call.args).indices))
+        owners = tuple(_coordinate_bit(indices, bit) for bit in layout.threads)
+        return None if None in owners else (same_array, owners)
+
+
+def _coordinate_bit(indices: Sequence[Pattern], bit: int) -> tuple[int | None, ...] | None:
+    """The axis and the bit of an element's coordinates that equal this bit of its tile's index."""
+    if not bit:
+        return ()
+    found = (
+        (axis, index.step(bit))
+        for axis, index in enumerate(indices)
+        if index.is_bit_of_element(bit)
+    )
+    return next(found, None)
