@@ -214,6 +214,10 @@ def arrive_after_copies(call: Call) -> None:
         mbarrier.arrive(group, group.lanes.bit_count())
 
 
+def wait_for_copies(call: Call) -> None:
+    call.stamp(call.warp.clock[HAPPENED], Stream.COPY_ASYNC)
+
+
 def mbarrier_wait(call: Call) -> bool:
     block = call.warp.block
     groups = _by_operands(call)

@@ -123,8 +123,9 @@ def store(twin: Twin) -> None:
 
 
 def copy_async(twin: Twin) -> None:
-    """Copies at once, but as an agent that clocks cover only after `arrive_after_copies`."""
+    """Copies at once, but as an agent that clocks cover only once the copies are awaited."""
     shared, source, valid = twin.operands
+    _skip_unless_predicate(twin)
     size, stream = twin.options["size"], Stream.COPY_ASYNC
     target = twin.element(checked(twin, SHARED, WRITES, shared, size, size, stream=stream), I8)
     fill = declare(twin.module, "llvm.memset.p0.i32", ir.VoidType(), target.type, I8, I32, I1)

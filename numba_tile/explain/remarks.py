@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..passes.obstacles import (
     NoAsyncCopy,
+    NoDirectCopy,
     NoPersistence,
     NoPipeline,
     NoStages,
@@ -11,6 +12,7 @@ from ..passes.obstacles import (
     NoTma,
     NoVector,
     NoWgmma,
+    NoWindow,
     Obstacle,
 )
 
@@ -28,6 +30,8 @@ _TOPICS = {
     NoStages: "num_stages is not obeyed",
     NoTma: "Not by TMA",
     NoAsyncCopy: "Not by cp.async",
+    NoWindow: "Slices do not share a window",
+    NoDirectCopy: "Not copied straight to its window",
     NoTensorCores: "Not on the tensor cores",
     NoWgmma: "Not by wgmma",
 }
@@ -163,6 +167,15 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "a vector may be partly out of bounds or masked",
         "Make the array's rows, and the tile's, a multiple of 16 bytes long.",
     ),
+    NoWindow.NO_ROOM: (
+        "shared memory has no room for the whole tile, so each slice makes trips of its own",
+        "Slice a smaller tile.",
+    ),
+    NoDirectCopy.WRITTEN: (
+        "the kernel, or the caller of a cooperative function, may write this array",
+        "",
+    ),
+    NoDirectCopy.ORDERED: ("the load has a memory order, or the kernel acquires or releases", ""),
     NoTensorCores.DTYPE: (
         "float32 is multiplied exactly, by FMA, and so is float64 except on sm_80 and sm_90",
         "If less precision will do, cast the operands to ct.tfloat32, ct.bfloat16 or ct.float16.",

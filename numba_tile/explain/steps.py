@@ -1,6 +1,7 @@
 """Describes the calls of a scheduled program that a user would want to know about."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ..compiler.resources import Resources
 from ..ir.program import Call, Program, Value, is_call
@@ -8,6 +9,7 @@ from ..ir.queries import backward_slice
 from ..language.core.base import ArraySpec, Operation
 from ..language.core.collective import Combining
 from ..language.core.memory import Access
+from ..language.core.views import Pick
 from ..language.lists import ListSpec
 from ..language.slicing import Slice
 from ..layout.conversion import ThroughShared
@@ -26,9 +28,11 @@ from ..passes.operations import (
     UnitMma,
 )
 from ..passes.plan import Plan
+from ..passes.window_operations import CopyToWindow, ReadWindow, WriteWindow
 from .placements import Placement
 from .remarks import Remark, remark_on
 from .symptoms import remarks_on_product
+from .windows import WindowCosts
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Step:
 class Describer:
     def __init__(self, program: Program, plan: Plan, resources: Resources) -> None:
         self._program, self._plan, self._resources = program, plan, resources
+        self._windows = WindowCosts(program, plan)
         self._fills = {call.operation.ring: _reader_behind(call) for call in program.calls_of(Fill)}
 
     def step(self, call: Call[Operation]) -> Step | None:
@@ -63,6 +68,10 @@ class Describer:
             return self._product(call)
         if is_call(call, Combining) and call.args[0].is_tile:
             return self._step(call, operation.name, call.args[0], self._reach(call))
+        if is_call(call, WriteWindow) or is_call(call, ReadWindow):
+            return self._window(call)
+        if isinstance(operation, Pick):
+            return self._step(call, "rearrange", result, self._route(call))
         if isinstance(operation, Slice | Move) and call.args[0].is_tile:
             action = "slice" if isinstance(operation, Slice) else "move"
             return self._step(call, action, result, self._route(call))
@@ -84,6 +93,16 @@ class Describer:
 
     def _remarks(self, call: Call[Operation]) -> tuple[Remark, ...]:
         return tuple(map(remark_on, self._plan.obstacles.get(call, ())))
+
+    def _window(self, call: Call[Any]) -> Step:
+        remarks = (*self._remarks(call), *self._windows.remarks(call))
+        if isinstance(call.operation, ReadWindow):
+            step = self._step(call, "slice", call.result, self._windows.read(call))
+            return replace(step, remarks=remarks)
+        is_load = isinstance(call.operation, CopyToWindow)
+        action = f"load {self._array_name(call.args[0])}" if is_load else "write"
+        tile = str(call.result.spec).removeprefix("window of ")
+        return Step(action, tile, None, self._windows.write(call), remarks)
 
     def _product(self, call: Call[UnitMma]) -> Step:
         left, right = (_home(operand) for operand in call.args[:2])

@@ -6,7 +6,7 @@ The rest of `ir` does not import this module, so that the simulator and the pass
 from typing import Any
 
 from .._numba import templates, typeof_impl, types
-from ..language.core.base import ArraySpec, BundleSpec, Operation, Spec, TileSpec
+from ..language.core.base import ArraySpec, BundleSpec, Operation, Spec, TileSpec, WindowSpec
 from ..language.lists import ListSpec
 from ..layout.registers import Layout
 from ..layout.shared import SharedLayout
@@ -41,6 +41,10 @@ class TensorMapType(SpecType):
     pass
 
 
+class WindowType(SpecType):
+    pass
+
+
 class ConstantType(types.Dummy):  # type: ignore[misc]
     """The type of every call's first argument, which hands the IR's own call to the templates."""
 
@@ -62,6 +66,8 @@ def numba_type(value: Value) -> Any:
         return types.none
     if isinstance(spec, TileSpec | BundleSpec):
         return TileType(spec, value.layout)
+    if isinstance(spec, WindowSpec):
+        return WindowType(spec)
     if isinstance(spec, ListSpec):
         return ListType(spec)
     return ArrayType(spec) if isinstance(spec, ArraySpec) else TensorMapType(spec)

@@ -7,20 +7,15 @@ from typing import Any
 
 from ..errors import TileTypeError
 from . import checks, methods
-from .arithmetic import maximum, minimum, where
-from .casts import as_tile, cast, cast_implicitly, from_bits, to_bits
+from .arithmetic import where
+from .casts import as_tile, cast, cast_implicitly
 from .core.base import Composite, Shape, TileSpec, padded
-from .creation import arange, positions
+from .creation import positions
 from .dtypes import int32
 from .machine import apply, builtin
-from .reductions import join_bits
-from .shapes import pick, reshape
-from .slicing import take
+from .shapes import broadcast, reshape
+from .slicing import Extract, Slice, choose_piece, interleave, take
 from .values import Tile, is_number, loosen
-
-
-def _interleave(first: Sequence[int], second: Sequence[int]) -> Shape:
-    return tuple(size for pair in zip(first, second) for size in pair)
 
 
 def _checked_index(tile: Tile, index: Any, piece: Shape) -> list[Any]:
@@ -43,16 +38,6 @@ def _checked_index(tile: Tile, index: Any, piece: Shape) -> list[Any]:
     return list(map(loosen, index))
 
 
-def _choose_piece(tile: Tile, index: list[Any], piece: Shape) -> tuple[Tile, Any]:
-    """`tile` with each axis split into (which piece, where in it), and a mask of one piece."""
-    counts = [size // part for size, part in zip(tile.shape, piece)]
-    chosen: Any = True
-    for axis, (count, position) in enumerate(zip(counts, index)):
-        matches = arange(count, dtype=int32) == cast(position, int32)
-        chosen = chosen & reshape(matches, (count,) + (1,) * (2 * (tile.ndim - axis) - 1))
-    return reshape(tile, _interleave(counts, piece)), chosen
-
-
 @methods.register
 @builtin
 def extract(x: Any, /, index: Any, shape: Any) -> Tile:
@@ -62,10 +47,7 @@ def extract(x: Any, /, index: Any, shape: Any) -> Tile:
     index = _checked_index(x, index, piece)
     if all(map(is_number, index)):
         return reshape(take(x, [range(i * n, i * n + n) for i, n in zip(index, piece)]), shape)
-    pieces, chosen = _choose_piece(to_bits(x), index, piece)
-    # Every other piece becomes zero bits, so the sum of all of them is the chosen one.
-    found = reshape(join_bits(where(chosen, pieces, 0), tuple(range(0, pieces.ndim, 2))), shape)
-    return from_bits(found, x.dtype)
+    return reshape(apply(Extract(piece), x, *(cast(i, int32) for i in index)), shape)
 
 
 @methods.register
@@ -77,8 +59,8 @@ def insert(x: Any, /, index: Any, value: Any) -> Tile:
         raise TileTypeError(f"Cannot insert a tile of dtype {value.dtype} into one of {x.dtype}")
     value = cast_implicitly(value, x.dtype, "value")
     piece = value.shape or (1,) * x.ndim
-    pieces, chosen = _choose_piece(x, _checked_index(x, index, piece), piece)
-    spread = reshape(value, _interleave((1,) * x.ndim, piece))
+    pieces, chosen = choose_piece(x, _checked_index(x, index, piece), piece)
+    spread = reshape(value, interleave((1,) * x.ndim, piece))
     return reshape(where(chosen, spread, pieces), x.shape)
 
 
@@ -102,17 +84,20 @@ class Concatenate(Composite):
         return all(start % padded(shape)[self.axis] == 0 for start, shape in pairs)
 
     def expand(self, *tiles: Tile) -> Tile:
-        axis, middle = self.axis, len(tiles) // 2
-        first, second = cat(tiles[:middle], axis), cat(tiles[middle:], axis)
-        size, shape = first.shape[axis], self.result(first.spec, second.spec).shape
-        indices = [positions(shape, other) for other in range(len(shape))]
-        along = indices[axis]
-        sources = (first, minimum(along, size - 1)), (second, maximum(along - size, 0))
-        left, right = (
-            pick(tile, [*indices[:axis], index, *indices[axis + 1 :]], shape)
-            for tile, index in sources
-        )
-        return where(along < size, left, right)
+        """Shifts each operand to its place in the result, and selects by position."""
+        shape = self.result(*(tile.spec for tile in tiles)).shape
+        starts = self.starts([tile.shape for tile in tiles])
+        joined = self._shifted(tiles[0], 0, shape)
+        for tile, start in zip(tiles[1:], starts[1:]):
+            is_earlier = positions(shape, self.axis) < start
+            joined = where(is_earlier, joined, self._shifted(tile, start, shape))
+        return joined
+
+    def _shifted(self, tile: Tile, start: int, shape: Shape) -> Tile:
+        if tile.shape[self.axis] == 1:
+            return broadcast(tile, shape)
+        starts = tuple(-start * (axis == self.axis) for axis in range(len(shape)))
+        return apply(Slice(starts, (1,) * len(shape), shape), tile)
 
 
 @builtin

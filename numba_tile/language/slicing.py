@@ -1,24 +1,30 @@
 """`tile[...]`, with NumPy's meaning."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import TileTypeError
 from . import checks, methods
 from .arithmetic import maximum, minimum, where
-from .casts import cast
+from .casts import as_tile, cast, from_bits, to_bits
 from .core.base import Composite, Shape, TileSpec, padded
 from .core.effects import Assert
-from .creation import positions
+from .creation import arange, positions
 from .dtypes import int32, int64
 from .machine import apply, builtin
+from .python_floats import apply_unrounded_too
+from .reductions import join_bits
 from .shapes import pick, reshape
 from .values import Tile, describe, loosen
 
 
 @dataclass(frozen=True)
 class Slice(Composite):
-    """Along each axis, position `i` of the result is position `start + i * step` of the operand."""
+    """Along each axis, position `i` of the result is position `start + i * step` of the operand.
+
+    Where that is outside the operand, the element is undefined. Only `cat` makes such slices.
+    """
 
     starts: Shape
     steps: Shape
@@ -28,30 +34,69 @@ class Slice(Composite):
         return TileSpec(tile.dtype, self.shape)
 
     def has_lowering(self, tile: TileSpec) -> bool:
-        """An aligned slice only fixes the high bits of a position, which a layout can express."""
-        axes = zip(self.starts, self.steps, padded(self.shape))
-        return all(size == 1 or (step == 1 and start % size == 0) for start, step, size in axes)
+        """An aligned slice only fixes some bits of a position, which a layout can express.
+
+        Of 16 elements, `[8:]` fixes the highest bit and `[1::2]` the lowest.
+        """
+        return all(map(_is_aligned, self.starts, self.steps, padded(self.shape), tile.shape))
 
     def expand(self, tile: Tile) -> Tile:
-        ranges = enumerate(zip(self.starts, self.steps))
-        indices = [start + step * positions(self.shape, axis) for axis, (start, step) in ranges]
+        indices = []
+        for axis, (start, step, size) in enumerate(zip(self.starts, self.steps, tile.shape)):
+            index = start + step * positions(self.shape, axis)
+            is_inside = 0 <= start < size and 0 <= start + step * (self.shape[axis] - 1) < size
+            indices.append(index if is_inside else minimum(maximum(index, 0), size - 1))
         return pick(tile, indices, self.shape)
+
+
+def _is_aligned(start: int, step: int, count: int, size: int) -> bool:
+    varying = (count - 1) * step
+    takes_whole_bits = count == 1 or (step > 0 and step.bit_count() == 1 and not start & varying)
+    return takes_whole_bits and 0 <= start < size and start + varying < padded((size,))[0]
+
+
+@dataclass(frozen=True)
+class Extract(Composite):
+    """One of a tile's equal pieces, by an int32 index for each axis. Out of range, it is zeros."""
+
+    shape: Shape
+    in_range: bool = field(default=False, repr=False)  # a promise about the indices
+
+    def result(self, tile: TileSpec, *index: TileSpec) -> TileSpec:
+        return TileSpec(tile.dtype, self.shape)
+
+    def expand(self, tile: Tile, *index: Tile) -> Tile:
+        pieces, chosen = choose_piece(to_bits(tile), index, self.shape)
+        # Every other piece becomes zero bits, so the sum of all of them is the chosen one.
+        found = join_bits(where(chosen, pieces, 0), tuple(range(0, pieces.ndim, 2)))
+        return from_bits(reshape(found, self.shape), tile.dtype)
+
+
+def interleave(first: Sequence[int], second: Sequence[int]) -> Shape:
+    return tuple(size for pair in zip(first, second) for size in pair)
+
+
+def choose_piece(tile: Tile, index: Sequence[Any], piece: Shape) -> tuple[Tile, Any]:
+    """`tile` with each axis split into (which piece, where in it), and a mask of one piece."""
+    counts = [size // part for size, part in zip(tile.shape, piece)]
+    chosen: Any = True
+    for axis, (count, position) in enumerate(zip(counts, index)):
+        matches = arange(count, dtype=int32) == cast(position, int32)
+        chosen = chosen & reshape(matches, (count,) + (1,) * (2 * (tile.ndim - axis) - 1))
+    return reshape(tile, interleave(counts, piece)), chosen
 
 
 def take(tile: Tile, chosen: list[range | Tile]) -> Tile:
     """Takes, along each axis, a range of constant positions or one that is a scalar."""
-    shape = tuple(len(part) if isinstance(part, range) else 1 for part in chosen)
-    ranges = [part for part in chosen if isinstance(part, range)]
-    if len(ranges) < len(chosen):
-        indices = [
-            part.start + part.step * positions(shape, axis) if isinstance(part, range) else part
-            for axis, part in enumerate(chosen)
-        ]
-        return pick(tile, indices, shape)
+    piece = tuple(size if isinstance(it, range) else 1 for it, size in zip(chosen, tile.shape))
+    if piece != tile.shape:
+        index = [as_tile(0) if isinstance(part, range) else part for part in chosen]
+        tile = apply_unrounded_too(Extract(piece, in_range=True), tile, *index)
+    ranges = [part if isinstance(part, range) else range(1) for part in chosen]
     if ranges == list(map(range, tile.shape)):
         return tile
     steps = tuple(part.step if len(part) > 1 else 1 for part in ranges)
-    return apply(Slice(tuple(part.start for part in ranges), steps, shape), tile)
+    return apply(Slice(tuple(part.start for part in ranges), steps, tuple(map(len, ranges))), tile)
 
 
 def _one_for_each_axis(index: Any, rank: int) -> list[Any]:

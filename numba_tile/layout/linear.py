@@ -85,10 +85,14 @@ def projecting(large: Shape, small: Shape) -> Columns:
     return tuple(bit for every, kept in pairs for bit in (*kept, *[0] * (len(every) - len(kept))))
 
 
-def embedding(small: Shape, large: Shape) -> Columns:
-    """From an index in `small` to that of the same position in `large`, which has the same rank."""
-    pairs = zip(reversed(axis_bits(large)), reversed(axis_bits(small)))
-    return tuple(bit for every, kept in pairs for bit in every[: len(kept)])
+def embedding(small: Shape, large: Shape, steps: Shape = ()) -> Columns:
+    """From an index in `small` to that of the same position in `large`, which has the same rank.
+
+    With `steps`, which are powers of two, it is to the position times the step.
+    """
+    axes = zip(axis_bits(large), axis_bits(small), steps or (1,) * len(small))
+    kept = [every[log2(step) :][: len(bits)] for every, bits, step in axes]
+    return tuple(bit for bits in reversed(kept) for bit in bits)
 
 
 def index_of(position: Sequence[int], shape: Shape) -> int:

@@ -113,6 +113,22 @@ def blocked(bits: Sequence[int], vector_bits: int, warp_bits: int, shape: Shape 
     return Layout(registers, _padded(lanes, LANE_BITS), _padded(rest[split:], warp_bits))
 
 
+def preferring_registers(layout: Layout, wanted: Columns, vector_bits: int, kept: int) -> Layout:
+    """A `blocked` layout in which as many as can of the `wanted` bits select registers.
+
+    The vector stays, and so do the lanes among the `kept` bits with the smallest strides.
+    """
+    vector, spare = layout.registers[:vector_bits], layout.registers[vector_bits:]
+    if not spare or layout.has_copies:
+        return layout
+    fixed = (*vector, *layout.lanes[: max(kept - vector_bits, 0)])
+    chosen = [bit for bit in wanted if bit not in fixed][: len(spare)]
+    rest = [bit for bit in (*layout.lanes, *spare, *layout.warps) if bit not in chosen]
+    split = len(rest) - len(layout.warps)
+    registers = (*vector, *sorted([*chosen, *rest[LANE_BITS:split]]))
+    return Layout(registers, tuple(rest[:LANE_BITS]), tuple(rest[split:]))
+
+
 def leading_run(wanted: Sequence[int], available: Collection[int]) -> Columns:
     """The first bits of `wanted`, up to one that is not `available`."""
     count = next((i for i, bit in enumerate(wanted) if bit not in available), len(wanted))

@@ -20,4 +20,6 @@ from . import (  # noqa: F401
     scalars,
     thread_code,
     tma_stores,
+    window_copies,
+    windows,
 )

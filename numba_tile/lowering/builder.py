@@ -38,6 +38,7 @@ class TileBuilder(Builder):
             self.first_of_warp = threads.shuffle(self, self.thread_in_block, I32(0))
         self.shared_base = self._shared_base() if plan.shared_bytes else None
         self.counters: dict[Any, ir.Value] = {}
+        self.window_reads: dict[Any, list[ir.Value]] = {}  # the vectors that were read already
         self.has_tma_stores = False
         self.result: ir.Value | None = None  # of a cooperative function
 

@@ -14,6 +14,7 @@ from ..ir.numba_types import (
     ListType,
     TensorMapType,
     TileType,
+    WindowType,
     numba_type,
     typing_registry,
 )
@@ -83,6 +84,12 @@ class ArrayListModel(_ListModel):
 class TensorMapModel(_ListModel):
     def scalar_types(self) -> list[llvm.Type]:
         return [TENSOR_MAP]
+
+
+@register_model(WindowType)
+class WindowModel(_ListModel):
+    def scalar_types(self) -> list[llvm.Type]:
+        return []  # The plan says where it is.
 
 
 register_model(ConstantType)(models.OpaqueModel)

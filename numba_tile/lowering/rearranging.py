@@ -13,6 +13,7 @@ from ..layout.conversion import ThroughShared
 from ..layout.linear import Shape, apply, axis_bits, log2, position_in, span, union
 from ..layout.padding import is_padding
 from ..layout.registers import Layout
+from ..passes.analysis.facts import view_map
 from ..primitives import memory
 from ..primitives.assembly import I32
 from .builder import TileBuilder
@@ -37,7 +38,7 @@ def lower_slice(builder: TileBuilder, call: Call[Slice], tile: Operand) -> Value
     corner = linear.index_of(call.operation.starts, shape)
     if call.result.in_shared_memory:
         return [builder.add(tile.scalar, I32(tile.layout.offset(corner)))]
-    part = call.result.register_layout.mapped(linear.embedding(call.result.shape, shape))
+    part = call.result.register_layout.mapped(view_map(call.operation, shape))
     if call.args[0].in_shared_memory:
         return SharedTile(tile.scalar, tile.layout, tile.spec, corner).read(builder, part)
     (conversion,) = builder.plan.exchanges[call]

@@ -87,6 +87,19 @@ class NoAsyncCopy(Obstacle):
     RAGGED = auto()
 
 
+class NoWindow(Obstacle):
+    """Why each unaligned slice of a tile makes a trip of its own through shared memory."""
+
+    NO_ROOM = auto()
+
+
+class NoDirectCopy(Obstacle):
+    """Why a tile that is loaded only to be sliced passes through registers to its window."""
+
+    WRITTEN = auto()
+    ORDERED = auto()
+
+
 class NoTensorCores(Obstacle):
     DTYPE = auto()
     SMALL_TILE = auto()

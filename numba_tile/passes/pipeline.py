@@ -6,6 +6,7 @@ from ..errors import TileUnsupportedFeatureError
 from ..ir.program import Program
 from ..ir.rewriting import copy_of
 from ..language.features import check_features
+from ..language.slicing import Extract, Slice
 from ..target import Target
 from ..transforms.expand import expand
 from ..transforms.simplify import simplify
@@ -33,10 +34,13 @@ from .schedule.swapping import swap_operands
 from .schedule.tma_stores import use_tma_stores
 from .schedule.waits import place_waits, release_slots
 from .schedule.warps import choose_warps
+from .windows.arrange import arrange_windows
+from .windows.cut_accesses import cut_accesses
+from .windows.share import share_slices
 
 
 def expand_composites(program: Program, plan: Plan) -> None:
-    expand(program)
+    expand(program, but=(Slice, Extract))
 
 
 def analyse(program: Program, plan: Plan) -> None:
@@ -44,7 +48,9 @@ def analyse(program: Program, plan: Plan) -> None:
 
 
 PASSES: list[Callable[[Program, Plan], None]] = [
+    cut_accesses,
     expand_composites,
+    share_slices,
     swap_operands,
     choose_units,
     back_off_from_locks,
@@ -69,6 +75,7 @@ PASSES: list[Callable[[Program, Plan], None]] = [
     place_waits,
     release_slots,
     # Memory, and what depends on where the barriers are.
+    arrange_windows,
     allocate_shared_memory,
     place_barriers,
     ping_pong,

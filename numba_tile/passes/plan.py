@@ -10,7 +10,9 @@ from ..ir.program import Call, Carried, Loop, Program, Region, Statement, Value
 from ..ir.queries import enclosing
 from ..language.core.memory import Access
 from ..layout.conversion import Conversion, ThroughShared
+from ..layout.copying import CopyPath
 from ..layout.linear import Columns
+from ..layout.pitched import PitchedLayout, Vectors
 from ..layout.registers import VECTOR_BYTES
 from ..target import WARP_SIZE, WARPGROUP, Target
 from .analysis.coalescing import AccessPlan
@@ -85,6 +87,9 @@ class Plan:
     exchanges: dict[Statement, Sequence[Conversion]] = field(default_factory=dict)
     # The order in which a reduction or scan combines the bits of its axis.
     combining_order: dict[Statement, Columns] = field(default_factory=dict)
+    windows: dict[Statement, PitchedLayout] = field(default_factory=dict)  # by their writers
+    window_accesses: dict[Statement, Vectors] = field(default_factory=dict)
+    window_copies: dict[Statement, Sequence[CopyPath]] = field(default_factory=dict)
     offsets: dict[Statement, int] = field(default_factory=dict)  # of its buffer in shared memory
     # Why a faster way was not taken, by a statement or by the whole kernel, for `explain`.
     obstacles: dict[Statement | Program, list[Obstacle]] = field(default_factory=dict)

@@ -59,13 +59,20 @@ def copy_async(
     size: int,
     valid: ir.Value,
     poison: int = 0,
+    predicate: ir.Value | None = None,
 ) -> None:
     """Starts to fill `size` bytes (4, 8 or 16): the first `valid` from `source`, then zeros.
 
     The emulator writes the byte `poison` in place of the zeros.
     """
     text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size}, $2;"
-    emit(builder, "copy_async", text, [shared, source, valid], size=size, poison=poison)
+    operands = [shared, source, valid]
+    emit_if(builder, predicate, "copy_async", text, operands, size=size, poison=poison)
+
+
+def wait_for_copies(builder: Builder) -> None:
+    """Waits until all of this thread's earlier `copy_async`s have landed."""
+    emit(builder, "wait_for_copies", "cp.async.wait_all;")
 
 
 def arrive_after_copies(builder: Builder, mbarrier: ir.Value) -> None:

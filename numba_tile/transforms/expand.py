@@ -2,10 +2,10 @@
 
 A slice, a concatenation, a sort and a scaled product are one statement each, for as long as a pass
 may know a better way to do them. The expansion is the way that always works. It is written in the
-tile language, beside the operation. An aligned slice has a layout rule, so it stays:
+tile language, beside the operation. An aligned concatenation has a layout rule, so it stays:
 
-    %1 = slice(%0, starts=(16), shape=(16))       ->     %1 = slice(%0, starts=(16), shape=(16))
-    %2 = slice(%0, starts=(1), shape=(16))               %2 = pick(%0, add(1, iota(size=16)))
+    %2 = concatenate(%0, %0, axis=0)      ->     %2 = concatenate(%0, %0, axis=0)
+    %3 = concatenate(%1, %0, axis=0)             %3 = select(..., slice(%1, ...), slice(%0, ...))
 """
 
 from collections.abc import Sequence
@@ -18,13 +18,14 @@ from ..language.core.collective import Field
 from .simplify import simplify
 
 
-def expand(program: Program) -> None:
+def expand(program: Program, but: tuple[type[Composite], ...] = ()) -> None:
+    """The operations in `but` are left for a later pass."""
     bundles: dict[Value, list[Value]] = {}  # the tiles of each expanded bundle
 
     def rule(statement: Statement, builder: Builder) -> Sequence[Value] | None:
         if is_call(statement, Field) and statement.args[0] in bundles:
             return [bundles[statement.args[0]][statement.operation.index]]
-        if not is_call(statement, Composite):
+        if not is_call(statement, Composite) or isinstance(statement.operation, but):
             return None
         if statement.operation.has_lowering(*(arg.spec for arg in statement.args)):
             return None

@@ -88,6 +88,8 @@ def _permute(call: Call[Permute], builder: Builder) -> Value | None:
 
 def _slice(call: Call[Slice], builder: Builder) -> Value | None:
     outer, inner = call.operation, call.args[0].operation
+    if isinstance(inner, Broadcast) and call.args[0].sources[0].size == 1:
+        return builder.emit(Broadcast(outer.shape), *call.args[0].sources)
     if not isinstance(inner, Slice):
         return None
     starts = map(operator.add, inner.starts, map(operator.mul, inner.steps, outer.starts))

@@ -61,7 +61,7 @@ class Generator(Pipelines, Rearranging):
     def _operations(self, dtype, shape):
         ways = [self.binary, self.binary, self.select, self.cast, self.reshape, self.permute]
         ways += [self.broadcast, self.extract, self.join, self.reload, self.branch, self.closure]
-        ways += [self.subscript] * (1 + self.any_sizes)
+        ways += [self.subscript, self.shifts] * (1 + self.any_sizes)
         if dtype != "bool_":
             ways += [self.reduce, self.reduce, self.scan, self.loop, self.scaled]
         if dtype != "bool_" and shape and elements(shape) <= _MOST_SORTED:

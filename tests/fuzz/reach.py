@@ -24,6 +24,8 @@ from numba_tile.passes.layouts.assign import has_chained_products
 from numba_tile.passes.operations import AcquireSlot, Fill, FillByTma, ReleaseSlot, UnitMma, WaitMma
 from numba_tile.passes.schedule.block_order import BAND_ROWS, grid_axes_behind, sharing_axes
 from numba_tile.passes.schedule.overlap import async_products
+from numba_tile.passes.window_operations import CopyToWindow, ReadWindow, ToWindow
+from numba_tile.passes.windows.arrange import sharing_key
 from numba_tile.units import UNITS
 from numba_tile.units.wgmma import describe
 
@@ -197,6 +199,11 @@ FEATURES = {
     "an atomic that reads nothing": lambda run: any(not plan.reads for plan in run.atomics()),
     "a loop with an early exit": Run.has_flagged_exit,
     "a slice in a ring's slot": lambda run: any(c.result.in_shared_memory for c in run.of(Slice)),
+    **{kind.__name__: _has_operation(kind) for kind in (ToWindow, CopyToWindow)},
+    "a window read at a run-time index": lambda run: any(c.args[1:] for c in run.of(ReadWindow)),
+    "slices that share their reads": lambda run: (
+        len(set(map(sharing_key, run.of(ReadWindow)))) < len(run.of(ReadWindow))
+    ),
     "a producer": Run.fills,
     "a producer of gathered tiles": Run.gathers_ahead,
     "a producer that gathers by cp.async": lambda run: {*run.gathers_ahead()} & {*run.fills()},

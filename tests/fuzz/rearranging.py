@@ -36,6 +36,27 @@ class Rearranging(Writer):
             items.append(self.choose("0", "-1", f"block % {size}", f"-1 - count % {size}"))
         return self._view(f"{{}}[{', '.join(items)}]", source, dtype, shape)
 
+    def shifts(self, dtype, shape):
+        """Chooses between several slices of one tile with a halo, or rolls it."""
+        halos = [self.choose(0, 1, 2, 5) for _ in shape]
+        source = tuple(size + halo for size, halo in zip(shape, halos))
+        if not shape or elements(source) > 4 * MOST_ELEMENTS:
+            return self.subscript(dtype, shape)
+        x = self.load(dtype, source) if self.sometimes() else self.tile(dtype, source)
+
+        def shifted():
+            starts = [self.choose(*range(halo + 1)) for halo in halos]
+            return f"{x}[{', '.join(f'{at}:{at + n}' for at, n in zip(starts, shape))}]"
+
+        text = shifted()
+        for _ in range(self.choose(1, 2)):
+            other = shifted()
+            if shape[0] > 1 and self.sometimes(3):
+                cut = self.choose(1, shape[0] // 2, shape[0] - 1)
+                other = f"ct.cat(({other}[{cut}:], {other}[:{cut}]), 0)"
+            text = f"ct.where({self.tile('bool_', shape)}, {text}, {other})"
+        return self.define(text, dtype, shape, x.bound)
+
     def permute(self, dtype, shape):
         axes = self.permutation(len(shape))[::-1]
         source = [shape[axes.index(axis)] for axis in range(len(shape))]

@@ -51,6 +51,20 @@ def test_copy_async_fills_with_zeros(device, size):
     np.testing.assert_array_equal(out, x * (np.arange(size) < np.arange(32)[:, None] % (size + 1)))
 
 
+def test_a_thread_awaits_its_own_copies(device):
+    def kernel(k, x, out):
+        line, is_odd = k.at(k.shared, k.tid, 16), k.equals(k.urem(k.tid, I32(2)), 1)
+        memory.store(k, "shared", line, 16, [I32(0)] * 4)
+        threads.warp_barrier(k)
+        copies.copy_async(k, line, k.at(x, k.tid, 16), 16, I32(16), predicate=is_odd)
+        copies.wait_for_copies(k)
+        copy_lines(k, k.shared, out, 32 * 16)
+
+    x, out = random_array((32, 16), np.uint8), np.ones((32, 16), np.uint8)
+    run(device, kernel, x, out, shared_bytes=512)
+    np.testing.assert_array_equal(out, x * (np.arange(32)[:, None] % 2))
+
+
 BOXES = [
     # dtype, array, box, corner, swizzle
     (np.float32, (100,), (64,), (60,), 0),

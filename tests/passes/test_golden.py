@@ -32,8 +32,20 @@ def repetitive(x, out, n):
 
 @ct.kernel
 def slices(x, out):
-    row = ct.load(x, (0, 0), (1, 128))
-    ct.store(out, (0, 0), row[:, 64:] + row[:, 1:65])
+    rows = ct.load(x, (0, 0), (9, 130))
+    ct.store(out, (0, 0), rows[:-1, :-2] + rows[1:, 2:])
+
+
+@ct.kernel
+def joining(x, out):
+    row = ct.load(x, (0, 0), (1, 64)) + 1
+    ct.store(out, (0, 0), ct.cat((row[:, :3], row), 1))
+
+
+@ct.kernel
+def swapping(x, out):
+    row = ct.load(x, (0, ct.bid(0)), (1, 96))
+    ct.store(out, (0, 0), ct.cat((row[:, 48:], row[:, :48]), 1))
 
 
 @ct.kernel
@@ -121,7 +133,10 @@ short = functools.partial(looping, steps=uneven_steps)
 
 EXAMPLES = {
     "simplify": (repetitive, FLOATS, FLOATS, 2),
-    "expand_composites": (slices, FLOATS, FLOATS),
+    "cut_accesses": (swapping, FLOATS, FLOATS),
+    "expand_composites": (joining, FLOATS, FLOATS),
+    "share_slices": (slices, FLOATS, FLOATS),
+    "arrange_windows": (slices, FLOATS, FLOATS),
     "choose_units": product(looping(chained)),
     "back_off_from_locks": (locked, np.zeros(1, np.int32)),
     "choose_warps": (transpose, FLOATS, FLOATS),
@@ -160,6 +175,9 @@ def decisions(name, program, plan):
     if name in ("choose_pipelined_loads", "form_clusters"):
         loads = plan.pipelined.items()
         return [f"cluster: {plan.cluster}", *(f"{printer.name(c.result)}: {it}" for c, it in loads)]
+    if name == "arrange_windows":
+        decided = (*plan.windows.items(), *plan.window_accesses.items())
+        return [f"{printer.name(call.result)}: {it}" for call, it in decided]
     if name == "allocate_shared_memory":
         return [f"{plan.shared_bytes} bytes, {plan.blocks_per_sm} blocks, {plan.registers}"]
     return []

@@ -8,6 +8,7 @@ import numba_tile as ct
 from numba_tile.explain.remarks import remark_on
 from numba_tile.passes.obstacles import (
     NoAsyncCopy,
+    NoDirectCopy,
     NoPersistence,
     NoPipeline,
     NoStages,
@@ -15,6 +16,7 @@ from numba_tile.passes.obstacles import (
     NoTma,
     NoVector,
     NoWgmma,
+    NoWindow,
     Obstacle,
 )
 
@@ -45,6 +47,17 @@ def copying(x=None, read=lambda x: ct.load(x, (0, 0), (32, 64))):
         ct.store(out, (0, 0), read(x))
 
     return recorded(copy, array(64, 64) if x is None else x, array(64, 64))
+
+
+def differences(x, shape, **options):
+    tile = ct.load(x, (0, 0), shape, **options)
+    return tile[1:] - tile[:-1]
+
+
+def differences_in_place(x):
+    tile = differences(x, (33, 64))
+    ct.store(x, (0, 0), tile)
+    return tile
 
 
 def gathering(columns):
@@ -200,6 +213,9 @@ CASES = {
     NoAsyncCopy.PADDING: lambda: multiplying(loading(padding_mode=NAN)),
     NoAsyncCopy.NARROW: lambda: multiplying(a=array(256, 257)),
     NoAsyncCopy.RAGGED: lambda: multiplying(a=array(256, 256)[:, :251], target="sm_80"),
+    NoWindow.NO_ROOM: lambda: copying(read=lambda x: differences(x, (512, 256))[:32, :64]),
+    NoDirectCopy.WRITTEN: lambda: copying(read=differences_in_place),
+    NoDirectCopy.ORDERED: lambda: copying(read=lambda x: differences(x, (33, 64), **ACQUIRE)),
     NoTensorCores.DTYPE: lambda: multiplying(dtype=torch.float32),
     NoTensorCores.SMALL_TILE: lambda: sized(8, 32, 64),
     NoWgmma.FEW_ROWS: lambda: sized(32, 32, 64),

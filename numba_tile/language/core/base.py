@@ -51,6 +51,17 @@ class BundleSpec(Spec):
 
 
 @dataclass(frozen=True)
+class WindowSpec(Spec):
+    """The type of a tile's copy in shared memory, which the passes make for its slices to read."""
+
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return f"window of {TileSpec(self.dtype, self.shape)}"
+
+
+@dataclass(frozen=True)
 class ArraySpec(Spec):
     """The type of an array in global memory. Its extents and strides are `index_dtype`s."""
 

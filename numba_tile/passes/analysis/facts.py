@@ -39,6 +39,7 @@ from ...language.slicing import Slice
 from ...layout import linear
 from ...layout.linear import Shape
 from ..operations import AcquireSlot, IsConsumer, ResidentBlock, UnitMma
+from ..window_operations import AwaitCopies, ReadWindow, WriteWindow
 from . import integer_facts
 from .integer_facts import Pattern, power_of_two_in
 from .traits import ArrayTraits, AxisTraits
@@ -77,7 +78,7 @@ FACT_RULES = RuleTable[Callable[[Call[Any], Facts], Fact | None]]("rule for fact
 def view_map(operation: Operation, source: Shape) -> linear.Columns:
     """From an index in the result of a view to one in its operand, less a slice's start."""
     if isinstance(operation, Slice):
-        return linear.embedding(operation.shape, source)
+        return linear.embedding(operation.shape, source, operation.steps)
     if isinstance(operation, Permute):
         return linear.unpermuting(source, operation.axes)
     if isinstance(operation, Broadcast):
@@ -150,6 +151,7 @@ def _either_array(first: ArrayFacts, second: ArrayFacts) -> ArrayFacts:
 @FACT_RULES.register(Load, Gather, Atomic, Undefined, BlockId, NumBlocks, ResidentBlock, ListLength)
 @FACT_RULES.register(Bitcast, Resize, Flip, Pick, Composite, Combining, Field, Map, AfterSimt)
 @FACT_RULES.register(Simt, Mma, UnitMma, AcquireSlot, IsConsumer)
+@FACT_RULES.register(WriteWindow, AwaitCopies, ReadWindow)
 def _nothing(call: Call[Operation], facts: Facts) -> None:
     return None
 
@@ -174,7 +176,7 @@ def _view(call: Call[Operation], facts: Facts) -> Pattern:
 def _slice(call: Call[Slice], facts: Facts) -> Pattern | None:
     if not call.operation.has_lowering(TileSpec(call.result.dtype, call.args[0].shape)):
         return None
-    kept = linear.embedding(call.result.shape, call.args[0].shape)
+    kept = view_map(call.operation, call.args[0].shape)
     return facts.pattern(call.args[0]).keeping(list(map(linear.log2, kept))).viewed(kept)
 
 

@@ -5,9 +5,10 @@ memory, so one backward walk is enough: a loop keeps alive, throughout, what it 
 """
 
 from ...ir.program import Call, Loop, Region, Statement, Value
-from ...language.core.base import Operation
+from ...language.core.base import Operation, WindowSpec
 from ...language.core.views import Permute, Reshape
 from ...language.slicing import Slice
+from ..window_operations import AwaitCopies
 
 # The operations that can give another tile in the same shared memory.
 SharedView = Reshape | Permute | Slice
@@ -15,14 +16,15 @@ Owners = frozenset[Call[Operation]]
 
 
 def owner_of(tile: Value) -> Call[Operation]:
-    while isinstance(tile.operation, SharedView):
+    while isinstance(tile.operation, SharedView | AwaitCopies):
         (tile,) = tile.sources
     assert tile.call
     return tile.call
 
 
 def shared_tiles_used_by(statement: Statement) -> Owners:
-    return frozenset(owner_of(arg) for arg in statement.args if arg.in_shared_memory)
+    shared = (a for a in statement.args if a.in_shared_memory or isinstance(a.spec, WindowSpec))
+    return frozenset(map(owner_of, shared))
 
 
 class SharedLiveness:

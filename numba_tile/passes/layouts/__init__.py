@@ -1,3 +1,3 @@
 """The passes that decide which thread holds each element of a tile."""
 
-from . import access_rule, product_rule  # noqa: F401  (They register their rules.)
+from . import access_rule, product_rule, slice_rules  # noqa: F401  (They register their rules.)

@@ -25,9 +25,11 @@ from ..analysis.facts import view_map
 from ..analysis.liveness import SharedView
 from ..operations import UnitMma
 from ..plan import Plan
-from .preferences import Anchor, Link, Reason
+from .preferences import Anchor, Link, Reason, Wish
 from .row_order import choose_row_order
 from .rules import LAYOUT_RULES, default_anchors, recomputable_tiles, same_layout
+
+_AMENDABLE = (Reason.GLOBAL_READ, Reason.GLOBAL_WRITE, Reason.COMPUTED)
 
 
 def assign_layouts(program: Program, plan: Plan) -> None:
@@ -56,9 +58,26 @@ def assign_layouts(program: Program, plan: Plan) -> None:
         for statement in statements
         for anchor in _anchors(statement, plan)
     ]
+    rules = (LAYOUT_RULES[call.operation](call, plan) for call in program.calls())
+    wishes = [wish for rule in rules for wish in rule.wishes()]
     for anchor in sorted(anchors, key=Anchor.priority):
         if anchor.tile.layout is None:
+            _grant_a_wish(wishes, anchor, _spread(anchor.tile, anchor.layout, links), links)
+        if anchor.tile.layout is None:  # The amended layout did not spread back this far.
             _spread(anchor.tile, anchor.layout, links)
+
+
+def _grant_a_wish(
+    wishes: list[Wish], anchor: Anchor, reached: set[Value], links: Mapping[Value, list[Link]]
+) -> None:
+    """If a tile that the anchor reached wants its layout amended, that one spreads instead."""
+    for wish in wishes if anchor.reason in _AMENDABLE else ():
+        is_reached = wish.tile in reached and wish.tile.padded_size == anchor.tile.padded_size
+        if is_reached and (layout := wish.granted(anchor.vector_bits)) != wish.tile.layout:
+            for tile in reached:
+                tile.layout = None
+            _spread(wish.tile, layout, links)
+            return
 
 
 def has_chained_products(program: Program) -> bool:
@@ -77,7 +96,9 @@ def _assign_forced_layouts(program: Program) -> None:
 
 
 def _view_in_shared_memory(view: Operation, tile: Value) -> SharedLayout | None:
-    """None for a slice that starts inside the swizzle's pattern, and so at no plain offset."""
+    """None for a slice with a step, or one that starts inside the swizzle's pattern."""
+    if isinstance(view, Slice) and set(view.steps) != {1}:
+        return None
     layout = tile.shared_layout.viewed(view_map(view, tile.shape))
     start = index_of(view.starts, tile.shape) if isinstance(view, Slice) else 0
     return None if tile.shared_layout.offset(start) & union(layout.offsets) else layout
@@ -98,8 +119,8 @@ def _anchors(statement: Statement, plan: Plan) -> list[Anchor]:
     return [a for phi in statement.phis for a in default_anchors(phi.result, phi.incoming, warps)]
 
 
-def _spread(start: Value, layout: Layout, links: Mapping[Value, list[Link]]) -> None:
-    """A breadth-first search, so that each tile gets its layout by the shortest way."""
+def _spread(start: Value, layout: Layout, links: Mapping[Value, list[Link]]) -> set[Value]:
+    """Returns the tiles that it reaches. It goes breadth first, so each by the shortest way."""
     reached: list[Value] = []
 
     def give(tile: Value, layout: Layout) -> None:
@@ -112,3 +133,4 @@ def _spread(start: Value, layout: Layout, links: Mapping[Value, list[Link]]) -> 
         for _, other, derive in links[tile]:
             if other.layout is None and (derived := derive(tile.register_layout)):
                 give(other, derived)
+    return set(reached)

@@ -9,18 +9,26 @@ or a mask is computed a second time in the other layout, which costs less than e
                                             store(y, ..., %3)
 """
 
+from collections import Counter
+
 from ...ir.program import Call, Carried, If, Loop, Phi, Program, Region, Value
 from ...language.core.base import Operation
+from ...language.slicing import Slice
 from ...transforms.simplify import remove_dead_code
 from ..operations import ConvertLayout
 from ..plan import Plan
+from ..window_operations import ReadWindow
 from .mover import Mover
 from .rules import LAYOUT_RULES, recomputable_tiles
 
 
 def insert_conversions(program: Program, plan: Plan) -> None:
     used = {value for statement in program.walk() for value in statement.operands}
-    _Converter(plan, recomputable_tiles(program), used).visit(program)
+    # A window can be read again in any layout, though what is computed from it is not cheap.
+    reads = {call.result for call in program.calls_of(ReadWindow) if call.result.is_tile}
+    converter = _Converter(plan, recomputable_tiles(program) | reads, used)
+    converter.slices = Counter(call.args[0] for call in program.calls_of(Slice))
+    converter.visit(program)
     remove_dead_code(program)
 
 

@@ -1,6 +1,7 @@
 """Gets a tile into the layout that an operation needs, by the cheapest means."""
 
 import abc
+from collections import Counter
 
 from ...errors import Location
 from ...ir.builder import insert_before
@@ -20,6 +21,7 @@ class Mover(abc.ABC):
 
     region: Region
     location: Location | None = None
+    slices: Counter[Value]  # how many are taken of each tile
 
     def __init__(self, plan: Plan, recomputable: set[Value], used: set[Value]) -> None:
         self.plan, self.used = plan, used

@@ -1,12 +1,12 @@
-"""The two ways in which an operation says which layouts it would like."""
+"""The three ways in which an operation says which layouts it would like."""
 
 import enum
 from collections.abc import Callable
 from typing import NamedTuple
 
 from ...ir.program import Value
-from ...layout.linear import index_bits, log2
-from ...layout.registers import VECTOR_BYTES, Layout, blocked
+from ...layout.linear import Columns, index_bits, log2
+from ...layout.registers import VECTOR_BYTES, Layout, blocked, preferring_registers
 
 
 class Link(NamedTuple):
@@ -40,6 +40,24 @@ class Anchor(NamedTuple):
 
     def priority(self) -> tuple[int, ...]:
         return -self.tile.padded_size, self.reason, -self.vector_bits
+
+
+class Wish(NamedTuple):
+    """Bits of `tile` that had better select registers. It amends an anchor that reaches `tile`."""
+
+    tile: Value
+    bits: Columns  # the most valuable first
+    run_bytes: int  # Neighbouring lanes must still hold this many neighbouring bytes.
+    needs_all: bool  # whether it is useless to get only some of the bits
+
+    def granted(self, vector_bits: int) -> Layout:
+        """The tile's layout, which has that many bits in a vector, as near the wish as can be."""
+        layout = self.tile.register_layout
+        run_bits = log2(self.run_bytes // self.tile.dtype.itemsize)
+        amended = preferring_registers(layout, self.bits, vector_bits, run_bits)
+        gained = set(self.bits) & set(amended.registers) - set(layout.registers)
+        is_enough = not self.needs_all or set(self.bits) <= set(amended.registers)
+        return amended if gained and is_enough else layout
 
 
 def layout_for_shared_memory(tile: Value, warps: int) -> Layout:

@@ -2,7 +2,7 @@
 
 `assign.py` gathers every call's links and anchors, and gives each tile one layout. Not every wish
 can be met, so `conversions.py` then has each rule `fit` its call's operands to what it must have.
-The two longest rules have files of their own: `access_rule.py` and `product_rule.py`.
+The longest have files of their own: `access_rule.py`, `product_rule.py` and `slice_rules.py`.
 """
 
 from collections.abc import Iterator
@@ -25,8 +25,6 @@ from ...language.core.numbers import Bitcast, Cast, Literal, Undefined
 from ...language.core.threads import AfterSimt, Map, Return, Simt
 from ...language.core.views import Broadcast, Flip, Iota, Permute, Pick, Reshape, Resize
 from ...language.lists import ListItem, ListLength
-from ...language.pieces import Concatenate
-from ...language.slicing import Slice
 from ...layout import linear
 from ...layout.conversion import exchange_between_warps, in_order, through_shared
 from ...layout.registers import Layout, blocked
@@ -46,7 +44,7 @@ from ..operations import (
 )
 from ..plan import Plan
 from .mover import Mover
-from .preferences import Anchor, Link, Reason, layout_for_shared_memory
+from .preferences import Anchor, Link, Reason, Wish, layout_for_shared_memory
 
 
 class LayoutRule:
@@ -67,6 +65,9 @@ class LayoutRule:
         yield from ()
 
     def anchors(self, warps: int) -> Iterator[Anchor]:
+        yield from ()
+
+    def wishes(self) -> Iterator[Wish]:
         yield from ()
 
     def fit(self, mover: Mover) -> Layout | None:
@@ -112,7 +113,7 @@ def default_anchors(result: Value, operands: list[Value], warps: int) -> Iterato
             if tile.in_shared_memory and tile.shape == result.shape:
                 yield Anchor(result, layout_for_shared_memory(tile, warps), Reason.SHARED_READ)
         layout = blocked(linear.index_bits(result.shape), 2, linear.log2(warps), result.shape)
-        yield Anchor(result, layout, Reason.COMPUTED)
+        yield Anchor(result, layout, Reason.COMPUTED, vector_bits=2)
 
 
 @LAYOUT_RULES.register(Map)
@@ -157,61 +158,9 @@ class View(Arithmetic):
             self.put_in(mover, self.result.register_layout.mapped(self.columns))
 
 
-def _to_part(whole: Value, part: Value) -> Link:
+def to_part(whole: Value, part: Value) -> Link:
     columns = linear.projecting(whole.shape, part.shape)
     return Link(whole, part, lambda layout: layout.mapped(columns))
-
-
-def _to_whole(part: Value, whole: Value, if_copies: bool) -> Link:
-    """The bits that only the whole has go to registers, where choosing a part by them is free."""
-    columns = linear.embedding(part.shape, whole.shape)
-    extra = [bit for bit in linear.index_bits(whole.shape) if bit not in columns]
-
-    def derive(layout: Layout) -> Layout | None:
-        allowed = if_copies or not (extra and layout.has_copies)
-        return layout.mapped(columns).extended(extra) if allowed else None
-
-    return Link(part, whole, derive)
-
-
-@LAYOUT_RULES.register(Slice)
-class AlignedSlice(SameLayout):
-    """It takes any layout to any other, as a conversion does, and moves only the part it keeps.
-
-    A slice of a tile in shared memory may instead be a view of it there: see `assign.py`.
-    """
-
-    def links(self, warps: int) -> Iterator[Link]:
-        yield _to_part(self.tiles[0], self.result)
-        # A small slice, which many threads hold copies of, should not lay out a large tile.
-        yield _to_whole(self.result, self.tiles[0], if_copies=False)
-
-    def fit(self, mover: Mover) -> None:
-        (tile,) = self.tiles
-        if tile.in_registers:
-            part = self.result.register_layout.mapped(
-                linear.embedding(self.result.shape, tile.shape)
-            )
-            self.plan.exchanges[self.call] = [mover.conversion(tile, part)]
-
-
-@LAYOUT_RULES.register(Concatenate)
-class AlignedConcatenation(SameLayout):
-    """Each thread has, of every operand, the elements that could be its own in the result."""
-
-    suits_the_producer = True
-
-    def links(self, warps: int) -> Iterator[Link]:
-        for tile in self.tiles:
-            yield _to_part(self.result, tile)
-            yield _to_whole(tile, self.result, if_copies=True)
-
-    def fit(self, mover: Mover) -> None:
-        layout, shape = self.result.register_layout, self.result.shape
-        self.call.args = [
-            mover.in_layout(tile, layout.mapped(linear.projecting(shape, tile.shape)))
-            for tile in self.call.args
-        ]
 
 
 @LAYOUT_RULES.register(Flip)
@@ -270,7 +219,7 @@ class ReduceAlongAxis(ScanAlongAxis):
 
     def links(self, warps: int) -> Iterator[Link]:
         for source in self.tiles:
-            yield _to_part(source, self.result)
+            yield to_part(source, self.result)
             yield from (Link(source, tile) for tile in self.tiles)
 
     def fit(self, mover: Mover) -> None:
@@ -279,7 +228,7 @@ class ReduceAlongAxis(ScanAlongAxis):
         layout = own[0] if own else layout_for_shared_memory(tiles[0], mover.warps)
         self.combine_in(mover, layout, self.call.operation.commutes)
         if self.result.is_tile:  # Only `Field` reads a bundle, and takes whatever layout it has.
-            self.result.layout = _to_part(tiles[0], self.result).derive(layout)
+            self.result.layout = to_part(tiles[0], self.result).derive(layout)
 
 
 @LAYOUT_RULES.register(Field)

@@ -26,6 +26,7 @@ from ..analysis.integer_facts import Pattern
 from ..analysis.liveness import shared_tiles_used_by
 from ..operations import Barrier, ToShared
 from ..plan import Plan
+from ..window_operations import AwaitCopies
 from .shared_memory import buffer_bytes
 
 _EVERYWHERE = "all of global memory"
@@ -129,6 +130,12 @@ class _Analysis:
         for owner in shared_tiles_used_by(call):
             if isinstance(owner.operation, ToShared):
                 yield MemoryUse(self.buffer(owner), writes=isinstance(operation, Simt))
+            elif owner in self.plan.windows:
+                # A thread's copies land by the time that it has awaited them.
+                lands = isinstance(operation, AwaitCopies)
+                yield MemoryUse(self.buffer(owner), lands, owner if lands else None)
+        if call in self.plan.windows:
+            yield MemoryUse(self.buffer(call), writes=True, thread_key=call)
         if isinstance(operation, ToShared):
             yield MemoryUse(self.buffer(call), writes=True)
         if isinstance(operation, Access):

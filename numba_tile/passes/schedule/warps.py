@@ -5,14 +5,18 @@ gets enough warps to hold its accumulators: a float32[128, 256] on `wgmma` gets 
 a thread. Any other kernel gets them by the size of its largest tile. The IR does not change.
 """
 
+import math
+
 from ...ir.program import Call, Program, Value
 from ...ir.queries import backward_slice, forward_slice, is_zero
-from ...language.core.base import TileSpec
+from ...language.core.base import TileSpec, WindowSpec
 from ...language.core.collective import Combining
+from ...layout.linear import log2
 from ...target import REGISTER_FILE, WARP_SIZE, WARPGROUP
 from ..matrix_unit import MatrixUnit
 from ..operations import UnitMma
 from ..plan import Plan
+from ..window_operations import WriteWindow
 
 _MOST_WARPS, _MOST_PRODUCT_WARPS = 16, 8
 _MOST_REGISTERS = 255
@@ -36,7 +40,10 @@ def choose_warps(program: Program, plan: Plan) -> None:
 
 
 def _largest_tile(program: Program) -> int:
-    return max((call.result.padded_size for call in program.calls()), default=1)
+    """A window has no padding, so its size is rounded down."""
+    windows = (call.result.spec for call in program.calls_of(WriteWindow))
+    copied = [1 << log2(math.prod(it.shape)) for it in windows if isinstance(it, WindowSpec)]
+    return max([1, *copied, *(call.result.padded_size for call in program.calls())])
 
 
 def _accumulator_words(program: Program) -> list[tuple[MatrixUnit, int]]:
