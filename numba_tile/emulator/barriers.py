@@ -218,6 +218,27 @@ def wait_for_copies(call: Call) -> None:
     call.stamp(call.warp.clock[HAPPENED], Stream.COPY_ASYNC)
 
 
+class CopyGroups:
+    """When each lane of a warp committed each of its groups of `copy_async`s."""
+
+    def __init__(self) -> None:
+        self.commit_times: list[list[int]] = [[] for _ in range(LANES)]
+
+
+def copy_async_commit(call: Call) -> None:
+    time = call.warp.clocks.tick()
+    for lane in lanes_in(call.lanes).tolist():
+        call.warp.state(CopyGroups).commit_times[lane].append(time)
+
+
+def copy_async_wait(call: Call) -> None:
+    warp, pending = call.warp, call.site.options["pending"]
+    for lane in lanes_in(call.lanes).tolist():
+        if len(times := warp.state(CopyGroups).commit_times[lane]) > pending:
+            agent = warp.agent(Stream.COPY_ASYNC) + lane
+            warp.clock[HAPPENED, agent] = max(warp.clock[HAPPENED, agent], times[-1 - pending])
+
+
 def mbarrier_wait(call: Call) -> bool:
     block = call.warp.block
     groups = _by_operands(call)

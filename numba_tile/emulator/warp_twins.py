@@ -26,6 +26,8 @@ WARP_TWINS: dict[str, Callable[[Call], bool | None]] = {
     "mbarrier_wait": barriers.mbarrier_wait,
     "arrive_after_copies": barriers.arrive_after_copies,
     "wait_for_copies": barriers.wait_for_copies,
+    "copy_async_commit": barriers.copy_async_commit,
+    "copy_async_wait": barriers.copy_async_wait,
     "copy_async": refuse_copy,
     "tensor_load": tma.tensor_load,
     "tensor_store": tma.tensor_store,

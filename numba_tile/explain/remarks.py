@@ -5,6 +5,7 @@ from typing import NamedTuple
 from ..passes.obstacles import (
     NoAsyncCopy,
     NoDirectCopy,
+    NoOwnCopies,
     NoPersistence,
     NoPipeline,
     NoStages,
@@ -27,6 +28,7 @@ _TOPICS = {
     NoVector: "Not fully vectorised",
     NoPipeline: "Not pipelined",
     NoPersistence: "Not persistent, so with no multicast",
+    NoOwnCopies: "The warps that load hold registers that the products could use",
     NoStages: "num_stages is not obeyed",
     NoTma: "Not by TMA",
     NoAsyncCopy: "Not by cp.async",
@@ -121,6 +123,14 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "a loop's length or a branch around its loads, such as an early return, depends on ct.bid",
         "If a return only guards the edge of the grid, make the grid the size of the work.",
     ),
+    NoOwnCopies.IRREGULAR_LOOP: (
+        "the warps that compute can load ahead only by the counter of an innermost range()",
+        "Compute each load's index from that counter, and make the load in every iteration.",
+    ),
+    NoOwnCopies.NOT_BY_CP_ASYNC: (
+        "the warps that compute can load ahead only by cp.async",
+        "Align the arrays' rows to 16 bytes, and pad with zeros.",
+    ),
     NoStages.NO_PIPELINE: ("no load is pipelined", "Remove the hint."),
     NoStages.NO_ROOM: (
         "shared memory has no room for that many slots",
@@ -181,13 +191,15 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "If less precision will do, cast the operands to ct.tfloat32, ct.bfloat16 or ct.float16.",
     ),
     NoTensorCores.SMALL_TILE: (
-        "they need 16 rows, 8 columns and 32 bytes of the inner dimension (64 bytes of float64)",
+        "they need 32 bytes of the inner dimension, and a result of more than one element. In"
+        " float64 they need 16 rows, 8 columns and an inner dimension of 8",
         "Use larger tiles.",
     ),
     NoWgmma.FEW_ROWS: (
         "that needs 64 rows or, in a loop, 64 columns and 8 rows",
         "If the matrix has that many, use a larger tile.",
     ),
+    NoWgmma.FEW_COLUMNS: ("that needs 8 columns", "If the matrix has that many, use a wider tile."),
     NoWgmma.RAGGED_DEPTH: (
         "that takes the inner dimension in steps of 32 bytes",
         "Make the tile's inner dimension a multiple of that.",

@@ -157,7 +157,7 @@ def _instructions(module: Any) -> defaultdict[Place, Counter[str]]:
 
 
 def _summary(plan: Plan, resources: Resources, describer: Describer) -> Iterator[tuple[str, str]]:
-    roles = f" that compute and {WARPGROUP} that load" if plan.rings else ""
+    roles = f" that compute and {WARPGROUP} that load" if plan.producer else ""
     yield "Warps", f"{plan.warps}{roles} ({plan.threads} threads)"
     trade = ", then {} to load and {} to compute".format(*plan.registers) if plan.registers else ""
     yield "Registers", f"{resources.registers} for each thread{trade}"

@@ -2,6 +2,9 @@
 
 NVIDIA calls one warp's share of an operand a *fragment*. K is called the depth here, and M or N is
 an operand's outer dimension.
+
+A product with fewer than 16 rows or 8 columns lacks some bits of a fragment. The lanes that those
+would tell apart hold copies, and so compute the same sums. The registers are left out.
 """
 
 from collections.abc import Sequence
@@ -28,7 +31,12 @@ def accumulator(shape: Shape, wanted: Sequence[int], warp_bits: int) -> Layout:
     batch, row, column = matrix_bits(shape)
     warps = (*wanted, *[0] * warp_bits)[:warp_bits]
     rest = [bit for bit in (*column[3:], *row[4:], *batch) if bit not in warps]
-    return Layout((column[0], row[3], *rest), (*column[1:3], *row[:3]), warps)
+    lanes = (*_first(column[1:], 2), *_first(row, 3))
+    return Layout((*column[:1], *row[3:4], *rest), lanes, warps)
+
+
+def _first(bits: Columns, count: int) -> Columns:
+    return (*bits, *[0] * count)[:count]
 
 
 def interleaved(accumulator: Layout, shape: Shape) -> Layout:
@@ -61,8 +69,11 @@ def _along_depth(depth: Columns, itemsize: int) -> tuple[Columns, Columns, Colum
 
 def left_operand(accumulator: Layout, left: Shape, right: Shape, itemsize: int) -> Layout:
     rows = accumulator.mapped(operand_maps(left, right)[0])
-    word, lanes, rest = _along_depth(matrix_bits(left)[2], itemsize)
-    registers = (*word, rows.registers[0], rest[0], *rows.registers[1:], *rest[1:])
+    _, row, depth = matrix_bits(left)
+    word, lanes, rest = _along_depth(depth, itemsize)
+    in_fragment = int(len(row) > 3)  # whether a register's bit tells a thread's two rows apart
+    own, others = rows.registers[:in_fragment], rows.registers[in_fragment:]
+    registers = (*word, *own, rest[0], *others, *rest[1:])
     return Layout(registers, (*lanes, *rows.lanes[2:]), rows.warps)
 
 
@@ -70,5 +81,6 @@ def right_operand(accumulator: Layout, left: Shape, right: Shape, itemsize: int)
     columns = accumulator.mapped(operand_maps(left, right)[1])
     _, depth, column = matrix_bits(right)
     word, lanes, rest = _along_depth(depth, itemsize)
-    registers = (*word, rest[0], *columns.registers[1:], *rest[1:])
-    return Layout(registers, (*lanes, *column[:3]), columns.warps)
+    others = [bit for bit in columns.registers if bit not in column[:1]]
+    registers = (*word, rest[0], *others, *rest[1:])
+    return Layout(registers, (*lanes, *_first(column, 3)), columns.warps)

@@ -12,6 +12,7 @@ from . import (  # noqa: F401
     global_access,
     lists,
     moves,
+    own_copies,
     ping_pong,
     products,
     rearranging,

@@ -54,6 +54,13 @@ class Addressing:
         """Whether `allowed` holds for every element of this thread's vectors."""
         raise NotImplementedError
 
+    def whole_tile_allowed(self) -> ir.Value | None:
+        """A test that the whole block agrees on, and that shows every element to be allowed.
+
+        None if there is no such test, or nothing to test.
+        """
+        return None
+
     def vectors(self, vector: Columns) -> list[tuple[int, list[int]]]:
         """The first index and the registers of each vector that is not all padding."""
         layout = self.plan.layout
@@ -100,9 +107,10 @@ class TiledAddressing(Addressing):
         # element. Only a tile that overlaps its neighbours can lie across the beginning.
         self.ends: dict[int, ir.Value] = {}
         self.beginnings: dict[int, ir.Value] = {}
+        self.tile_ends: dict[int, ir.Value] = {}  # the same, counted from the tile's corner
         for axis, extent in enumerate(self.fields.extents if access.check_bounds else ()):
             end = self._in_bounds(corner[axis], extent, shape[axis], bool(before[axis]))
-            self.ends[axis] = builder.sub(end, own[axis])
+            self.ends[axis], self.tile_ends[axis] = builder.sub(end, own[axis]), end
             if before[axis]:
                 beginning = self._clamped(builder.neg(corner[axis]), shape[axis])
                 self.beginnings[axis] = builder.sub(beginning, own[axis])
@@ -156,6 +164,12 @@ class TiledAddressing(Addressing):
         )
         first = self.in_array(0) if self.beginnings else None
         return self.builder.all_of(first, *map(self.allowed, lasts))
+
+    def whole_tile_allowed(self) -> ir.Value | None:
+        if self.beginnings or ragged_axes(self.shape):
+            return None
+        sizes = [(end, I32(self.shape[axis])) for axis, end in self.tile_ends.items()]
+        return self.builder.all_of(*(self.builder.icmp_signed("==", *pair) for pair in sizes))
 
 
 class IndexedAddressing(Addressing):

@@ -4,8 +4,9 @@ In a warp-specialised kernel the producer and the consumers are two *roles*, eac
 thread numbers and barrier. A condition of None means "always true", and costs no code.
 """
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -68,6 +69,17 @@ class TileBuilder(Builder):
         if self.in_producer:
             return self.sub(self.thread_in_block, I32(WARP_SIZE * self.plan.warps))
         return self.thread_in_block
+
+    @contextlib.contextmanager
+    def addresses_computed_here(self, wanted: bool) -> Iterator[None]:
+        """Hides the thread's number from the compilers, so nothing made from it leaves a loop."""
+        usual = self.thread_in_block
+        if wanted:
+            self.thread_in_block = threads.shuffle(
+                self, usual, self.and_(usual, I32(WARP_SIZE - 1))
+            )
+        yield
+        self.thread_in_block = usual
 
     def mapped_thread(self, columns: Sequence[int]) -> ir.Value:
         return self.mapped(self.thread, columns)
@@ -169,7 +181,7 @@ class TileBuilder(Builder):
     def barrier_number(self) -> ir.Value:
         """The number of the barrier that this role's threads use."""
         role = _PRODUCERS if self.in_producer else _CONSUMERS
-        return I32(role if self.plan.rings else _WHOLE_BLOCK)
+        return I32(role if self.plan.producer else _WHOLE_BLOCK)
 
     def barrier(self, *, whole_block: bool = False) -> None:
         if whole_block:

@@ -100,7 +100,8 @@ def write_round(
 @lowers(ConvertLayout)
 def lower_convert(builder: TileBuilder, call: Call[ConvertLayout], tile: TileOperand) -> Values:
     (plan,) = builder.plan.exchanges[call]
-    return convert(builder, plan, tile, call.result.register_layout, builder.scratch(call))
+    with builder.addresses_computed_here(call in builder.plan.unhoisted):
+        return convert(builder, plan, tile, call.result.register_layout, builder.scratch(call))
 
 
 @lowers(ToShared)

@@ -44,10 +44,12 @@ class Factor:
     def step_layout(self) -> Layout:
         return self.layout.without(self.depth[self.step_bits :])
 
-    def read(self, step: int, **where: Any) -> Values:
+    def read(self, step: int, further: ir.Value | None = None, **where: Any) -> Values:
+        """`further` is a number of bytes, known at run time, to add to a shared address."""
         if not isinstance(self.tile.layout, SharedLayout):
             return part_of(self.tile.values, self.tile.layout, self.step_layout(), step)
-        shared = SharedTile(self.tile.scalar, self.tile.layout, self.tile.spec, step, **where)
+        address = self.builder.add(self.tile.scalar, further) if further else self.tile.scalar
+        shared = SharedTile(address, self.tile.layout, self.tile.spec, step, **where)
         return shared.read(self.builder, self.step_layout())
 
     def zero_padded(self, step: int) -> Values:

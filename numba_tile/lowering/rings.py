@@ -28,7 +28,7 @@ from ..primitives import copies, threads
 from ..primitives.assembly import ALWAYS, I16, I32, I64
 from ..primitives.copies import MBARRIER_BYTES
 from ..target import WARP_SIZE
-from .addressing import addressing_of
+from .addressing import Addressing, addressing_of
 from .boxes import box_corner, tile_corner
 from .builder import TileBuilder
 from .registry import Operand, TileOperand, Values, lowers
@@ -154,19 +154,25 @@ def lower_fill_by_cp_async(
     builder: TileBuilder, call: Call[FillByCpAsync], *operands: Operand
 ) -> None:
     where = addressing_of(builder, call, call.operation.access, operands)
-    layout, vector = where.plan.layout, where.plan.vector
-    cursor, size = RingCursor(builder, call.operation.ring), where.dtype.itemsize << len(vector)
+    cursor = RingCursor(builder, call.operation.ring)
     cursor.wait_until_free()
-    transfer = Transfer(Instruction.VECTOR, vector, layout.lanes, size)
-    slots = cursor.tile().groups(builder, layout, transfer)
-    with builder.if_then(builder.owns(layout) or ALWAYS):
-        for (address, _), (first, _) in zip(slots, where.vectors(vector)):
-            valid = builder.select(where.allowed(first) or ALWAYS, I32(size), I32(0))
-            copies.copy_async(
-                builder, address, where.address(first), size, valid, call.operation.access.poison
-            )
+    start_copies(builder, where, cursor.tile(), call.operation.access.poison)
     copies.arrive_after_copies(builder, cursor.full())
     cursor.advance()
+
+
+def start_copies(
+    builder: TileBuilder, where: Addressing, slot: SharedTile, poison: int, masked: bool = True
+) -> None:
+    """Starts this thread's `cp.async`s into a slot. Unless `masked`, all must be allowed."""
+    layout, vector = where.plan.layout, where.plan.vector
+    size = where.dtype.itemsize << len(vector)
+    targets = slot.groups(builder, layout, Transfer(Instruction.VECTOR, vector, layout.lanes, size))
+    with builder.if_then(builder.owns(layout) or ALWAYS):
+        for (address, _), (first, _) in zip(targets, where.vectors(vector)):
+            allowed = where.allowed(first) if masked else None
+            valid = builder.select(allowed or ALWAYS, I32(size), I32(0))
+            copies.copy_async(builder, address, where.address(first), size, valid, poison)
 
 
 @lowers(FillFromRegisters)

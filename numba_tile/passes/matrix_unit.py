@@ -5,6 +5,7 @@ operand, of shape (M, K), and 1 for its right one, of shape (K, N). Both may hav
 """
 
 import abc
+from typing import NamedTuple
 
 from ..language.core.base import Shape, TileSpec
 from ..layout.linear import Columns
@@ -14,10 +15,21 @@ from ..target import Target
 from .obstacles import Obstacle
 
 
+class Surroundings(NamedTuple):
+    """What bears on the layout of a product's accumulator, besides its shape."""
+
+    # Whether some product of the kernel takes its left operand from another.
+    chained: bool = False
+    # For each side, whether the operand is contiguous along K.
+    along_depth: tuple[bool, ...] = (True, False)
+
+
 class MatrixUnit(abc.ABC):
     name: str
     # How many registers of each thread the accumulators should take, which sets the warp count.
     accumulator_registers: int
+    # How many more it needs for operands, if that is more than a few.
+    operand_registers = 0
     # How many warps work on one instruction together.
     warps = 1
     # Whether a product only starts at its statement, and must be waited for. Such a unit reads
@@ -34,8 +46,8 @@ class MatrixUnit(abc.ABC):
         """Why it can't do a product of this dtype and shape, or None if it can."""
 
     @abc.abstractmethod
-    def accumulator_layout(self, shape: Shape, warp_bits: int, chained: bool) -> Layout:
-        """`chained` says that some product of the kernel takes its left operand from another."""
+    def accumulator_layout(self, shape: Shape, warp_bits: int, around: Surroundings) -> Layout:
+        """Which thread has each element of the result."""
 
     @abc.abstractmethod
     def operand_layout(

@@ -51,6 +51,13 @@ class NoPersistence(Obstacle):
     UNEQUAL_WORK = auto()
 
 
+class NoOwnCopies(Obstacle):
+    """Why a kernel has a producer, on a GPU with no TMA, though it has a use for its registers."""
+
+    IRREGULAR_LOOP = auto()
+    NOT_BY_CP_ASYNC = auto()
+
+
 class NoStages(Obstacle):
     """Why the hint `num_stages` was not obeyed."""
 
@@ -109,4 +116,5 @@ class NoWgmma(Obstacle):
     """Why a product uses `mma.sync` on a GPU that has `wgmma`."""
 
     FEW_ROWS = auto()
+    FEW_COLUMNS = auto()
     RAGGED_DEPTH = auto()

@@ -204,6 +204,50 @@ class ReleaseSlot(Effect):
 
 
 @dataclass(frozen=True)
+class CopyAhead(FillByCpAsync):
+    """With no producer, the warps that compute refill the ring's current slot, and do not wait."""
+
+
+@dataclass(frozen=True)
+class CurrentSlot(AcquireSlot):
+    """With no producer, gives the tile in the ring's current slot, which has been awaited."""
+
+
+@dataclass(frozen=True)
+class CommitGroup(Effect):
+    """Ends a group of `CopyAhead`s, and moves each of these rings on to its next slot."""
+
+    rings: tuple[Ring, ...] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class AwaitGroup(Effect):
+    """Waits for the oldest group of copies that is in flight, and then for all the threads.
+
+    The rings of its loop, of which `ring` is one, have room for `groups` groups at each depth. All
+    of those are in flight, except for `spent` ones, which have been used and not yet refilled.
+    """
+
+    ring: Ring = field(repr=False)
+    groups: int
+    spent: int
+
+    @property
+    def pending(self) -> int:
+        return self.groups * self.ring.depth - self.spent - 1
+
+
+@dataclass(frozen=True)
+class RingDepth(Pure):
+    """The number of the ring's slots, which is known once shared memory has been allocated."""
+
+    ring: Ring
+
+    def result(self) -> TileSpec:
+        return TileSpec(int32)
+
+
+@dataclass(frozen=True)
 class ProxyFence(Effect):
     """Keeps TMA from refilling a slot that this thread's earlier loads are still reading."""
 

@@ -26,6 +26,7 @@ from .schedule.locks import back_off_from_locks
 from .schedule.multicast import form_clusters
 from .schedule.operands import round_while_loading
 from .schedule.overlap import overlap_iterations, sink_carried_products
+from .schedule.own_copies import copy_without_producer
 from .schedule.persistence import make_persistent
 from .schedule.ping_pong import ping_pong
 from .schedule.pipelining import add_producer, choose_pipelined_loads
@@ -61,6 +62,7 @@ PASSES: list[Callable[[Program, Plan], None]] = [
     choose_pipelined_loads,
     round_while_loading,
     start_longest_first,
+    copy_without_producer,
     form_clusters,
     make_persistent,
     add_producer,

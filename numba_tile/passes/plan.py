@@ -52,6 +52,13 @@ class OverlappedLoop(NamedTuple):
     slots: list[Call[AcquireSlot]]  # what those are reading
 
 
+class OwnCopies(NamedTuple):
+    """The rings of one loop, which the warps that compute fill for themselves."""
+
+    rings: list[Ring]
+    least_depth: int
+
+
 @dataclass
 class Plan:
     # What the passes are told.
@@ -67,6 +74,9 @@ class Plan:
     warps: int = 0  # not counting the producer's
     producer: Region | None = None
     rings: list[Ring] = field(default_factory=list)
+    own_copies: list[OwnCopies] = field(default_factory=list)  # if there are rings, but no producer
+    # How many registers of each thread are left for operands that do not change in a loop.
+    free_registers: int = 0
     # Whether a few resident blocks loop over the grid, whose size is then in three parameters.
     persistent: bool = False
     cluster: int = 1
@@ -90,6 +100,8 @@ class Plan:
     windows: dict[Statement, PitchedLayout] = field(default_factory=dict)  # by their writers
     window_accesses: dict[Statement, Vectors] = field(default_factory=dict)
     window_copies: dict[Statement, Sequence[CopyPath]] = field(default_factory=dict)
+    # The conversions whose addresses must not be computed ahead, for want of registers.
+    unhoisted: set[Statement] = field(default_factory=set)
     offsets: dict[Statement, int] = field(default_factory=dict)  # of its buffer in shared memory
     # Why a faster way was not taken, by a statement or by the whole kernel, for `explain`.
     obstacles: dict[Statement | Program, list[Obstacle]] = field(default_factory=dict)
@@ -119,7 +131,7 @@ class Plan:
 
     @property
     def threads(self) -> int:
-        return WARP_SIZE * (self.warps + WARPGROUP * bool(self.rings))
+        return WARP_SIZE * (self.warps + WARPGROUP * bool(self.producer))
 
     def in_producer(self, region: Region) -> bool:
         return self.producer is not None and self.producer in enclosing(region)

@@ -81,6 +81,16 @@ def arrive_after_copies(builder: Builder, mbarrier: ir.Value) -> None:
     emit(builder, "arrive_after_copies", text, [mbarrier])
 
 
+def copy_async_commit(builder: Builder) -> None:
+    """Makes a group of this thread's `copy_async`s since the last one. It may be empty."""
+    emit(builder, "copy_async_commit", "cp.async.commit_group;")
+
+
+def copy_async_wait(builder: Builder, pending: int) -> None:
+    """Waits until all but the latest `pending` of this thread's groups have landed."""
+    emit(builder, "copy_async_wait", f"cp.async.wait_group {pending};", pending=pending)
+
+
 def tensor_load(
     builder: Builder,
     shared: ir.Value,

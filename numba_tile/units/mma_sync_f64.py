@@ -15,6 +15,7 @@ from ..layout.registers import Layout
 from ..lowering.builder import TileBuilder
 from ..lowering.products import Product
 from ..lowering.registry import Values
+from ..passes.matrix_unit import Surroundings
 from ..passes.obstacles import NoTensorCores, Obstacle, first_of
 from ..primitives.tensor_cores import mma_sync_f64
 from ..target import Target
@@ -44,8 +45,8 @@ class MmaSyncF64(MmaSync):
         """m16n8k8 reads ten doubles of each thread, and writes four."""
         return 28
 
-    def accumulator_layout(self, shape: Shape, warp_bits: int, chained: bool) -> Layout:
-        return _renumbered(super().accumulator_layout(shape, warp_bits, chained), shape)
+    def accumulator_layout(self, shape: Shape, warp_bits: int, around: Surroundings) -> Layout:
+        return _renumbered(super().accumulator_layout(shape, warp_bits, around), shape)
 
     def operand_layout(
         self, accumulator: Layout, left: TileSpec, right: TileSpec, side: int

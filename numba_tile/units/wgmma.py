@@ -18,6 +18,7 @@ from ..lowering.builder import TileBuilder
 from ..lowering.elements import replaced
 from ..lowering.products import Factor, Product, chunks, computed_registers, joined
 from ..lowering.registry import Operand, Values
+from ..passes.matrix_unit import Surroundings
 from ..passes.obstacles import NoWgmma, Obstacle, first_of
 from ..primitives import tensor_cores
 from ..primitives.assembly import I32
@@ -45,12 +46,13 @@ class Wgmma(MmaSync):
         return super().obstacle(left, result) or first_of(
             {
                 NoWgmma.FEW_ROWS: padded(result.shape)[-2] < 64,
+                NoWgmma.FEW_COLUMNS: padded(result.shape)[-1] < 8,
                 # It reads whole steps from shared memory, where nothing could mask the padding.
                 NoWgmma.RAGGED_DEPTH: left.shape[-1] * left.dtype.itemsize % STEP_BYTES,
             }
         )
 
-    def accumulator_layout(self, shape: Shape, warp_bits: int, chained: bool) -> Layout:
+    def accumulator_layout(self, shape: Shape, warp_bits: int, around: Surroundings) -> Layout:
         """Four warps stack up 64 rows. More warpgroups take more rows or, failing that, columns."""
         batch, row, column = matrix_bits(shape)
         wanted = [*row[4:], *batch, *reversed(column[_LEAST_SPLIT_BITS:])]

@@ -36,6 +36,7 @@ class Pipelines(Accesses):
         ways = [self._any_products, self._chain_of_products] * 2 + [self._small_products]
         ways += [self._loop_and_a_half, self._float64_products]
         ways += [self._quantised_products, self._chain_of_narrow_products]
+        ways += [self._float32_products, self._thin_products]
         self.choose(*ways, *[self._deep_products] * (self.blocks <= 12))()
 
     def _is_plain(self):
@@ -166,6 +167,17 @@ class Pipelines(Accesses):
         columns = self._size(*self._affordable((8, 32, 64, 128), 2 * rows))
         self._sum_of_products("float64", rows, columns, self._size(16, 8, 32))
 
+    def _float32_products(self):
+        rows = self._size(128, 64, 16, 256)
+        columns = self._size(*self._affordable((128, 256, 32, 8), rows))
+        self._sum_of_products("float32", rows, columns, self._size(16, 8, 32))
+
+    def _thin_products(self):
+        """They fill only a part of an instruction, and a warp may have several sums for each."""
+        rows, columns = self.choose((1, 64), (4, 32), (8, 128), (16, 16), (32, 2), (2, 4))
+        dtype = self.choose(*_HALVES, "int8", "tfloat32")
+        self._sum_of_products(dtype, rows, columns, self._size(128, 32, 256))
+
     def _deep_products(self):
         self._sum_of_products(self.choose(*_HALVES), *self.choose(*_DEEP_PRODUCTS))
 
@@ -247,7 +259,7 @@ class Pipelines(Accesses):
         dtype, rows = self.choose(*_HALVES), self._size(128, 128, 128, 64)
         depth, keys = self._size(32, 64, 16), self._size(32, 64, 16)
         columns = self._size(*self._affordable((32, 64, 16, 128), rows))
-        self.warps = self.choose(8, 8, 8, None)
+        self.warps = self.choose(*[8] * (1 if self.architecture == "sm_80" else 3), None)
         row, column = self._places()
         queries = self._matrix(dtype, (rows, depth), [row, Index("0", 1)])
         total, greatest, sums = map(self._zeros, [(rows, columns), (rows, 1), (rows, 1)])

@@ -11,7 +11,7 @@ import statistics
 import sys
 
 from numba_tile.ir.program import If, While
-from numba_tile.ir.queries import backward_slice, loops_around
+from numba_tile.ir.queries import backward_slice, is_defined_in, loops_around
 from numba_tile.language.core.base import TileSpec
 from numba_tile.language.core.memory import Atomic, Gather, Load, NumBlocks, Store, tiles_before
 from numba_tile.language.core.views import Permute
@@ -21,7 +21,16 @@ from numba_tile.layout.fragments import has_rows_in_order, outer_and_depth
 from numba_tile.passes import operations
 from numba_tile.passes.analysis.coalescing import access_of, shape_of
 from numba_tile.passes.layouts.assign import has_chained_products
-from numba_tile.passes.operations import AcquireSlot, Fill, FillByTma, ReleaseSlot, UnitMma, WaitMma
+from numba_tile.passes.operations import (
+    AcquireSlot,
+    AwaitGroup,
+    Fill,
+    FillByCpAsync,
+    FillByTma,
+    ReleaseSlot,
+    UnitMma,
+    WaitMma,
+)
 from numba_tile.passes.schedule.block_order import BAND_ROWS, grid_axes_behind, sharing_axes
 from numba_tile.passes.schedule.overlap import async_products
 from numba_tile.passes.window_operations import CopyToWindow, ReadWindow, ToWindow
@@ -80,7 +89,7 @@ class Run:
         return [call for call in self.calls if isinstance(call.operation, kind)]
 
     def fills(self):
-        return self.of(Fill)
+        return self.of(Fill) if self.plan.producer else []
 
     def gathers_ahead(self):
         gathers = [call for call in self.calls if isinstance(access_of(call), Gather)]
@@ -205,6 +214,25 @@ FEATURES = {
         len(set(map(sharing_key, run.of(ReadWindow)))) < len(run.of(ReadWindow))
     ),
     "a producer": Run.fills,
+    "a producer that fills by cp.async": lambda run: run.fills() and run.of(FillByCpAsync),
+    "own copies in several groups": lambda run: any(
+        call.operation.groups > 1 for call in run.of(AwaitGroup)
+    ),
+    "an operand held in registers": lambda run: (
+        run.plan.own_copies
+        and any(
+            c.args[0].in_registers and not is_defined_in(c.args[0], loop)
+            for c in run.of(UnitMma)
+            for loop in loops_around(c.parent)[:1]
+        )
+    ),
+    "mma.sync with under 16 rows": lambda run: any(
+        c.operation.unit.name == "mma.sync" and c.result.shape[-2] <= 8 for c in run.of(UnitMma)
+    ),
+    "FMA in several pieces": lambda run: any(
+        c.operation.unit.name == "FMA" and c.result.register_layout.register_count > 64
+        for c in run.of(UnitMma)
+    ),
     "a producer of gathered tiles": Run.gathers_ahead,
     "a producer that gathers by cp.async": lambda run: {*run.gathers_ahead()} & {*run.fills()},
     "a producer with TMA and other fills": lambda run: (

@@ -5,6 +5,10 @@ import torch
 from support import arranged, assert_same, blank, integers, launch
 
 import numba_tile as ct
+from numba_tile.layout.fragments import operand_maps, outer_and_depth
+from numba_tile.layout.linear import span
+from numba_tile.layout.shared import plan_transfer
+from numba_tile.passes.operations import UnitMma
 
 Size = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
@@ -61,6 +65,61 @@ def test_signed_times_unsigned_bytes():
 def test_tile_shapes(tile):
     m, n, k = tile[0] + 1, tile[1] + 8, 2 * tile[2] + 8
     check(*operands(m, n, k), blank(m, n), tile)
+
+
+@both_generations
+@pytest.mark.parametrize(
+    "tile, dtype",
+    [
+        ((1, 64, 128), HALF),
+        ((3, 40, 72), torch.bfloat16),
+        ((8, 8, 256), HALF),
+        ((64, 1, 32), HALF),
+        ((2, 2, 64), torch.int8),
+        ((5, 32, 256), torch.int8),
+    ],
+    ids=str,
+)
+def test_products_that_fill_part_of_an_instruction(tile, dtype):
+    m, n, k = tile[0] + 1, tile[1] + 16, 2 * tile[2] + 16
+    out = blank(m, n, dtype=torch.float32 if dtype.is_floating_point else torch.int32)
+    check(*operands(m, n, k, dtype), out, tile)
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("tile", [(1, 32, 256), (8, 32, 512), (16, 512, 64), (16, 128, 256)])
+def test_few_rows_give_every_warp_its_own_work_on_the_tensor_cores(compiler, target, tile):
+    compiled = matmul.compile(*operands(16, 512, 1024), blank(16, 512), *tile, target=target)
+    (product,) = compiled._program.calls_of(UnitMma)
+    assert product.operation.unit.name != "FMA" and all(product.result.layout.warps)
+    assert all(operand.in_shared_memory for operand in product.args[:2] if operand.size > 256)
+    assert " 0 bytes spill stores" in compiled.ptxas_log
+
+
+@pytest.mark.parametrize("left", ["plain", "transposed"])
+@pytest.mark.parametrize("right", ["plain", "transposed"])
+class TestFloat32:
+    @pytest.mark.parametrize("tile", [(128, 256, 8), (48, 40, 20), (32, 64, 6)], ids=str)
+    def test_results(self, left, right, tile):
+        m, n, k = tile[0] - 4, tile[1] + 4, 2 * tile[2] + 4
+        a, b = operands(m, n, k, torch.float32)
+        check(arranged(a, left), arranged(b, right), blank(m, n), tile)
+
+    @pytest.mark.parametrize("tile", [(128, 128, 32), (128, 64, 16)], ids=str)
+    def test_operands_are_read_in_vectors_with_no_bank_conflicts(self, compiler, left, right, tile):
+        a, b = operands(256, 256, 256, torch.float32)
+        compiled = matmul.compile(arranged(a, left), arranged(b, right), blank(256, 256), *tile)
+        (product,) = compiled._program.calls_of(UnitMma)
+        assert product.result.layout.register_count == 64
+        shapes = [operand.shape for operand in product.args[:2]]
+        for side, to_operand in enumerate(operand_maps(*shapes)):
+            shared, depth = product.args[side].layout, outer_and_depth(shapes[side], side)[1]
+            layout = product.result.layout.mapped(to_operand).with_registers(depth)
+            assert plan_transfer(layout, shared, matrices=False).run_bytes == 16
+            # Neighbours share vectors, so 16 lanes are served at once.
+            offsets = {shared.offset(index) for index in span(layout.lanes[:4])}
+            assert len({offset % 128 for offset in offsets}) == len(offsets) == 4
+        assert " 0 bytes spill stores" in compiled.ptxas_log
 
 
 @pytest.mark.parametrize("tile", [(64, 512, 16), (256, 256, 128)])
@@ -192,10 +251,10 @@ def test_float64_uses_tensor_cores_where_they_pay(compiler, target, tile, instru
     "dtype, target, tile, reason",
     [
         (torch.float64, "sm_90", (16, 8, 8), None),
-        (torch.float64, "sm_90", (16, 8, 4), "they need 16 rows"),
+        (torch.float64, "sm_90", (16, 8, 4), "they need 32 bytes"),
         (torch.float64, "sm_89", (16, 8, 8), "float32 is multiplied"),
         (torch.float32, "sm_90", (16, 8, 8), "float32 is multiplied"),
-        (HALF, "sm_90", (8, 8, 16), "they need 16 rows"),
+        (HALF, "sm_90", (16, 8, 8), "they need 32 bytes"),
     ],
 )
 def test_the_reason_for_fma_is_the_true_one(compiler, dtype, target, tile, reason):
@@ -228,6 +287,7 @@ def test_the_operator_follows_numpy(left, right):
     "target, tile, instructions",
     [
         ("sm_80", (128, 128, 32), ["cp.async.cg", "ldmatrix", "mma.sync"]),
+        ("sm_80", (128, 256, 64), ["cp.async.cg", "ldmatrix", "mma.sync"]),
         ("sm_86", (64, 64, 32), ["cp.async.cg", "mma.sync"]),
         ("sm_89", (128, 128, 64), ["cp.async.cg", "mma.sync"]),
         ("sm_90", (128, 256, 64), ["cp.async.bulk.tensor", "wgmma.mma_async"]),

@@ -65,6 +65,23 @@ def test_a_thread_awaits_its_own_copies(device):
     np.testing.assert_array_equal(out, x * (np.arange(32)[:, None] % 2))
 
 
+def test_groups_of_copies_are_awaited_in_order(device):
+    def kernel(k, x, out):
+        for group in map(I32, range(3)):
+            line = k.at(k.tid, group, 32)
+            copies.copy_async(k, k.at(k.shared, line, 16), k.at(x, line, 16), 16, I32(16))
+            copies.copy_async_commit(k)
+        copies.copy_async_commit(k)  # An empty group counts too.
+        for group in range(3):
+            copies.copy_async_wait(k, 3 - group)
+            k.barrier(32)
+            copy_lines(k, k.at(k.shared, I32(group), 512), k.at(out, I32(group), 512), 512)
+
+    x, out = random_array((3, 512), np.uint8), np.zeros((3, 512), np.uint8)
+    run(device, kernel, x, out, shared_bytes=1536)
+    np.testing.assert_array_equal(out, x)
+
+
 BOXES = [
     # dtype, array, box, corner, swizzle
     (np.float32, (100,), (64,), (60,), 0),

@@ -146,6 +146,7 @@ EXAMPLES = {
     "swap_operands": product(looping(lambda a, b, total: once(a, -b, total))),
     "reorder_depth": product(looping(chained_in_float8)),
     "start_longest_first": product(short(once)),
+    "copy_without_producer": product(short(chained)),
     "form_clusters": product(matmul),
     "make_persistent": product(matmul),
     "add_producer": product(short(once)),
@@ -204,7 +205,7 @@ def before_and_after(name, monkeypatch):
     if name == "split_into_functions":
         monkeypatch.setattr(split_functions, "BRANCHES_IN_A_FUNCTION", 1)
     kernel, *args = EXAMPLES[name]
-    kernel.compile(*args, target="sm_90")
+    kernel.compile(*args, target="sm_80" if name == "copy_without_producer" else "sm_90")
     return texts
 
 

@@ -12,6 +12,7 @@ from numba_tile.layout.conversion import ROUND_BYTES, WithinWarps, plan_conversi
 from numba_tile.layout.linear import apply, axis_bits, index_bits, span
 from numba_tile.layout.registers import Layout, blocked
 from numba_tile.layout.shared import boxed, plan_transfer
+from numba_tile.passes.matrix_unit import Surroundings
 from numba_tile.units.mma_sync import MmaSync
 from numba_tile.units.mma_sync_f64 import MmaSyncF64
 
@@ -140,7 +141,7 @@ def test_transposes_and_epilogues_have_no_bank_conflicts(shape, itemsize):
     vector_bits = linear.log2(16 // itemsize)
     rows = blocked(index_bits(shape), vector_bits, 2)
     columns = blocked(linear.unpermuting(shape, (1, 0)), vector_bits, 2)
-    for source in (columns, MmaSync().accumulator_layout(shape, 2, chained=False)):
+    for source in (columns, MmaSync().accumulator_layout(shape, 2, Surroundings())):
         plan = through_shared(source, rows, itemsize, True)
         for layout in (source, rows):
             assert worst_conflict(layout.without(plan.rounds), plan.shared, True) == 1
@@ -149,7 +150,7 @@ def test_transposes_and_epilogues_have_no_bank_conflicts(shape, itemsize):
 @pytest.mark.parametrize("depth", [16, 32, 64, 128])
 def test_tensor_cores_read_their_operands_with_no_bank_conflicts(depth):
     left, right = (128, depth), (depth, 64)
-    total = MmaSync().accumulator_layout((128, 64), 2, chained=False)
+    total = MmaSync().accumulator_layout((128, 64), 2, Surroundings())
     for shape, operand in [(left, fragments.left_operand), (right, fragments.right_operand)]:
         shared = boxed(axis_bits(shape)[::-1], 2)
         assert worst_conflict(operand(total, left, right, 2), shared, True) == 1
@@ -159,7 +160,9 @@ def test_tensor_cores_read_their_operands_with_no_bank_conflicts(depth):
 @pytest.mark.parametrize("side", [0, 1])
 def test_float64_operands_are_read_without_bank_conflicts(side, transposed):
     unit, specs = MmaSyncF64(), (TileSpec(float64, (128, 16)), TileSpec(float64, (16, 64)))
-    layout = unit.operand_layout(unit.accumulator_layout((128, 64), 2, chained=False), *specs, side)
+    layout = unit.operand_layout(
+        unit.accumulator_layout((128, 64), 2, Surroundings()), *specs, side
+    )
     shared = boxed(axis_bits(specs[side].shape)[:: 1 if transposed else -1], 8)
     banks = {shared.offset(index) % 128 for index in span(layout.lanes[:4])}
     assert len(banks) == 16

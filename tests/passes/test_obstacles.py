@@ -9,6 +9,7 @@ from numba_tile.explain.remarks import remark_on
 from numba_tile.passes.obstacles import (
     NoAsyncCopy,
     NoDirectCopy,
+    NoOwnCopies,
     NoPersistence,
     NoPipeline,
     NoStages,
@@ -113,8 +114,20 @@ def sized(rows, columns, depth, **options):
     return multiplying(read, shape=(rows, columns, depth), **options)
 
 
+def chained(load):
+    def square(a, k, out):
+        tile = load(a, k, out)
+        return tile @ tile
+
+    return multiplying(square, target="sm_80")
+
+
 def scalar(x, **options):
     return ct.load(x, (0, 0), (), **options).astype(ct.int32)
+
+
+def from_a_table(a, k, out):
+    return ct.load(a, (0, k), ()).astype(ct.int32)
 
 
 def overwrite(a, k, out):
@@ -191,6 +204,8 @@ CASES = {
         write=lambda out, total: ct.store(out, (0, 0), total + ct.atomic_add(out, (99, 99), 1.0))
     ),
     NoPersistence.UNEQUAL_WORK: returning_early,
+    NoOwnCopies.IRREGULAR_LOOP: lambda: chained(loading(from_a_table)),
+    NoOwnCopies.NOT_BY_CP_ASYNC: lambda: chained(loading(padding_mode=NAN)),
     NoStages.NO_PIPELINE: lambda: multiplying(loop=False, stages=3),
     NoStages.NO_ROOM: lambda: multiplying(stages=16),
     NoTma.OLD_GPU: lambda: multiplying(target="sm_80"),
@@ -217,8 +232,9 @@ CASES = {
     NoDirectCopy.WRITTEN: lambda: copying(read=differences_in_place),
     NoDirectCopy.ORDERED: lambda: copying(read=lambda x: differences(x, (33, 64), **ACQUIRE)),
     NoTensorCores.DTYPE: lambda: multiplying(dtype=torch.float32),
-    NoTensorCores.SMALL_TILE: lambda: sized(8, 32, 64),
+    NoTensorCores.SMALL_TILE: lambda: sized(64, 64, 8),
     NoWgmma.FEW_ROWS: lambda: sized(32, 32, 64),
+    NoWgmma.FEW_COLUMNS: lambda: sized(64, 4, 64),
     NoWgmma.RAGGED_DEPTH: lambda: sized(64, 64, 56),
 }
 

@@ -196,6 +196,20 @@ def test_a_thread_must_wait_even_for_its_own_copy():
     catch(kernel, "wait", "copy_async", np.zeros(32, np.int32))
 
 
+@pytest.mark.parametrize("omitted", ["commit", "wait"])
+def test_a_wait_covers_only_the_older_groups_of_copies(omitted):
+    def kernel(k, keep, x):
+        copies.copy_async(k, k.at(k.shared, k.tid), k.at(x, k.tid), 4, I32(4))
+        copies.copy_async_commit(k)
+        if keep("commit"):
+            copies.copy_async_commit(k)
+        if keep("wait"):
+            copies.copy_async_wait(k, 1)
+        k.read(k.at(k.shared, k.tid))
+
+    catch(kernel, omitted, "copy_async", np.zeros(32, np.int32))
+
+
 def test_an_mbarrier_is_not_ready_for_the_cluster_before_a_cluster_barrier():
     def kernel(k, keep):
         [mbarrier] = make_mbarriers(k, 0, [2], 32)

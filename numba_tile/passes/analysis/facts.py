@@ -38,7 +38,7 @@ from ...language.lists import ListItem, ListLength, ListSpec
 from ...language.slicing import Slice
 from ...layout import linear
 from ...layout.linear import Shape
-from ..operations import AcquireSlot, IsConsumer, ResidentBlock, UnitMma
+from ..operations import AcquireSlot, IsConsumer, ResidentBlock, RingDepth, UnitMma
 from ..window_operations import AwaitCopies, ReadWindow, WriteWindow
 from . import integer_facts
 from .integer_facts import Pattern, power_of_two_in
@@ -150,7 +150,7 @@ def _either_array(first: ArrayFacts, second: ArrayFacts) -> ArrayFacts:
 
 @FACT_RULES.register(Load, Gather, Atomic, Undefined, BlockId, NumBlocks, ResidentBlock, ListLength)
 @FACT_RULES.register(Bitcast, Resize, Flip, Pick, Composite, Combining, Field, Map, AfterSimt)
-@FACT_RULES.register(Simt, Mma, UnitMma, AcquireSlot, IsConsumer)
+@FACT_RULES.register(Simt, Mma, UnitMma, AcquireSlot, IsConsumer, RingDepth)
 @FACT_RULES.register(WriteWindow, AwaitCopies, ReadWindow)
 def _nothing(call: Call[Operation], facts: Facts) -> None:
     return None

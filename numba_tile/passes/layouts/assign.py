@@ -18,11 +18,13 @@ from ...ir.program import Call, Program, Statement, Value
 from ...ir.queries import backward_slice
 from ...language.core.base import BundleSpec, Operation, TileSpec
 from ...language.slicing import Slice
+from ...layout.fragments import outer_and_depth
 from ...layout.linear import index_of, log2, union
 from ...layout.registers import SCALAR, Layout
 from ...layout.shared import SharedLayout
 from ..analysis.facts import view_map
 from ..analysis.liveness import SharedView
+from ..matrix_unit import Surroundings
 from ..operations import UnitMma
 from ..plan import Plan
 from .preferences import Anchor, Link, Reason, Wish
@@ -46,7 +48,8 @@ def assign_layouts(program: Program, plan: Plan) -> None:
     chained = has_chained_products(program)
     for call in products:
         unit, shape = call.operation.unit, call.result.shape
-        call.result.layout = unit.accumulator_layout(shape, log2(plan.warps), chained)
+        around = Surroundings(chained, tuple(_is_along_depth(call, side) for side in (0, 1)))
+        call.result.layout = unit.accumulator_layout(shape, log2(plan.warps), around)
     choose_row_order(products, links)
     for call in products:
         _spread(call.result, call.result.register_layout, links)
@@ -84,6 +87,15 @@ def has_chained_products(program: Program) -> bool:
     """Whether some product's left operand is computed from another's result."""
     sources = backward_slice(call.args[0] for call in program.calls_of(UnitMma))
     return any(isinstance(value.operation, UnitMma) for value in sources)
+
+
+def _is_along_depth(product: Call[UnitMma], side: int) -> bool:
+    """Whether an operand is contiguous along K. One with no layout yet is taken as row-major."""
+    operand = product.args[side]
+    if not operand.in_shared_memory:
+        return side == 0
+    nearest = operand.shared_layout.bit_at(operand.dtype.itemsize)
+    return nearest in outer_and_depth(operand.shape, side)[1]
 
 
 def _assign_forced_layouts(program: Program) -> None:

@@ -86,6 +86,10 @@ class Mover(abc.ABC):
         call = Call(operation, [tile], self.location, result)
         if isinstance(operation, ConvertLayout):
             self.plan.exchanges[call] = [self.conversion(tile, result.register_layout)]
+            # The loop over the grid would keep its addresses in registers through all the products.
+            is_crowded = self.plan.persistent and not self.plan.target.has_setmaxnreg
+            if is_crowded and len(loops_around(self.region)) == 1:
+                self.plan.unhoisted.add(call)
         return call
 
     def private_copy(self, tile: Value, layout: SharedLayout) -> Value:

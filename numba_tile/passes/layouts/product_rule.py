@@ -51,12 +51,22 @@ class MatrixProduct(SameLayout):
             return operand
         # If the unit reads shared memory by itself, a loop invariant is better off there.
         frees_registers = unit.is_asynchronous and mover.invariant_in(operand)
+        if layout and mover.invariant_in(operand) and self._reserve(operand, layout):
+            return mover.in_layout(operand, layout)
         if layout and not frees_registers and mover.is_cheap_in(operand, layout):
             return mover.in_layout(operand, layout)
         if operand.in_shared_memory:
             operand = mover.in_layout(operand, self._on_the_way(operand, side, mover.warps))
         staged = self._staged(operand, operand.register_layout, side)
         return mover.moved(ToShared(unit.is_asynchronous), operand, staged)
+
+    def _reserve(self, operand: Value, layout: Layout) -> bool:
+        """Takes free registers to hold an operand through a loop, if there are enough."""
+        needed = layout.register_count * operand.dtype.itemsize // 4
+        if needed > self.plan.free_registers:
+            return False
+        self.plan.free_registers -= needed
+        return True
 
     def _on_the_way(self, operand: Value, side: int, warps: int) -> Layout:
         """The layout that takes an operand most quickly from one arrangement to the other."""

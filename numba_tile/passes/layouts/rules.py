@@ -32,14 +32,17 @@ from ...layout.shared import row_major
 from ..analysis.facts import view_map
 from ..operations import (
     AcquireSlot,
+    AwaitGroup,
     BackOff,
     BeginRole,
+    CommitGroup,
     EndRole,
     FillByTma,
     FillFromRegisters,
     FromShared,
     IsConsumer,
     ResidentBlock,
+    RingDepth,
     StoreByTma,
 )
 from ..plan import Plan
@@ -84,6 +87,7 @@ for _kinds in (
     (Literal, BlockId, NumBlocks, ResidentBlock),
     (Extent, Stride, SliceArray, FlatArray, ListLength, ListItem),
     (Assert, Return, WaitForEarlierGrid, LetLaterGridStart, BackOff),
+    (CommitGroup, AwaitGroup, RingDepth),
     (IsConsumer, BeginRole, EndRole, FillByTma, FillFromRegisters, AcquireSlot, StoreByTma),
 ):
     LAYOUT_RULES.register(*_kinds)(LayoutRule)

@@ -12,11 +12,11 @@ from collections import defaultdict
 from ...ir.program import Call, Program
 from ...language.core.base import Operation
 from ...layout.shared import SWIZZLE_ALIGNMENT, alignment_for, round_up
-from ...target import RESERVED_SHARED_BYTES
+from ...target import RESERVED_SHARED_BYTES, WARPGROUP
 from ..analysis.effects import thread_code_in
 from ..analysis.liveness import SharedLiveness
 from ..obstacles import NoStages
-from ..operations import StoreByTma, ToShared
+from ..operations import Ring, StoreByTma, ToShared
 from ..plan import Plan
 from ..schedule.multicast import LARGE_CLUSTER, LARGE_CLUSTER_OCCUPANCY
 from ..schedule.warps import fills_the_registers, reallocated_registers, registers_allow
@@ -47,7 +47,7 @@ def allocate_shared_memory(program: Program, plan: Plan) -> None:
 def _fit_rings(program: Program, plan: Plan, fixed: int) -> int:
     """Sets their depth, and returns the number of blocks that then fit on a multiprocessor."""
     looped, stages = max(sum(ring.in_loop for ring in plan.rings), 1), plan.hints.stages
-    for blocks, least_depth in [*_occupancies(plan), (1, 2)]:
+    for blocks, least_depth in [*_occupancies(plan), (1, _least_depth(plan))]:
         if blocks > 1 and not registers_allow(program, plan, blocks):
             continue
         room = (plan.shared_limit + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES
@@ -61,12 +61,18 @@ def _fit_rings(program: Program, plan: Plan, fixed: int) -> int:
     raise OutOfSharedMemory
 
 
+def _least_depth(plan: Plan) -> int:
+    return max((loop.least_depth for loop in plan.own_copies), default=2)
+
+
 def _occupancies(plan: Plan) -> list[tuple[int, int]]:
     """Numbers of blocks to try, best first, each with the least depth of ring that it is worth."""
     if plan.hints.occupancy:
-        return [(blocks, 2) for blocks in range(plan.hints.occupancy, 1, -1)]
+        return [(blocks, _least_depth(plan)) for blocks in range(plan.hints.occupancy, 1, -1)]
     if not plan.rings:
         return []
+    if plan.own_copies:
+        return [(2, _least_depth(plan))] if plan.warps == WARPGROUP else []
     # Three fit in the registers only if the producer can give its own away.
     if not all(ring.by_tma for ring in plan.rings):
         return [(2, 3)]
@@ -130,11 +136,19 @@ def _place_thread_arrays(program: Program, plan: Plan, start: int) -> int:
 def _place_rings(plan: Plan, start: int, depth: int) -> int:
     """Returns the total. A ring outside the kernel's loops needs only one slot."""
     end = round_up(start, SWIZZLE_ALIGNMENT) if plan.rings else start
-    for ring in plan.rings:
-        ring.depth, ring.slots = depth if ring.in_loop else 1, end
-        end += ring.depth * ring.slot_bytes
+    if plan.own_copies:
+        # Each loop ends with a barrier and with nothing in flight, so the next can use its space.
+        return max(_place_slots(loop.rings, end, depth) for loop in plan.own_copies)
+    end = _place_slots(plan.rings, end, depth)
     for ring in plan.rings:
         ring.mbarriers = end
         end += ring.depth * _MBARRIER_PAIR_BYTES
     plan.ping_pong_mbarriers = end
     return end + _MBARRIER_PAIR_BYTES * bool(plan.rings)
+
+
+def _place_slots(rings: list[Ring], end: int, depth: int) -> int:
+    for ring in rings:
+        ring.depth, ring.slots = depth if ring.in_loop else 1, end
+        end += ring.depth * ring.slot_bytes
+    return end

@@ -13,7 +13,7 @@ from ...ir.queries import is_zero
 from ...language.core.base import Operation, TileSpec
 from ...language.core.memory import Access, Gather, Load
 from ...layout.linear import axis_bits
-from ...layout.shared import BANK_BYTES, box_bits, boxed
+from ...layout.shared import BANK_BYTES, SharedLayout, box_bits, boxed
 from ..analysis.coalescing import Footprint, footprint
 from ..analysis.tensor_maps import bits_along, describe_boxes, tma_axes, tma_obstacle
 from ..obstacles import NoAsyncCopy, NoTma, Obstacle, first_of
@@ -27,15 +27,13 @@ def add_ring(program: Program, plan: Plan, load: Call[Access]) -> list[Call[Oper
     no_tma, chosen = tma_load_obstacle(plan, load), plan.pipelined[load]
     plan.record(load, no_tma)
     if no_tma:
-        long_axes = [bits for bits in axis_bits(spec.shape) if bits]
-        nearest_first = sorted(long_axes, key=lambda bits: memory.bits.index(bits[0]))
+        layout = _layout_for_threads(load, memory)
     else:
-        nearest_first = bits_along(load, tma_axes(load, plan.facts))
-    layout = boxed(nearest_first, spec.dtype.itemsize)
+        layout = boxed(bits_along(load, tma_axes(load, plan.facts)), spec.dtype.itemsize)
     ring = Ring(len(plan.rings), spec, layout, not no_tma, chosen.in_loop, chosen.multicast_peer)
     plan.rings.append(ring)
     if no_tma:
-        return _fill_by_threads(plan, load, ring, memory)
+        return _fill_by_threads(plan, load, ring)
     return [_fill_by_tma(program, plan, load, ring)]
 
 
@@ -65,19 +63,27 @@ def _fill_by_tma(program: Program, plan: Plan, load: Call[Access], ring: Ring) -
     return Call(FillByTma(ring, boxes), operands, load.location)
 
 
-def _fill_by_threads(
-    plan: Plan, load: Call[Access], ring: Ring, memory: Footprint
-) -> list[Call[Operation]]:
+def _layout_for_threads(load: Call[Access], memory: Footprint) -> SharedLayout:
+    long_axes = [bits for bits in axis_bits(load.result.shape) if bits]
+    return boxed(sorted(long_axes, key=lambda bits: memory.bits.index(bits[0])), memory.itemsize)
+
+
+def async_copy_obstacle(plan: Plan, load: Call[Access]) -> Obstacle | None:
+    memory = footprint(load, plan.facts)
     vector = memory.bits[: memory.aligned]
     wide_enough = memory.itemsize << len(vector) >= BANK_BYTES
-    stays_together = vector == ring.layout.vector()[: len(vector)]
-    no_copy = first_of(
+    stays_together = vector == _layout_for_threads(load, memory).vector()[: len(vector)]
+    return first_of(
         {
             NoAsyncCopy.NARROW: not (wide_enough and stays_together),
             NoAsyncCopy.PADDING: not _pads_with_zeros(load),
             NoAsyncCopy.RAGGED: memory.masked_alike < memory.aligned,
         }
     )
+
+
+def _fill_by_threads(plan: Plan, load: Call[Access], ring: Ring) -> list[Call[Operation]]:
+    no_copy = async_copy_obstacle(plan, load)
     plan.record(load, no_copy)
     assert isinstance(load.operation, Load | Gather)
     if not no_copy:

@@ -28,7 +28,7 @@ GRID_PARAMETERS = ("grid.x", "grid.y", "grid.z")
 
 
 def make_persistent(program: Program, plan: Plan) -> None:
-    if not plan.pipelined:
+    if not plan.pipelined or plan.own_copies:
         return
     if obstacle := persistence_obstacle(program, plan):
         return plan.record(program, obstacle)

@@ -93,7 +93,7 @@ def _obstacle(program: Program, plan: Plan, load: Call[Access]) -> Obstacle | No
 
 
 def add_producer(program: Program, plan: Plan) -> None:
-    if not plan.pipelined:
+    if not plan.pipelined or plan.own_copies:
         return
     plan.warps = max(plan.warps, WARPGROUP)
     plan.facts = find_facts(program, plan.traits)

@@ -54,7 +54,7 @@ def _wait_at_first_use(run: list[Call[Operation]], overlapped: Collection[Statem
 
 
 def release_slots(program: Program, plan: Plan) -> None:
-    if not plan.rings:
+    if not plan.producer:
         return
     liveness = SharedLiveness(program)
     held = {slot for loop in plan.overlapped for slot in loop.slots}

@@ -12,7 +12,7 @@ from ...ir.queries import backward_slice, forward_slice, is_zero
 from ...language.core.base import TileSpec, WindowSpec
 from ...language.core.collective import Combining
 from ...layout.linear import log2
-from ...target import REGISTER_FILE, WARP_SIZE, WARPGROUP
+from ...target import REGISTER_FILE, RESERVED_SHARED_BYTES, WARP_SIZE, WARPGROUP
 from ..matrix_unit import MatrixUnit
 from ..operations import UnitMma
 from ..plan import Plan
@@ -21,6 +21,7 @@ from ..window_operations import WriteWindow
 _MOST_WARPS, _MOST_PRODUCT_WARPS = 16, 8
 _MOST_REGISTERS = 255
 _SPARE_REGISTERS = 40  # for addresses, indices and temporaries
+_MOST_HELD_REGISTERS = 192  # through a loop of products, whose operands need the rest
 MOST_TILE_REGISTERS = _MOST_REGISTERS - _SPARE_REGISTERS
 
 
@@ -37,6 +38,35 @@ def choose_warps(program: Program, plan: Plan) -> None:
         wanted = max(min(largest // (8 * WARP_SIZE), 4), largest // (32 * WARP_SIZE), 1)
     needed = [unit.warps for unit, _ in accumulators]
     plan.warps = max([plan.hints.warps or min(wanted, _MOST_WARPS), *needed])
+
+
+def fits_beside_a_producer(program: Program, plan: Plan) -> bool:
+    """Whether the consumers have enough registers, if the producer's threads keep as many."""
+    words = sum(words for _, words in _accumulator_words(program))
+    warps = max(plan.warps, WARPGROUP)
+    needed = words // (warps * WARP_SIZE) + _widest_instruction(program) + _spare(program)
+    return needed <= REGISTER_FILE // ((warps + WARPGROUP) * WARP_SIZE)
+
+
+def choose_warps_without_producer(program: Program, plan: Plan, shared_bytes: int) -> None:
+    """Eight warps fill the registers. As two blocks they have twice the rows each, if those fit."""
+    words = sum(words for _, words in _accumulator_words(program))
+    has_room = 2 * shared_bytes + RESERVED_SHARED_BYTES <= plan.shared_limit
+    if has_room and words <= _MOST_HELD_REGISTERS * WARPGROUP * WARP_SIZE:
+        plan.warps = plan.hints.warps or WARPGROUP
+    plan.warps = max(plan.warps, WARPGROUP)
+    if not plan.hints.occupancy:
+        plan.free_registers = _MOST_HELD_REGISTERS - words // (plan.warps * WARP_SIZE)
+
+
+def _spare(program: Program) -> int:
+    units = (call.operation.unit for call in program.calls_of(UnitMma))
+    return _SPARE_REGISTERS + max((unit.operand_registers for unit in units), default=0)
+
+
+def _widest_instruction(program: Program) -> int:
+    products = [call.operation for call in program.calls_of(UnitMma)]
+    return max((each.unit.instruction_registers(each.spec) for each in products), default=0)
 
 
 def _largest_tile(program: Program) -> int:
@@ -100,11 +130,9 @@ def registers_allow(program: Program, plan: Plan, blocks: int) -> bool:
     words = sum(words for _, words in _accumulator_words(program)) or _largest_tile(program)
     at_entry, reallocated = _registers_at_entry(plan, blocks), reallocated_registers(plan, blocks)
     available = reallocated[1] if reallocated else at_entry
-    needed = words // (plan.warps * WARP_SIZE) + _SPARE_REGISTERS
+    needed = words // (plan.warps * WARP_SIZE) + _spare(program)
     # ptxas wants room for any one instruction in the registers that the kernel starts with.
-    products = [call.operation for call in program.calls_of(UnitMma)]
-    widest = max((each.unit.instruction_registers(each.spec) for each in products), default=0)
-    starts = widest + _SPARE_REGISTERS <= at_entry
+    starts = _widest_instruction(program) + _SPARE_REGISTERS <= at_entry
     capacity = plan.target.capacity
     resident = blocks <= capacity.blocks and blocks * plan.threads <= capacity.threads
     return starts and needed <= available and resident
