@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ..errors import TileTypeError
 from . import checks, methods
 from .casts import as_tile
-from .core.base import Shape
+from .core.base import Composite, Shape, TileSpec
 from .core.views import Broadcast, Iota, Permute, Pick, Reshape
 from .machine import BadArgument, apply, builtin
 from .python_floats import apply_unrounded_too
@@ -63,7 +64,7 @@ def reshape(x: Any, /, shape: Any) -> Tile:
     if math.prod(shape) != x.spec.size:
         raise TileTypeError(f"Cannot reshape {x.shape} to {sizes}")
     if _padded_runs(shape) != _padded_runs(x.shape):
-        return _reshape_by_picking(x, shape)
+        return apply_unrounded_too(Repack(shape), x)
     return x if shape == x.shape else apply_unrounded_too(Reshape(shape), x)
 
 
@@ -75,12 +76,21 @@ def _padded_runs(shape: Shape) -> list[int]:
     return [run for run in runs if run > 1]
 
 
-def _reshape_by_picking(x: Tile, shape: Shape) -> Tile:
-    flat: Any = 0
-    for axis, size in enumerate(shape):
-        flat = flat * size + reshape(apply(Iota(size)), (size, *(1,) * len(shape[axis + 1 :])))
-    indices = [flat // math.prod(x.shape[axis + 1 :]) % size for axis, size in enumerate(x.shape)]
-    return pick(x, indices, shape)
+@dataclass(frozen=True)
+class Repack(Composite):
+    """A reshape that moves the padding, such as (4, 3) to (12,), and so moves elements."""
+
+    shape: Shape
+
+    def result(self, tile: TileSpec) -> TileSpec:
+        return TileSpec(tile.dtype, self.shape)
+
+    def expand(self, x: Tile) -> Tile:
+        shape, flat = self.shape, as_tile(0)
+        for axis, size in enumerate(shape):
+            flat = flat * size + reshape(apply(Iota(size)), (size, *(1,) * len(shape[axis + 1 :])))
+        indices = [flat // math.prod(x.shape[a + 1 :]) % size for a, size in enumerate(x.shape)]
+        return pick(x, indices, shape)
 
 
 def pick(tile: Tile, indices: Sequence[Tile], shape: Shape) -> Tile:

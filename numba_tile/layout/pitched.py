@@ -86,6 +86,12 @@ def _conflicts(lanes: list[int], size: int) -> int:
     return max(Counter(word % (LINE_BYTES // BANK_BYTES) for word in words).values())
 
 
+def dense(shape: Shape, itemsize: int) -> PitchedLayout:
+    """Row-major order, with no gaps."""
+    pitches = [itemsize * math.prod(shape[axis + 1 :]) * (n > 1) for axis, n in enumerate(shape)]
+    return PitchedLayout(shape, itemsize, tuple(pitches), pitches.index(itemsize))
+
+
 def best_pitches(
     shape: Shape, itemsize: int, axes: Sequence[int], cycles: Callable[[PitchedLayout], float]
 ) -> PitchedLayout:
@@ -106,9 +112,9 @@ def best_pitches(
     return completed(pitches)
 
 
-def _pitches(dense: int, itemsize: int) -> Iterator[int]:
+def _pitches(least: int, itemsize: int) -> Iterator[int]:
     """Each alignment, with an odd and an even multiple, and then each bank that a vector can."""
     for alignment in (1 << bits for bits in range(log2(itemsize), log2(VECTOR_BYTES) + 1)):
-        first = round_up(dense, alignment)
+        first = round_up(least, alignment)
         gaps = range(0, LINE_BYTES if alignment == VECTOR_BYTES else 2 * alignment, alignment)
-        yield from (first + gap for gap in gaps if first + gap <= max(2 * dense, BANK_BYTES))
+        yield from (first + gap for gap in gaps if first + gap <= max(2 * least, BANK_BYTES))

@@ -1,6 +1,7 @@
 """Writes and reads windows. Every access is at a constant offset from a thread's base address."""
 
 import functools
+import math
 from collections.abc import Iterable
 
 from llvmlite import ir
@@ -86,7 +87,8 @@ def _reach(read: ReadWindow, layout: Layout, window: PitchedLayout) -> tuple[int
     """Bounds on the offset of any thread's base address, for any indices."""
     moves = [window.offset(displacement(read, bit)) for bit in layout.threads]
     for axis, step in read.jumps:
-        moves.append((window.shape[axis] - 1) // abs(step or 1) * step * window.pitches[axis])
+        length = math.prod(window.shape) if read.wraps else window.shape[axis]
+        moves.append((length - 1) // abs(step or 1) * step * window.pitches[axis])
     return sum(min(move, 0) for move in moves), sum(max(move, 0) for move in moves)
 
 

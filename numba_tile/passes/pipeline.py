@@ -6,7 +6,6 @@ from ..errors import TileUnsupportedFeatureError
 from ..ir.program import Program
 from ..ir.rewriting import copy_of
 from ..language.features import check_features
-from ..language.slicing import Extract, Slice
 from ..target import Target
 from ..transforms.expand import expand
 from ..transforms.simplify import simplify
@@ -21,6 +20,7 @@ from .plan import Hints, Plan
 from .schedule.block_order import start_longest_first
 from .schedule.choose_units import choose_units
 from .schedule.depth_order import reorder_depth
+from .schedule.early_loads import start_loads_early
 from .schedule.invariant_operands import copy_invariant_operands
 from .schedule.locks import back_off_from_locks
 from .schedule.multicast import form_clusters
@@ -37,11 +37,11 @@ from .schedule.waits import place_waits, release_slots
 from .schedule.warps import choose_warps
 from .windows.arrange import arrange_windows
 from .windows.cut_accesses import cut_accesses
-from .windows.share import share_slices
+from .windows.share import READERS, share_slices
 
 
 def expand_composites(program: Program, plan: Plan) -> None:
-    expand(program, but=(Slice, Extract))
+    expand(program, but=READERS)
 
 
 def analyse(program: Program, plan: Plan) -> None:
@@ -57,6 +57,7 @@ PASSES: list[Callable[[Program, Plan], None]] = [
     back_off_from_locks,
     choose_warps,
     analyse,
+    start_loads_early,
     reorder_depth,
     # The software pipeline. These do nothing unless the first of them finds a load.
     choose_pipelined_loads,

@@ -69,6 +69,8 @@ class ReadWindow(WindowOperation):
     hops: tuple[Hop, ...]
     shape: Shape
     jumps: tuple[Hop, ...] = ()
+    # Whether positions run on from the end of a row into the next, so that rows can have no gaps.
+    wraps: bool = False
 
     def result(self, window: WindowSpec, *indices: TileSpec) -> TileSpec:
         assert len(indices) == len(self.jumps)

@@ -135,6 +135,7 @@ EXAMPLES = {
     "simplify": (repetitive, FLOATS, FLOATS, 2),
     "cut_accesses": (swapping, FLOATS, FLOATS),
     "expand_composites": (joining, FLOATS, FLOATS),
+    "start_loads_early": (copies, FLOATS, FLOATS.copy()),
     "share_slices": (slices, FLOATS, FLOATS),
     "arrange_windows": (slices, FLOATS, FLOATS),
     "choose_units": product(looping(chained)),

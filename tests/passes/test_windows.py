@@ -146,6 +146,19 @@ def test_pieces_are_loaded_and_stored_in_place(index):
     assert_same(x, expected[..., :152])
 
 
+@pytest.mark.parametrize("how", ["plain", "transposed"])
+@pytest.mark.parametrize("shape", [(18, 20), (360,), (2, 60, 3), (45, 8, 1)], ids=str)
+def test_a_reshape_reads_a_window_with_no_gaps(shape, how):
+    @ct.kernel
+    def kernel(x, out, row):
+        t = ct.load(x, (0, 0), (6, 60)).astype(ct.float32)
+        ct.store(out, (0,) * out.ndim, t.reshape(shape)[::-1] + t.reshape(shape)[row] + t[1, 5])
+
+    x, out = arranged(integers(6, 60, dtype=torch.float16, high=99), how), blank(*shape)
+    launch(kernel, x, out, 1)
+    assert_same(out, x.reshape(shape).flip(0) + x.reshape(shape)[1] + x[1, 5])
+
+
 def halves(t):
     return t[:, : t.shape[1] // 2], t[:, t.shape[1] // 2 :]
 
@@ -177,6 +190,7 @@ class TestCosts:
             lambda t: t + ct.cat((-halves(t)[1], halves(t)[0]), 1),
             lambda t: t + ct.cat((t[:, 5:], t[:, :5]), 1) + ct.cat((t[-1:], t[:-1]), 0),
             lambda t: t[ct.bid(0), None] + t[ct.bid(1), None] + t[3, 4],
+            lambda t: t.reshape((32, 2, 48))[:, 1] * t.reshape((32, 3, 32))[:, 0, :1],
             lambda t: t[0, None] + t[9, None] + t[20, None],
             lambda t: t[0, :, None] * t[9, :16] + t[20, 7],
         ],

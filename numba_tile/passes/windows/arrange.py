@@ -18,6 +18,7 @@ from ...layout.pitched import (
     PitchedLayout,
     Position,
     best_pitches,
+    dense,
     plan_vectors,
 )
 from ...layout.registers import Layout
@@ -63,7 +64,7 @@ def wanted_positions(read: ReadWindow, layout: Layout, window: Shape) -> dict[in
             axis in jumping or (at + min(far, 0) < size and at + max(far, 0) >= 0)
             for axis, (at, far, size) in enumerate(zip(first, spread, window))
         )
-        if not is_padding(read.shape, index) and all(is_near):
+        if not is_padding(read.shape, index) and (read.wraps or all(is_near)):
             wanted[register] = first
     return wanted
 
@@ -104,7 +105,9 @@ def _arrange(write: Call[WriteWindow], groups: list[list[Call[ReadWindow]]], pla
         total = sum(weight * each for weight, each in zip(weights, own))
         return total + (copying_cycles(copy, layout, threads) if copy else 0)
 
-    plan.windows[write] = chosen = best_pitches(shape, itemsize, axes, cycles)
+    wraps = any(read.operation.wraps for group in groups for read in group)
+    chosen = dense(shape, itemsize) if wraps else best_pitches(shape, itemsize, axes, cycles)
+    plan.windows[write] = chosen
     for calls, pattern in accesses:
         plan.window_accesses.update(dict.fromkeys(calls, plan_vectors(pattern, chosen)))
     if is_call(write, CopyToWindow):

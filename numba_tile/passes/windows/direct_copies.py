@@ -74,7 +74,7 @@ def _copy_of(load: Call[Load], facts: Facts) -> CopyToWindow:
 def copy_paths(copy: CopyToWindow, layout: PitchedLayout, threads: int) -> list[CopyPath]:
     """A block takes the first path that it can. The last one checks bounds, and suits any block."""
     widest, aligned, edge = (
-        min(size, layout.row_alignment)
+        min(size, _widest_in(layout, copy))
         for size in (copy.widest_bytes, copy.aligned_bytes, copy.edge_bytes)
     )
     lucky = [size for size in (16, 8, LEAST_ASYNC_BYTES) if aligned < size <= widest]
@@ -84,6 +84,10 @@ def copy_paths(copy: CopyToWindow, layout: PitchedLayout, threads: int) -> list[
     ]
 
 
+def _widest_in(layout: PitchedLayout, copy: CopyToWindow) -> int:
+    return layout.row_alignment if layout.inner == copy.axes[0] else layout.itemsize
+
+
 def copying_cycles(copy: CopyToWindow, layout: PitchedLayout, threads: int) -> float:
-    size = min(copy.widest_bytes, layout.row_alignment)
+    size = min(copy.widest_bytes, _widest_in(layout, copy))
     return _COPY_CYCLES * math.prod(layout.shape) * layout.itemsize / (size * threads)

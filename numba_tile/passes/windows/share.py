@@ -13,6 +13,7 @@ Slices that get no window stay if they are aligned, and are expanded if not.
 """
 
 from collections import defaultdict
+from typing import Any
 
 from ...ir.builder import Builder, building_before, insert_before
 from ...ir.program import Call, If, Program, Region, Statement, Value, is_call
@@ -23,6 +24,7 @@ from ...language.core.collective import Mma
 from ...language.core.elementwise import Select
 from ...language.core.numbers import Literal
 from ...language.core.views import Broadcast
+from ...language.shapes import Repack
 from ...language.slicing import Extract, Slice
 from ...target import WARP_SIZE, WARPGROUP
 from ...transforms.expand import expand
@@ -33,13 +35,14 @@ from ..window_operations import ReadWindow, ToWindow
 from .direct_copies import copy_loads_directly
 from .tracing import Trace, is_aligned, trace
 
+READERS = (Slice, Extract, Repack)  # what can read a window
 _FEWEST_THREADS = WARPGROUP * WARP_SIZE  # in a block with tiles of a usual size
 
 
 def share_slices(program: Program, plan: Plan) -> None:
     readers, by_tile = users(program), defaultdict(list)
     for call in program.calls():
-        if is_call(call, Slice) or is_call(call, Extract):
+        if isinstance(call.operation, READERS):
             found = trace(call, readers)
             by_tile[found.tile, _scope(call, found.tile)].append(found)
     # Ring buffers, or the kernel that calls a cooperative function, need most of the room.
@@ -72,22 +75,22 @@ def _bytes(tile: Value) -> int:
 def _worth_a_window(tile: Value, traces: list[Trace], has_products: bool) -> list[Trace]:
     """The slices that should read a window of `tile`.
 
-    An aligned slice is free if it leaves an element for each thread, and takes only shuffles if the
-    tile fits in a warp. A lone `extract` is cheaper as a selection among registers.
+    Aligned slices are better left to the layouts, unless they are many and too small to spread over
+    the threads, and their tile is too large for shuffles. A lone `extract` selects among registers.
     """
     if not tile.is_tile:
         return []
     moving = [each for each in traces if not is_aligned(each.call)]
     if len(traces) == 1 and moving and _is_cheap_to_select(moving[0].call):
         return []
-    small = [each for each in traces if each.call.result.padded_size < _FEWEST_THREADS]
-    if not moving and (len(small) < 2 or tile.padded_size <= WARP_SIZE):
+    small = [each for each in traces if each.call.result.padded_size <= _FEWEST_THREADS]
+    if not moving and (len(small) < 3 or tile.padded_size <= WARP_SIZE):
         return []
     # A product may read a large aligned slice where it lies, in a ring's slot.
     return small if has_products and not moving else traces
 
 
-def _is_cheap_to_select(call: Call[Slice | Extract]) -> bool:
+def _is_cheap_to_select(call: Call[Any]) -> bool:
     """Selecting visits the whole tile, which must not happen more often than the tile changes."""
     tile = call.args[0]
     cuts = zip(call.result.shape, tile.shape)
@@ -96,14 +99,14 @@ def _is_cheap_to_select(call: Call[Slice | Extract]) -> bool:
     return isinstance(call.operation, Extract) and keeps_padding and not is_repeated
 
 
-def _scope(call: Call[Slice | Extract], tile: Value) -> Region:
+def _scope(call: Call[Any], tile: Value) -> Region:
     """The outermost region around `call` that sees `tile`. A `While` has two that see its phis."""
     definition, regions = tile.definition, enclosing(call.parent)
     assert definition
     return next(each for each in regions if each.owner is definition or each is definition.parent)
 
 
-def _before_all(calls: list[Call[Slice | Extract]], region: Region) -> Statement:
+def _before_all(calls: list[Call[Any]], region: Region) -> Statement:
     """Where a window is written: in `region`, or in a branch of it that has all of `calls`."""
     for inner in reversed(enclosing(calls[0].parent)):
         is_arm = isinstance(inner.owner, If) and inner.owner.parent is region
@@ -126,7 +129,9 @@ def _read(builder: Builder, window: Value, found: Trace) -> Value:
                 in_range = nearest == index if in_range is None else in_range & (nearest == index)
                 index = nearest
             indices.append(builder.value_of(index))
-    read = ReadWindow(tuple(found.starts), tuple(found.hops), shape, tuple(found.jumps))
+    read = ReadWindow(
+        tuple(found.starts), tuple(found.hops), shape, tuple(found.jumps), found.wraps
+    )
     tile = builder.emit(read, window, *indices)
     for function in found.functions:
         tile = builder.emit(function, tile)

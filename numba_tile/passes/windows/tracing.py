@@ -1,5 +1,6 @@
 """Traces a slice back, through views and other slices, to the tile whose elements it takes."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ from ...language.core.base import Operation, Shape
 from ...language.core.elementwise import Elementwise
 from ...language.core.numbers import Cast, Literal
 from ...language.core.views import Permute, Reshape
+from ...language.shapes import Repack
 from ...language.slicing import Extract, Slice
 from ..window_operations import Hop
 
@@ -25,6 +27,7 @@ class Trace:
     indices: list[tuple[Value, int | None]] = field(default_factory=list)
     # What was done to each element on the way, to be done again after reading, in this order.
     functions: list[Operation] = field(default_factory=list)
+    wraps: bool = False
 
     def through(self, origins: list[int], hops: list[Hop]) -> None:
         """Goes on to the operand of `tile`, in which `tile` starts at `origins` and has `hops`."""
@@ -39,7 +42,7 @@ def is_aligned(call: Call[Any]) -> bool:
     return bool(call.operation.has_lowering(*(arg.spec for arg in call.args)))
 
 
-def trace(call: Call[Slice] | Call[Extract], users: dict[Value, list[Statement]]) -> Trace:
+def trace(call: Call[Any], users: dict[Value, list[Statement]]) -> Trace:
     rank = len(call.result.shape)
     found = Trace(call, call.result, [0] * rank, [Hop(axis, 1) for axis in range(rank)])
     while _step_back(found, users):
@@ -54,7 +57,12 @@ def _step_back(found: Trace, users: dict[Value, list[Statement]]) -> bool:
     source = tile.sources[0]
     origins = [0] * len(source.shape)
     unchanged = [Hop(axis, 1) for axis in range(len(tile.shape))]
-    if isinstance(operation, Slice):
+    if isinstance(operation, Repack) or (found.wraps and isinstance(operation, Reshape)):
+        found.wraps = True
+        found.through(origins, _flattened(tile.shape, source.shape))
+    elif found.wraps and not isinstance(operation, Cast):
+        return False
+    elif isinstance(operation, Slice):
         found.through(list(operation.starts), [Hop(*each) for each in enumerate(operation.steps)])
     elif isinstance(operation, Permute):
         found.through(origins, [Hop(axis, 1) for axis in operation.axes])
@@ -77,6 +85,12 @@ def kept_axes(shape: Shape, source: Shape) -> list[Hop] | None:
         return None
     axes = (axis for axis, size in enumerate(source) if size > 1)
     return [Hop(next(axes), 1) if size > 1 else Hop(0, 0) for size in shape]
+
+
+def _flattened(shape: Shape, source: Shape) -> list[Hop]:
+    """Every move is along the source's rows, and runs on past their ends."""
+    last = max(axis for axis, size in enumerate(source) if size > 1)
+    return [Hop(last, math.prod(shape[axis + 1 :])) for axis in range(len(shape))]
 
 
 def _add_jumps(found: Trace, extract: Extract, indices: Any) -> None:
