@@ -19,6 +19,7 @@ class WindowCosts:
 
     def write(self, call: Call[WriteWindow]) -> str:
         place = f"to a window of {self._plan.windows[call].size:,} bytes in shared memory"
+        place += ", which has two buffers" * (call in self._plan.alternating)
         if not isinstance(call.operation, CopyToWindow):
             return f"{place}, by {_instructions(self._plan.window_accesses[call], 'store')}"
         *lucky, usual, _ = self._plan.window_copies[call]

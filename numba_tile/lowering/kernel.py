@@ -89,7 +89,7 @@ class TensorMapModel(_ListModel):
 @register_model(WindowType)
 class WindowModel(_ListModel):
     def scalar_types(self) -> list[llvm.Type]:
-        return []  # The plan says where it is.
+        return [I32]  # its address
 
 
 register_model(ConstantType)(models.OpaqueModel)

@@ -20,7 +20,7 @@ from .addressing import TiledAddressing
 from .builder import TileBuilder
 from .elements import literal, pack
 from .registry import ArrayOperand, Operand, Values, lowers
-from .windows import weighted_sum
+from .windows import next_buffer, weighted_sum
 
 _LOADS_IN_FLIGHT = 24  # for each thread, in a copy through registers
 
@@ -41,7 +41,7 @@ class _Copier:
     ) -> None:
         self.builder, self.copy, self.window = builder, call.operation, builder.plan.windows[call]
         self.dtype, self.inner, self.load = array.spec.dtype, self.copy.axes[0], self.copy.load
-        self.target = builder.shared(builder.scratch(call))
+        self.target = next_buffer(builder, call)
         plan = AccessPlan(SCALAR, (), True, self.copy.unit_strides)
         checked, shape = replace(self.load, check_bounds=True), self._reach(self.copy.widest_bytes)
         self.array = TiledAddressing(builder, checked, plan, shape, array, index)
@@ -155,10 +155,13 @@ class _Copier:
 
 
 @lowers(CopyToWindow)
-def lower_copy(builder: TileBuilder, call: Call[CopyToWindow], *operands: Operand) -> None:
-    _Copier(builder, call, *operands).take_first_of(builder.plan.window_copies[call])
+def lower_copy(builder: TileBuilder, call: Call[CopyToWindow], *operands: Operand) -> Values:
+    copier = _Copier(builder, call, *operands)
+    copier.take_first_of(builder.plan.window_copies[call])
+    return [copier.target]
 
 
 @lowers(AwaitCopies)
-def lower_await(builder: TileBuilder, call: Call[AwaitCopies], window: Operand) -> None:
+def lower_await(builder: TileBuilder, call: Call[AwaitCopies], window: Operand) -> Values:
     copies.wait_for_copies(builder)
+    return window.values

@@ -12,7 +12,7 @@ from ..layout.linear import axis_bits, position_in
 from ..layout.pitched import PitchedLayout
 from ..layout.registers import Layout
 from ..passes.analysis.liveness import owner_of
-from ..passes.window_operations import ReadWindow, ToWindow
+from ..passes.window_operations import ReadWindow, ToWindow, WriteWindow
 from ..passes.windows.arrange import displacement, sharing_key, wanted_positions, whole
 from ..primitives import memory
 from ..primitives.assembly import I32
@@ -38,12 +38,23 @@ def _own_offset(
     return weighted_sum(builder, terms)
 
 
+def next_buffer(builder: TileBuilder, call: Call[WriteWindow]) -> ir.Value:
+    """The address to write the window at. One that has two buffers takes them in turn."""
+    address = builder.shared(builder.scratch(call))
+    if call not in builder.plan.alternating:
+        return address
+    offset = builder.load(builder.counter(call))
+    builder.store(builder.xor(offset, I32(builder.plan.windows[call].size)), builder.counter(call))
+    return builder.add(address, offset)
+
+
 @lowers(ToWindow)
-def lower_to_window(builder: TileBuilder, call: Call[ToWindow], tile: TileOperand) -> None:
+def lower_to_window(builder: TileBuilder, call: Call[ToWindow], tile: TileOperand) -> Values:
     window, size = builder.plan.windows[call], builder.plan.window_accesses[call].size
     (values, spec, layout), everything = tile, whole(window.shape)
     own = _own_offset(builder, everything, layout, window)
-    base, owner = builder.add(builder.shared(builder.scratch(call)), own), builder.owns(layout)
+    address = next_buffer(builder, call)
+    base, owner = builder.add(address, own), builder.owns(layout)
     positions, indices = wanted_positions(everything, layout, window.shape), layout.indices()
     registers = {window.offset(position): register for register, position in positions.items()}
     for offset, first in registers.items():
@@ -53,6 +64,7 @@ def lower_to_window(builder: TileBuilder, call: Call[ToWindow], tile: TileOperan
             words = pack(builder, [values[registers.get(at, first)] for at in run], spec.dtype)
             writes = builder.all_of(owner, builder.is_element(layout, spec.shape, indices[first]))
             memory.store(builder, "shared", builder.add(base, I32(offset)), size, words, writes)
+    return [address]
 
 
 @lowers(ReadWindow)
@@ -67,7 +79,7 @@ def lower_read_window(
         (it.scalar, step * window.pitches[axis]) for it, (axis, step) in zip(indices, read.jumps)
     ]
     own = builder.add(_own_offset(builder, read, layout, window), weighted_sum(builder, jumps))
-    base = builder.add(builder.shared(builder.scratch(owner)), own)
+    base = builder.add(source.scalar, own)
     least, most = _reach(read, layout, window)
     values = [register_type(dtype)(0)] * layout.register_count
     for register, position in wanted_positions(read, layout, window.shape).items():

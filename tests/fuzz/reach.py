@@ -210,6 +210,7 @@ FEATURES = {
     "a slice in a ring's slot": lambda run: any(c.result.in_shared_memory for c in run.of(Slice)),
     **{kind.__name__: _has_operation(kind) for kind in (ToWindow, CopyToWindow)},
     "a window read at a run-time index": lambda run: any(c.args[1:] for c in run.of(ReadWindow)),
+    "a window with two buffers": lambda run: run.plan.alternating.intersection(run.calls),
     "slices that share their reads": lambda run: (
         len(set(map(sharing_key, run.of(ReadWindow)))) < len(run.of(ReadWindow))
     ),

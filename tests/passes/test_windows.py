@@ -8,6 +8,7 @@ import torch
 from support import arranged, assert_same, blank, integers, launch
 
 import numba_tile as ct
+from numba_tile.passes.operations import Barrier
 from numba_tile.passes.window_operations import CopyToWindow, ReadWindow, ToWindow
 
 ZERO, NEG_INF = ct.PaddingMode.ZERO, ct.PaddingMode.NEG_INF
@@ -117,6 +118,25 @@ def test_a_tile_is_shifted_in_a_loop_and_in_a_branch():
     assert_same(x, expected)
 
 
+def test_windows_in_nested_loops_take_their_buffers_in_turn():
+    @ct.kernel
+    def kernel(x, out):
+        total = ct.zeros((16, 64), ct.float32)
+        for i in range(3):
+            for j in range(i + 1):
+                t = x.tiled_view((17, 66), traversal_steps=(16, 64)).load((i, j))
+                total += t[1:, 2:] - t[:-1, :-2]
+            total = ct.cat((total[5:], total[:5]), 0)
+        ct.store(out, (0, 0), total)
+
+    x, out, total = integers(49, 194), blank(16, 64), 0
+    launch(kernel, x, out)
+    for i in range(3):
+        tiles = (x[16 * i :][:17, 64 * j :][:, :66] for j in range(i + 1))
+        total = (total + sum(t[1:, 2:] - t[:-1, :-2] for t in tiles)).roll(-5, 0)
+    assert_same(out, total)
+
+
 def test_pieces_at_run_time_indices_are_zero_out_of_range():
     @ct.kernel
     def kernel(x, out):
@@ -206,6 +226,15 @@ class TestCosts:
 
         kernel = compiled(function, (32, 64))
         assert len(kernel._program.calls_of(ToWindow)) == 2 and kernel.ptx.count("bar.sync") == 1
+
+    def test_a_tile_that_changes_in_a_loop_has_one_barrier_there(self):
+        def function(t):
+            for _ in range(ct.num_blocks(0)):
+                t = ct.cat((t[1:], t[:1]), 0) + ct.cat((t[:, -3:], t[:, :-3]), 1)
+            return t
+
+        (loop,) = compiled(function, (32, 64))._program.loops()
+        assert len(loop.body.calls_of(Barrier)) == 1
 
     def test_a_loop_over_rows_writes_once(self):
         def function(t):

@@ -38,8 +38,12 @@ class MemoryUse:
     writes: bool
     # Two uses with equal keys give each element to the same thread, and so can't race.
     thread_key: Hashable = None
+    # A window with two buffers, whose next write can't disturb those who still read the last.
+    alternating: Hashable = None
 
     def conflicts(self, later: "MemoryUse") -> bool:
+        if self.alternating and self.alternating is later.alternating and not self.writes:
+            return False
         ours, theirs = self.place, later.place
         if isinstance(ours, range) and isinstance(theirs, range):
             overlap = ours.start < theirs.stop and theirs.start < ours.stop
@@ -131,11 +135,9 @@ class _Analysis:
             if isinstance(owner.operation, ToShared):
                 yield MemoryUse(self.buffer(owner), writes=isinstance(operation, Simt))
             elif owner in self.plan.windows:
-                # A thread's copies land by the time that it has awaited them.
-                lands = isinstance(operation, AwaitCopies)
-                yield MemoryUse(self.buffer(owner), lands, owner if lands else None)
+                yield self.window_use(owner, writes=isinstance(operation, AwaitCopies))
         if call in self.plan.windows:
-            yield MemoryUse(self.buffer(call), writes=True, thread_key=call)
+            yield self.window_use(call, writes=True)
         if isinstance(operation, ToShared):
             yield MemoryUse(self.buffer(call), writes=True)
         if isinstance(operation, Access):
@@ -144,6 +146,11 @@ class _Analysis:
         if isinstance(operation, Simt):
             for place in (*written_by(call, facts), *operation.code.shared_arrays):
                 yield MemoryUse(place, writes=True)
+
+    def window_use(self, window: Call[Operation], writes: bool) -> MemoryUse:
+        """A copy writes from its start until it is awaited, and by the same threads throughout."""
+        alternating = window if window in self.plan.alternating else None
+        return MemoryUse(self.buffer(window), writes, window if writes else None, alternating)
 
     def thread_key(self, call: Call[Operation]) -> Hashable:
         """What decides which thread has each element of the array, if the index plays no part."""

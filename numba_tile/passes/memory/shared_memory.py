@@ -87,7 +87,7 @@ def buffer_bytes(call: Call[Operation], plan: Plan) -> int:
     if isinstance(call.operation, ToShared):
         return call.result.shared_layout.size
     if call in plan.windows:
-        return plan.windows[call].size
+        return plan.windows[call].size * (2 if call in plan.alternating else 1)
     if isinstance(call.operation, StoreByTma):
         return plan.warps * call.operation.buffers * warp_buffer_bytes(call.operation)
     return sum(plan.scratch_sizes(call))

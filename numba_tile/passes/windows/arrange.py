@@ -1,7 +1,8 @@
 """Chooses each window's pitches, and the vectors in which it is written and read.
 
 Slices in one region whose threads lie alike share their vectors, so they are planned together. The
-pitches are those with the fewest cycles of shared memory in all. The IR does not change.
+pitches are those with the fewest cycles of shared memory in all. A window in a loop gets two
+buffers, so that it needs no second barrier before it is written again. The IR does not change.
 """
 
 from collections import defaultdict
@@ -28,6 +29,7 @@ from ..plan import Plan
 from ..window_operations import CopyToWindow, Hop, ReadWindow, WriteWindow
 from .direct_copies import copy_paths, copying_cycles
 
+_MOST_DOUBLED_BYTES = 32 * 1024  # Beyond this, the lost occupancy costs more than a barrier.
 _ITERATIONS = 8  # a guess, by which an access in a loop counts for more
 
 
@@ -37,6 +39,17 @@ def arrange_windows(program: Program, plan: Plan) -> None:
         reads[owner_of(read.args[0])].setdefault(sharing_key(read), []).append(read)
     for write in program.calls_of(WriteWindow):
         _arrange(write, list(reads[write].values()), plan)
+    # A read that runs whenever the write does has a barrier before it, in every iteration. So when
+    # a buffer's turn comes again, all threads have finished with it.
+    looping = [
+        write
+        for write, groups in reads.items()
+        if loops_around(write.parent)
+        and any(it[0].parent is write.parent for it in groups.values())
+    ]
+    has_room = sum(plan.windows[write].size for write in looping) <= _MOST_DOUBLED_BYTES
+    if has_room and not (plan.rings or plan.cooperative):
+        plan.alternating.update(looping)
 
 
 def sharing_key(read: Call[ReadWindow]) -> Hashable:
