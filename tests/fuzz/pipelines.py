@@ -37,6 +37,7 @@ class Pipelines(Accesses):
         ways += [self._loop_and_a_half, self._float64_products]
         ways += [self._quantised_products, self._chain_of_narrow_products]
         ways += [self._float32_products, self._thin_products]
+        ways += [self._tidy_chain] * (3 * (self.architecture == "sm_80"))
         self.choose(*ways, *[self._deep_products] * (self.blocks <= 12))()
 
     def _is_plain(self):
@@ -167,9 +168,15 @@ class Pipelines(Accesses):
         columns = self._size(*self._affordable((8, 32, 64, 128), 2 * rows))
         self._sum_of_products("float64", rows, columns, self._size(16, 8, 32))
 
+    def _tidy_chain(self):
+        """Before Hopper it has no producer, if every load suits `cp.async`."""
+        self.tidy = True
+        self._chain_of_products()
+
     def _float32_products(self):
-        rows = self._size(128, 64, 16, 256)
-        columns = self._size(*self._affordable((128, 256, 32, 8), rows))
+        self.warps = self.choose(4, None)  # With four, a thread may have several pieces.
+        rows = self._size(128, 128, 256, 16)
+        columns = self._size(*self._affordable((128, 128, 256, 32), rows))
         self._sum_of_products("float32", rows, columns, self._size(16, 8, 32))
 
     def _thin_products(self):
