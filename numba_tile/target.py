@@ -46,6 +46,9 @@ class Target:
     """A compute capability, such as 90 for the H100."""
 
     capability: int
+    # Whether it may have tensor maps that are windowed or add. An export's manifest has no words
+    # for those, and the programs that read it would build them wrongly.
+    has_extended_maps: bool = True
 
     def __post_init__(self) -> None:
         if self.capability < 80:

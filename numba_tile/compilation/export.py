@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -52,7 +53,7 @@ def export_kernel(
         raise TileValueError('gpu_code is required: name the GPU, as in gpu_code="sm_90"')
     if not isinstance(signatures, Sequence) or {type(s) for s in signatures} != {KernelSignature}:
         raise TileTypeError("Expected a list of at least one KernelSignature")
-    target = Target.parse(gpu_code)
+    target = dataclasses.replace(Target.parse(gpu_code), has_extended_maps=False)
     compiled, entries = {}, []
     for signature in signatures:
         symbol = signature.symbol or mangle_kernel_name(name, signature)

@@ -147,9 +147,9 @@ class CompiledKernel:
             _check_parameters(self._source)
             prepare(self._source)
             narrow_float_parameters(self._source, _python_floats(args))
-            wanted = ("occupancy", "num_worker_warps", "num_stages")
-            occupancy, warps, stages = (hints.value(name, target) for name in wanted)
-            requested = Hints(occupancy, warps, stages)
+            wanted = ("occupancy", "num_worker_warps", "num_stages", "num_ctas")
+            occupancy, warps, stages, cluster = (hints.value(name, target) for name in wanted)
+            requested = Hints(occupancy, warps, stages, cluster)
             self._program, self._plan = schedule(self._source, traits, target, requested, UNITS)
             _check_parameters(self._program)  # The passes may have added tensor maps.
             check_work(self._program)

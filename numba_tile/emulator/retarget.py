@@ -43,6 +43,7 @@ _NATIVE_TWINS: dict[str, Callable[[Twin], None]] = {
     "fence": _pass_through,
     "mbarrier_init_fence": _pass_through,
     "wgmma_fence": _pass_through,
+    "pinned": _pass_through,
     "opaque_copies": _pass_through,
     "wait_for_earlier_grid": _pass_through,
     "let_later_grid_start": _pass_through,

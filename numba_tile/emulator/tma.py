@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..language.core.numbers import convert
-from ..language.dtypes import tfloat32
+from ..language.dtypes import bfloat16, float16, float32, tfloat32
 from ..primitives.copies import MBARRIER_BYTES
 from ..primitives.tensor_map import TensorMap
 from .barriers import find_mbarrier, peer_block
@@ -22,6 +22,7 @@ from .history import ASYNC_PROXY, GLOBAL, HAPPENED, LINE_BYTES, ORDERED, READS, 
 from .machine import Block, Call, lanes_in
 
 BOX_ALIGNMENT = 128
+_SUMMANDS = {str(dtype).upper(): dtype.numpy for dtype in (float16, bfloat16, float32)}
 
 
 def swizzled(addresses: np.ndarray, swizzle: int) -> np.ndarray:
@@ -45,7 +46,7 @@ class Box:
             )
         self.shape = self._in_bytes(tensor_map.box)
         self.row_bytes = tensor_map.shape[0] * tensor_map.itemsize
-        self.size, self.rounds = math.prod(self.shape), tensor_map.rounds
+        self.size, self.element_type = math.prod(self.shape), tensor_map.element_type
         self._strides = [*reversed(tensor_map.byte_strides), 1]
         firsts = [max(start, 0) for start in self.corner]
         ends = [
@@ -53,7 +54,8 @@ class Box:
             for start, size, limit in zip(self.corner, self.shape, self._in_bytes(tensor_map.shape))
         ]
         self._extents = [max(end - first, 0) for first, end in zip(firsts, ends)]
-        self._address = tensor_map.address + sum(map(math.prod, zip(firsts, self._strides)))
+        offset = sum(map(math.prod, zip(firsts, self._strides)))
+        self._address = (tensor_map.address + offset) % 2**64
         # The part of the box that lies inside the array.
         self.inside = tuple(
             slice(first - start, first - start + extent)
@@ -134,7 +136,7 @@ def _load_box(call: Call, box: Box, block: Block, shared: int, mbarrier_address:
     call.access(SHARED, WRITES | ORDERED, mbarrier_address, MBARRIER_BYTES, **loader)
     data = np.full(box.shape, call.site.options["poison"], np.uint8)
     data[box.inside] = box.access_array(READS, **loader)
-    if box.rounds:
+    if box.element_type == "TFLOAT32":
         data = convert(data.view(np.float32), tfloat32).view(np.uint8)
     lines = box.shared_lines(shared)
     call.access(SHARED, WRITES | ASYNC_PROXY, lines, **loader)
@@ -160,9 +162,19 @@ def tensor_store(call: Call) -> None:
         lines = box.shared_lines(shared)
         single.access(SHARED, READS | ASYNC_PROXY, lines, stream=Stream.TENSOR_STORE_READ)
         data = call.warp.block.read_lines(lines).reshape(box.shape)
-        box.access_array(WRITES, stream=Stream.TENSOR_STORE_WRITE)[...] = data[box.inside]
+        if call.site.options["adds"]:
+            target = box.access_array(WRITES | ORDERED, stream=Stream.TENSOR_STORE_WRITE)
+            _add(target, data[box.inside], _SUMMANDS[box.element_type])
+        else:
+            box.access_array(WRITES, stream=Stream.TENSOR_STORE_WRITE)[...] = data[box.inside]
         lane = single.lanes.bit_length() - 1
         call.warp.state(Stores).latest[lane] = call.warp.clocks.tick(), single
+
+
+def _add(target: np.ndarray, update: np.ndarray, dtype: np.dtype) -> None:
+    old, added = (np.ascontiguousarray(data).view(dtype) for data in (target, update))
+    with np.errstate(all="ignore"):
+        target[...] = (old + added).view(np.uint8)
 
 
 def tensor_store_commit(call: Call) -> None:

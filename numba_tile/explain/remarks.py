@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from ..passes.obstacles import (
     NoAsyncCopy,
+    NoCluster,
     NoDirectCopy,
+    NoMulticast,
     NoOwnCopies,
     NoPersistence,
     NoPipeline,
@@ -29,6 +31,8 @@ _TOPICS = {
     NoPipeline: "Not pipelined",
     NoPersistence: "Not persistent, so with no multicast",
     NoOwnCopies: "The warps that load hold registers that the products could use",
+    NoMulticast: "No multicast",
+    NoCluster: "num_ctas is not obeyed",
     NoStages: "num_stages is not obeyed",
     NoTma: "Not by TMA",
     NoAsyncCopy: "Not by cp.async",
@@ -82,7 +86,10 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
     ),
     NoVector.SMALL_TILE: ("each thread has under 16 bytes of this tile", ""),
     NoVector.LAYOUT: ("the tile stays in the layout that it is computed in, to save a move", ""),
-    NoPipeline.NO_PRODUCT: ("it does not feed a matrix product", ""),
+    NoPipeline.NO_PRODUCT: (
+        "it is no operand of a product, nor a tile for TMA in a product's loop",
+        "",
+    ),
     NoPipeline.ORDERED: _ORDERED,
     NoPipeline.WRITTEN: (
         "the kernel may also write this array, so the load can't run ahead",
@@ -93,8 +100,8 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "Keep indices in an array that the kernel only reads.",
     ),
     NoPipeline.INDEX_COMPUTED: (
-        "its index, or a branch that leads to it, depends on a reduction, a product, an ordered"
-        " access, thread code, or a slice or element of a tile",
+        "its index, or a branch that leads to it, depends on a product, an ordered access,"
+        " thread code, or a scan or reduction of over 2,048 elements",
         "Compute that in an earlier kernel, and load it here.",
     ),
     NoPipeline.AFTER_ACQUIRE: (
@@ -120,7 +127,12 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "If you can, move that to another kernel. An atomic whose result is unused does no harm.",
     ),
     NoPersistence.UNEQUAL_WORK: (
-        "a loop's length or a branch around its loads, such as an early return, depends on ct.bid",
+        "a loop's length depends on ct.bid, or a branch around its loads depends on two axes of"
+        " the grid or on a remainder. So the GPU deals out the blocks, which evens out their work",
+        "",
+    ),
+    NoMulticast.IDLE_BLOCKS: (
+        "some blocks skip the loads, as by an early return, and a cluster must stay in step",
         "If a return only guards the edge of the grid, make the grid the size of the work.",
     ),
     NoOwnCopies.IRREGULAR_LOOP: (
@@ -131,18 +143,46 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "the warps that compute can load ahead only by cp.async",
         "Align the arrays' rows to 16 bytes, and pad with zeros.",
     ),
+    NoMulticast.NO_TMA: ("no tile of 2 KiB or more is loaded by TMA in a loop", ""),
+    NoMulticast.READS_ITS_OUTPUT: (
+        "the kernel reads an array that it also writes",
+        "Write the results to another array.",
+    ),
+    NoCluster.NO_MULTICAST: ("clusters serve only to multicast loads", "Remove the hint."),
+    NoCluster.SIZE: (
+        "a cluster has 2 blocks, or 4 if they share one load along each of two axes of the grid",
+        "Ask for 2.",
+    ),
     NoStages.NO_PIPELINE: ("no load is pipelined", "Remove the hint."),
     NoStages.NO_ROOM: (
         "shared memory has no room for that many slots",
         "Ask for fewer, or use smaller tiles.",
     ),
     NoTma.OLD_GPU: ("this GPU has none", ""),
-    NoTma.INDEXED: ("it moves only rectangular tiles", "If the rows are adjacent, use ct.load."),
+    NoTma.INDEXED: (
+        "it moves only rectangles, masked by nothing but the array's bounds",
+        "If the elements make one, write each index as a scalar plus ct.arange. In place of a mask,"
+        " use ct.load or ct.store on a slice of the array.",
+    ),
     NoTma.FORBIDDEN: ("the call has allow_tma=False", "Remove that argument."),
     NoTma.ORDERED: _ORDERED,
     NoTma.VIEW: (
-        "the array is a slice, an item of a list or a choice between arrays",
-        "Pass the array as an argument of its own, and offset the tile's index instead.",
+        "the array is an item of a list, or a choice between arrays",
+        "Put the arrays one after another in a single argument, and slice that.",
+    ),
+    NoTma.RAGGED_VIEW: (
+        "a tile may cross an edge of the slice, at which TMA could not stop",
+        "If the slice is a whole number of tiles, say so with ct.assume_divisible_by on its bounds,"
+        " or pass check_bounds=False.",
+    ),
+    NoTma.EXPORTED: ("that needs a kind of tensor map that an exported kernel can't have", ""),
+    NoTma.ORDERED_ATOMIC: (
+        "it adds only with a relaxed order, within one GPU",
+        "If the sums are read only after the kernel, pass memory_order=ct.MemoryOrder.RELAXED.",
+    ),
+    NoTma.MISALIGNED_BOXES: (
+        "the tile is not known to start at a multiple of its boxes' size",
+        "If it does, say so with ct.assume_divisible_by on the offsets.",
     ),
     NoTma.IRREGULAR: (
         "the array is empty, or has a stride that is zero, negative or huge",

@@ -62,7 +62,7 @@ class Describer:
                 return Step(action, str(tile.spec), None)
             return self._step(call, action, tile, self._width(call))
         if isinstance(operation, StoreByTma):
-            action = f"store {self._array_name(call.args[0])}"
+            action = f"{'add to' if operation.adds else 'store'} {self._array_name(call.args[0])}"
             return self._step(call, action, call.args[-1], "by TMA")
         if is_call(call, UnitMma):
             return self._product(call)

@@ -1,6 +1,5 @@
 """Matrix products."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,7 @@ from ..errors import TileTypeError
 from . import checks, methods
 from .arithmetic import promoted
 from .casts import as_tile, cast
-from .core.base import Composite, TileSpec, padded
+from .core.base import Composite, TileSpec
 from .core.collective import Mma
 from .creation import zeros
 from .dtypes import (
@@ -47,8 +46,6 @@ _BLOCK_SIZES: dict[DType, dict[DType, tuple[int, ...]]] = {
     **{dtype: {float8_e8m0fnu: (32,)} for dtype in FLOAT8},
     float4_e2m1fn: {float8_e8m0fnu: (16, 32), float8_e5m3fnu: (16, 32), float8_e4m3fn: (16,)},
 }
-# Operands pass through shared memory, and every GPU that we know has room for this much.
-_LARGEST_OPERAND_BYTES = 96 * 1024
 
 
 def _working_dtype(x: Tile, y: Tile) -> DType:
@@ -78,23 +75,12 @@ def _product_shape(name: str, x: Tile, y: Tile) -> tuple[int, ...]:
     return (*common_shape(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1])
 
 
-def _accumulate(x: Tile, y: Tile, total: Tile) -> Tile:
-    """`x @ y + total`. Operands that are too large are taken in halves."""
-    half = padded(x.shape)[-1] // 2
-    elements = sum(math.prod(padded(tile.shape)) for tile in (x, y))
-    if half and elements * x.dtype.itemsize > _LARGEST_OPERAND_BYTES:
-        for part in (slice(half), slice(half, None)):
-            total = _accumulate(x[..., part], y[..., part, :], total)
-        return total
-    return apply(Mma(), x, y, total)
-
-
 def _multiply(x: Tile, y: Tile, total: Tile, fast: bool = False) -> Tile:
     x, y = (broadcast(tile, (*total.shape[:-2], *tile.shape[-2:])) for tile in (x, y))
     if x.dtype in FLOAT8 and not fast:
         # Tensor cores keep few bits of an fp8 sum, so the running total stays out of them.
-        return total + _accumulate(x, y, zeros(total.shape, total.dtype))
-    return _accumulate(x, y, total)
+        return total + apply(Mma(), x, y, zeros(total.shape, total.dtype))
+    return apply(Mma(), x, y, total)
 
 
 def _check_accumulator(acc: Tile, operands: DType, shape: tuple[int, ...]) -> None:

@@ -14,6 +14,7 @@ from ..language.core.memory import Access, Atomic, Gather, Load, Scatter, Store
 from ..language.dtypes import DType
 from ..language.modes import MemoryOrder, MemoryScope
 from ..layout.linear import Columns
+from ..passes.operations import AddTile
 from ..primitives import memory
 from ..primitives.assembly import ALWAYS, F32, I32, I64
 from .addressing import Addressing, addressing_of
@@ -173,10 +174,10 @@ def _float_extremum(
     return [old]
 
 
-@lowers(Atomic)
-def lower_atomic(builder: TileBuilder, call: Call[Atomic], *operands: Operand) -> Values:
+@lowers(Atomic, AddTile)
+def lower_atomic(builder: TileBuilder, call: Call[Atomic | AddTile], *operands: Operand) -> Values:
     where = addressing_of(builder, call, call.operation, operands)
-    function, reads = call.operation.function, where.plan.reads
+    function, reads = call.operation.function, where.plan.reads and bool(call.result.spec)
     dtype, owner = where.dtype, builder.owns(where.plan.layout)
 
     def update(first: int, registers: list[int], masked: bool) -> Values:

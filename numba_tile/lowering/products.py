@@ -141,4 +141,4 @@ def lower_product(builder: TileBuilder, call: Call[UnitMma], *operands: Operand)
 def lower_wait(builder: TileBuilder, call: Call[WaitMma], *operands: Operand) -> Values:
     wait = call.operation
     assert isinstance(wait.unit, LoweredUnit)
-    return wait.unit.emit_wait(builder, wait.pending, operands[0] if operands else None)
+    return wait.unit.emit_wait(builder, wait.pending, operands[0] if call.result.spec else None)

@@ -18,7 +18,8 @@ from .obstacles import Obstacle
 class Surroundings(NamedTuple):
     """What bears on the layout of a product's accumulator, besides its shape."""
 
-    # Whether some product of the kernel takes its left operand from another.
+    # Whether a left operand is computed from its result. A synchronous unit is told so if that is
+    # true of any product, so that all of its layouts agree.
     chained: bool = False
     # For each side, whether the operand is contiguous along K.
     along_depth: tuple[bool, ...] = (True, False)

@@ -58,6 +58,21 @@ class NoOwnCopies(Obstacle):
     NOT_BY_CP_ASYNC = auto()
 
 
+class NoMulticast(Obstacle):
+    """Why the blocks of a persistent kernel form no clusters."""
+
+    IDLE_BLOCKS = auto()
+    NO_TMA = auto()
+    READS_ITS_OUTPUT = auto()
+
+
+class NoCluster(Obstacle):
+    """Why the hint `num_ctas` was not obeyed."""
+
+    NO_MULTICAST = auto()
+    SIZE = auto()
+
+
 class NoStages(Obstacle):
     """Why the hint `num_stages` was not obeyed."""
 
@@ -71,6 +86,8 @@ class NoTma(Obstacle):
     FORBIDDEN = auto()
     ORDERED = auto()
     VIEW = auto()
+    RAGGED_VIEW = auto()
+    EXPORTED = auto()
     IRREGULAR = auto()
     RANK = auto()
     WIDE_INDICES = auto()
@@ -80,6 +97,8 @@ class NoTma(Obstacle):
     MISALIGNED_TILES = auto()
     PADDING = auto()
     # The rest are for stores.
+    ORDERED_ATOMIC = auto()
+    MISALIGNED_BOXES = auto()
     RELEASES = auto()
     OTHER_ACCESSES = auto()
     RAGGED_ROWS = auto()

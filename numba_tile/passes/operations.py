@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from ..language.core.base import ArraySpec, Effect, Operation, Pure, Shape, Spec, TileSpec
-from ..language.core.memory import Gather, Load
+from ..language.core.memory import Gather, Load, Store
 from ..language.dtypes import bool_, int32, tfloat32
 from ..layout.linear import Columns
 from ..layout.shared import SWIZZLE_ALIGNMENT, SharedLayout
@@ -83,9 +83,14 @@ class WaitMma(Effect):
 
     unit: MatrixUnit = field(repr=False)
     pending: int
+    gives_result: bool = field(default=True, repr=False)  # If not, it has only those others.
 
     def result(self, *operands: TileSpec) -> TileSpec | None:
-        return operands[0] if operands else None
+        return operands[0] if operands and self.gives_result else None
+
+
+# The extent of a windowed axis, and the stride from which its wrapping axis subtracts its own.
+WINDOW, WRAPPING_STRIDE = 2**25, 2**39
 
 
 @dataclass(frozen=True)
@@ -96,7 +101,12 @@ class TensorMapSpec(Spec):
     axes: tuple[int, ...]  # innermost first
     box: Shape  # the size of one copy along those axes
     swizzle: int
-    rounds: bool  # whether it loads float32 as tfloat32
+    element_type: str  # as in `TensorMap`
+    windowed: tuple[int, ...]  # each has two more axes, after the rest: see `tensor_maps.py`
+
+    @property
+    def rounds(self) -> bool:
+        return self.element_type == "TFLOAT32"
 
     def __str__(self) -> str:
         return f"tensor_map(box={self.box})"
@@ -122,6 +132,13 @@ class RoundingLoad(Load):
         return TileSpec(tfloat32, self.shape)
 
 
+@dataclass(frozen=True, kw_only=True)
+class AddTile(Store):
+    """An atomic add of a whole tile, whose old elements are not wanted."""
+
+    function: ClassVar[str] = "add"
+
+
 @dataclass(eq=False)
 class Ring:
     """A ring buffer in shared memory, whose slots the producer fills with one load's tiles.
@@ -137,6 +154,8 @@ class Ring:
     # If not 0, the block whose rank in the cluster differs in this bit may multicast half of each
     # slot. It must then be told, too, when a slot is free.
     multicast_peer: int = 0
+    rides_along: bool = False  # whether its tiles feed no product
+    loads: int = 0  # how many loads fill it in turn, such as the pieces of a large one
     through_registers: bool = False
     freed_by_every_lane: bool = False
     # These are set when shared memory is allocated.
@@ -268,6 +287,11 @@ class StoreByTma(Effect):
 
     boxes: Boxes = field(repr=False)
     buffers: int  # in shared memory, for each warp
+    adds: bool = False  # whether it is an atomic add
+
+    @property
+    def buffer_bytes(self) -> int:
+        return max(self.boxes.shared.size, SWIZZLE_ALIGNMENT)
 
 
 @dataclass(frozen=True)

@@ -20,18 +20,24 @@ from .plan import Hints, Plan
 from .schedule.block_order import start_longest_first
 from .schedule.choose_units import choose_units
 from .schedule.depth_order import reorder_depth
+from .schedule.double_steps import take_double_steps
 from .schedule.early_loads import start_loads_early
+from .schedule.exponentials import use_quick_exponentials
 from .schedule.invariant_operands import copy_invariant_operands
 from .schedule.locks import back_off_from_locks
 from .schedule.multicast import form_clusters
 from .schedule.operands import round_while_loading
-from .schedule.overlap import overlap_iterations, sink_carried_products
+from .schedule.overlap import overlap_iterations
 from .schedule.own_copies import copy_without_producer
 from .schedule.persistence import make_persistent
 from .schedule.ping_pong import ping_pong
 from .schedule.pipelining import add_producer, choose_pipelined_loads
+from .schedule.product_order import order_products
+from .schedule.split_depth import split_long_products
 from .schedule.split_functions import split_into_functions
+from .schedule.split_sums import split_wide_sums
 from .schedule.swapping import swap_operands
+from .schedule.tiled_accesses import use_tiled_accesses
 from .schedule.tma_stores import use_tma_stores
 from .schedule.waits import place_waits, release_slots
 from .schedule.warps import choose_warps
@@ -52,19 +58,24 @@ PASSES: list[Callable[[Program, Plan], None]] = [
     cut_accesses,
     expand_composites,
     share_slices,
+    use_quick_exponentials,
     swap_operands,
+    split_wide_sums,
     choose_units,
     back_off_from_locks,
     choose_warps,
     analyse,
     start_loads_early,
     reorder_depth,
+    split_long_products,
     # The software pipeline. These do nothing unless the first of them finds a load.
     choose_pipelined_loads,
+    use_tiled_accesses,
     round_while_loading,
     start_longest_first,
     copy_without_producer,
     form_clusters,
+    take_double_steps,
     make_persistent,
     add_producer,
     # Layouts.
@@ -73,7 +84,7 @@ PASSES: list[Callable[[Program, Plan], None]] = [
     insert_conversions,
     # The order of asynchronous products.
     copy_invariant_operands,
-    sink_carried_products,
+    order_products,
     overlap_iterations,
     place_waits,
     release_slots,

@@ -30,6 +30,7 @@ class Hints:
     occupancy: int | None = None
     warps: int | None = None
     stages: int | None = None
+    cluster: int | None = None
     # Whether it is a function that all the threads of a numba.cuda kernel's block call.
     cooperative: bool = False
 
@@ -39,6 +40,7 @@ class PipelinedLoad:
     """A load that the producer will make, ahead of its use."""
 
     in_loop: bool
+    rides_along: bool = False  # whether it feeds no product
     multicast_peer: int = 0  # as in `Ring`
     peer_agrees: Value | None = None  # whether, at run time, that block wants the same tile
 
@@ -73,6 +75,7 @@ class Plan:
     # What they decide about the whole kernel.
     warps: int = 0  # not counting the producer's
     producer: Region | None = None
+    producer_warps: int = 1  # those that have work. If it is 1, so is the number of threads.
     rings: list[Ring] = field(default_factory=list)
     own_copies: list[OwnCopies] = field(default_factory=list)  # if there are rings, but no producer
     # How many registers of each thread are left for operands that do not change in a loop.
@@ -84,6 +87,7 @@ class Plan:
     # The registers of each producer thread and each consumer thread, if `setmaxnreg` moves any.
     registers: tuple[int, int] | None = None
     shared_bytes: int = 0
+    store_bytes: int = 0  # of each warp's buffers for TMA stores
     ping_pong_mbarriers: int = 0  # their offset in shared memory
     # The offset of each `cuda.shared.array` of the thread code, by its symbol.
     thread_arrays: dict[str, int] = field(default_factory=dict)
@@ -91,6 +95,8 @@ class Plan:
     # What they find and decide about single values and statements.
     facts: Facts = field(default_factory=Facts)
     pipelined: dict[Call[Access], PipelinedLoad] = field(default_factory=dict)
+    # The load that each of these took the place of. Those that stand for the same one share a ring.
+    pieces: dict[Statement, Statement] = field(default_factory=dict)
     overlapped: list[OverlappedLoop] = field(default_factory=list)
     accesses: dict[Statement, AccessPlan] = field(default_factory=dict)
     # How a call passes elements between threads. A reduction has one for each of its tiles.
@@ -124,11 +130,6 @@ class Plan:
     @property
     def cooperative(self) -> bool:
         return self.hints.cooperative
-
-    @property
-    def producer_warps(self) -> int:
-        """How many of the producer's warps have work. One is enough to drive TMA."""
-        return 1 if all(ring.by_tma for ring in self.rings) else WARPGROUP
 
     @property
     def threads(self) -> int:

@@ -135,12 +135,17 @@ def tensor_store(
     tensor_map: ir.Value,
     corner: Sequence[ir.Value],
     predicate: ir.Value,
+    adds: bool = False,
 ) -> None:
+    """TMA stores one box or, if it `adds`, makes a relaxed atomic add of each of its elements."""
     rank = len(corner)
+    copy, function = ("cp.reduce", ".add") if adds else ("cp", "")
     text = (
-        f"cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [$1, {vector(2, rank)}], [$0];"
+        f"{copy}.async.bulk.tensor.{rank}d.global.shared::cta{function}.bulk_group"
+        f" [$1, {vector(2, rank)}], [$0];"
     )
-    emit_if(builder, predicate, "tensor_store", text, [shared, tensor_map, *corner], rank=rank)
+    operands = [shared, tensor_map, *corner]
+    emit_if(builder, predicate, "tensor_store", text, operands, rank=rank, adds=adds)
 
 
 def tensor_store_commit(builder: Builder) -> None:

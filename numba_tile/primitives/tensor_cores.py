@@ -124,6 +124,11 @@ def opaque_copies(builder: Builder, words: Sequence[ir.Value]) -> list[ir.Value]
     return emit(builder, "opaque_copies", text, words, [I32] * len(words), tied=True)
 
 
+def pinned(builder: Builder, word: ir.Value) -> ir.Value:
+    """The same word. It is no instruction, but LLVM moves nothing that uses it out of a loop."""
+    return emit(builder, "pinned", "", [word], [I32], tied=True)[0]
+
+
 def wgmma_fence(builder: Builder, registers: Sequence[ir.Value]) -> list[ir.Value]:
     """Precedes a run of `wgmma`s. It ties `registers`, so that no write to them moves below it."""
     types = [value.type for value in registers]

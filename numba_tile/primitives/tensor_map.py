@@ -19,7 +19,9 @@ class TensorMap:
     byte_strides: tuple[int, ...]  # of all axes but the innermost, which is contiguous
     box: tuple[int, ...]
     swizzle: int  # 32, 64 or 128 bytes, or 0 for none
-    rounds: bool = False  # whether it loads float32 as the nearest tfloat32
+    # The driver's name for the elements' type, if it is not the unsigned integer of their size.
+    # TFLOAT32 loads float32 as the nearest tfloat32, and the other floats are for adding.
+    element_type: str = ""
 
     @property
     def span(self) -> int:

@@ -202,10 +202,10 @@ def current_gpu() -> Device:
     return device(current_device())
 
 
-def _encoding(itemsize: int, swizzle: int, rounds: bool) -> tuple[Any, ...]:
+def _encoding(itemsize: int, swizzle: int, element_type: str) -> tuple[Any, ...]:
     """A tensor map's element type, interleaving, swizzle, L2 promotion and filling."""
     width = f"{swizzle}B" if swizzle else "NONE"
-    kind = "TFLOAT32" if rounds else f"UINT{8 * itemsize}"
+    kind = element_type or f"UINT{8 * itemsize}"
     return (
         getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
@@ -217,7 +217,7 @@ def _encoding(itemsize: int, swizzle: int, rounds: bool) -> tuple[Any, ...]:
 
 @functools.lru_cache(maxsize=1024)
 def encode(tensor_map: TensorMap) -> bytes:
-    kind, *options = _encoding(tensor_map.itemsize, tensor_map.swizzle, tensor_map.rounds)
+    kind, *options = _encoding(tensor_map.itemsize, tensor_map.swizzle, tensor_map.element_type)
     u32, u64, rank = driver.cuuint32_t, driver.cuuint64_t, len(tensor_map.shape)
     # The driver wants a list of strides even where there are none to read.
     sizes = [list(map(u64, part)) for part in (tensor_map.shape, tensor_map.byte_strides or (0,))]

@@ -14,7 +14,7 @@ from ..language.dtypes import float32, float64
 from ..language.lists import ListSpec
 from ..layout.registers import VECTOR_BYTES
 from ..limits import MOST_PERSISTENT_BLOCKS
-from ..passes.operations import TensorMapSpec
+from ..passes.operations import WINDOW, WRAPPING_STRIDE, TensorMapSpec
 from ..primitives.tensor_map import TensorMap
 
 Grid = tuple[int, int, int]
@@ -64,19 +64,24 @@ class Executable:
 
 def _tensor_map(array: ArrayView, spec: TensorMapSpec) -> TensorMap:
     itemsize = array.dtype.itemsize
-    # An axis of one element may have any stride, but TMA checks it all the same.
-    strides = (
-        array.strides[axis] * itemsize if array.shape[axis] > 1 else VECTOR_BYTES
-        for axis in spec.axes[1:]
-    )
+
+    def byte_stride(axis: int) -> int:
+        # An axis of one element may have any stride, but TMA checks it all the same.
+        return array.strides[axis] * itemsize if array.shape[axis] > 1 else VECTOR_BYTES
+
+    extents = [WINDOW if axis in spec.windowed else array.shape[axis] for axis in spec.axes]
+    strides = list(map(byte_stride, spec.axes[1:]))
+    for axis in spec.windowed:
+        extents += [array.shape[axis] + 1, WINDOW + 1]
+        strides += [byte_stride(axis), WRAPPING_STRIDE - byte_stride(axis)]
     return TensorMap(
         array.address,
         itemsize,
-        tuple(array.shape[axis] for axis in spec.axes),
+        tuple(extents),
         tuple(strides),
-        spec.box,
+        spec.box + (1, 1) * len(spec.windowed),
         spec.swizzle,
-        spec.rounds,
+        spec.element_type,
     )
 
 

@@ -22,10 +22,14 @@ from ..language.core.base import TileSpec
 from ..language.dtypes import DType, float64
 from ..layout.registers import VECTOR_BYTES
 from ..limits import MOST_PERSISTENT_BLOCKS
-from ..passes.operations import TensorMapSpec
+from ..passes.operations import WINDOW, WRAPPING_STRIDE, TensorMapSpec
 from ..primitives.assembly import F32, I8, I32, I64
 from ..primitives.copies import TENSOR_MAP_BYTES
-from ..primitives.tensor_map import FAULTY_BIT, FAULTY_BYTE, SMALL_ARRAY_BYTES
+from ..primitives.tensor_map import (
+    FAULTY_BIT,
+    FAULTY_BYTE,
+    SMALL_ARRAY_BYTES,
+)
 from .guarded_function import GuardedFunction
 from .switches import ARCHITECTURE
 
@@ -45,7 +49,7 @@ class DriverCalls:
     launch: int
     context_id: int
     function: int
-    encoding: Callable[[int, int, bool], tuple[int, ...]]  # a tensor map's type and options
+    encoding: Callable[[int, int, str], tuple[int, ...]]  # a tensor map's type and options
     misencodes_small_maps: bool = False
 
 
@@ -186,15 +190,16 @@ def _tensor_map(
             single, I64(VECTOR_BYTES), code.mul(tensor.strides[axis], I64(tensor.itemsize))
         )
 
-    encoded, rank = code.buffer(TENSOR_MAP_BYTES, TENSOR_MAP_BYTES), len(spec.axes)
-    kind, *options = map(I32, driver.encoding(tensor.itemsize, spec.swizzle, spec.rounds))
-    lists = (
-        [tensor.shape[axis] for axis in spec.axes],
-        [*map(byte_stride, spec.axes[1:])],
-        [*map(I32, spec.box)],
-        [I32(1)] * rank,
-    )
-    args = (encoded, kind, I32(rank), tensor.address, *map(code.array, lists), *options)
+    encoded = code.buffer(TENSOR_MAP_BYTES, TENSOR_MAP_BYTES)
+    kind, *options = map(I32, driver.encoding(tensor.itemsize, spec.swizzle, spec.element_type))
+    extents = [I64(WINDOW) if axis in spec.windowed else tensor.shape[axis] for axis in spec.axes]
+    strides = list(map(byte_stride, spec.axes[1:]))
+    for axis in spec.windowed:
+        extents += [code.add(tensor.shape[axis], I64(1)), I64(WINDOW + 1)]
+        strides += [byte_stride(axis), code.sub(I64(WRAPPING_STRIDE), byte_stride(axis))]
+    box = list(map(I32, spec.box + (1, 1) * len(spec.windowed)))
+    lists = extents, strides, box, [I32(1)] * len(box)
+    args = (encoded, kind, I32(len(box)), tensor.address, *map(code.array, lists), *options)
     code.require_equal(code.invoke(driver.encode_tensor_map, I32, *args), 0)
     if driver.misencodes_small_maps:
         _correct_small_map(code, encoded, tensor)

@@ -15,8 +15,9 @@ from typing import Any
 
 from ..ir.builder import Builder
 from ..ir.program import Call, If, Statement, Value, is_call
-from ..ir.queries import uniform_literal
+from ..ir.queries import is_zero, uniform_literal
 from ..language.core.base import Operation, TileSpec
+from ..language.core.collective import Mma
 from ..language.core.elementwise import Elementwise, Select
 from ..language.core.memory import Extent, SliceArray, Stride
 from ..language.core.numbers import Literal
@@ -47,7 +48,10 @@ def fold(statement: Statement, builder: Builder) -> Sequence[Value] | None:
 
 def _arithmetic(call: Call[Elementwise], builder: Builder) -> Value | None:
     if call.args[0].dtype.is_float:
-        return None
+        # A sum of products that starts from 0.0 is never -0.0.
+        first, last = call.args[0], call.args[-1]
+        is_sum = isinstance(last.operation, Mma) and is_zero(last.sources[2])
+        return last if call.operation == Elementwise("add") and is_sum and is_zero(first) else None
     literals = [uniform_literal(arg) for arg in call.args]
     if all(literals) and not call.result.shape:
         specs = [TileSpec(arg.dtype) for arg in call.args]
@@ -73,6 +77,8 @@ def _reshape_or_broadcast(call: Call[Reshape | Broadcast], builder: Builder) -> 
     (tile,) = call.args
     if tile.shape == call.result.shape:
         return tile
+    if isinstance(call.operation, Broadcast) and tile.size == call.result.size > 1:
+        return builder.emit(Reshape(call.result.shape), tile)
     is_repeated = type(tile.operation) is type(call.operation)
     return builder.emit(call.operation, *tile.sources) if is_repeated else None
 

@@ -26,7 +26,7 @@ from ..target import WARPGROUP, Target
 from .mma_sync import MmaSync
 
 _MOST_COLUMNS = 256
-_LEAST_SPLIT_BITS = 6  # Warpgroups that share out the columns take at least 64 each.
+_LEAST_SPLIT_BITS = 5  # Warpgroups that share out the columns take at least 32 each.
 _SHARED_ADDRESS_MASK = 0x3FFFF  # In a cluster, the bits above these say which block.
 
 
@@ -53,9 +53,12 @@ class Wgmma(MmaSync):
         )
 
     def accumulator_layout(self, shape: Shape, warp_bits: int, around: Surroundings) -> Layout:
-        """Four warps stack up 64 rows. More warpgroups take more rows or, failing that, columns."""
+        """Four warps stack up 64 rows. More warpgroups take more rows or, failing that, columns.
+
+        Each would sooner compute all of 64 columns than fetch half of them for the next product.
+        """
         batch, row, column = matrix_bits(shape)
-        wanted = [*row[4:], *batch, *reversed(column[_LEAST_SPLIT_BITS:])]
+        wanted = [*row[4:], *batch, *reversed(column[_LEAST_SPLIT_BITS + around.chained :])]
         return fragments.accumulator(shape, wanted, warp_bits)
 
     def operand_layout(
@@ -165,6 +168,8 @@ def _descriptors(product: Product, factor: Factor, corners: list[int]) -> Iterat
     groups = [shared.plain_offset(apply(factor.from_product, bit)) for bit in group_bits]
     address = builder.add(factor.tile.scalar, builder.mapped(builder.warpgroup(), groups))
     start = builder.lshr(builder.and_(address, I32(_SHARED_ADDRESS_MASK)), I32(4))
+    # Hoisted out of a loop, the descriptors of an invariant tile would each take two registers.
+    start = tensor_cores.pinned(builder, start)
     for step in factor.steps():
         offsets = [shared.plain_offset(apply(factor.from_product, c) | step) for c in corners]
         yield [[tensor_cores.matrix_descriptor(builder, start, o, *fields)] for o in offsets]

@@ -20,7 +20,7 @@ from numba_tile.language.slicing import Slice
 from numba_tile.layout.fragments import has_rows_in_order, outer_and_depth
 from numba_tile.passes import operations
 from numba_tile.passes.analysis.coalescing import access_of, shape_of
-from numba_tile.passes.layouts.assign import has_chained_products
+from numba_tile.passes.layouts.assign import products_that_feed_others
 from numba_tile.passes.operations import (
     AcquireSlot,
     AwaitGroup,
@@ -32,7 +32,7 @@ from numba_tile.passes.operations import (
     WaitMma,
 )
 from numba_tile.passes.schedule.block_order import BAND_ROWS, grid_axes_behind, sharing_axes
-from numba_tile.passes.schedule.overlap import async_products
+from numba_tile.passes.schedule.product_order import async_products
 from numba_tile.passes.window_operations import CopyToWindow, ReadWindow, ToWindow
 from numba_tile.passes.windows.arrange import sharing_key
 from numba_tile.units import UNITS
@@ -296,7 +296,9 @@ FEATURES = {
     ),
     "TMA that rounds": lambda run: any(call.args[0].spec.rounds for call in run.of(FillByTma)),
     "wgmma under a branch": lambda run: any(map(run.is_under_a_branch, run.wgmmas())),
-    "wgmma of an earlier product": lambda run: run.wgmmas() and has_chained_products(run.program),
+    "wgmma of an earlier product": lambda run: (
+        run.wgmmas() and products_that_feed_others(run.program)
+    ),
     "one mask for a vector": lambda run: any(p.vector and p.whole_vectors for p in run.accesses()),
     "masks within a vector": lambda run: any(not p.whole_vectors for p in run.accesses()),
     "an access with no mask": lambda run: any(

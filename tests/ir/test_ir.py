@@ -123,7 +123,7 @@ def test_every_operation_has_its_rules(kind):
     assert hasattr(kind, "has_effect") and hasattr(kind, "is_pure")
     if issubclass(kind, AFTER_LAYOUTS):
         return
-    assert kind.result is Effect.result or kind in (Store, Scatter) or FACT_RULES.of(kind)
+    assert kind.result is Effect.result or issubclass(kind, Store | Scatter) or FACT_RULES.of(kind)
     is_always_expanded = issubclass(kind, Composite) and kind.has_lowering is Composite.has_lowering
     assert is_always_expanded or kind is Mma or LAYOUT_RULES.of(kind)
 

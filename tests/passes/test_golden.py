@@ -124,6 +124,40 @@ def matmul(a, b, out):
     ct.store(out, (i, 0), total)
 
 
+@ct.kernel
+def rectangle(a, b, out):
+    span, total = ct.arange(64, dtype=ct.int32), ct.zeros((64, 64), ct.float32)
+    for k in range(4):
+        left = ct.gather(a, (span[:, None], 64 * k + span), check_bounds=False)
+        total = ct.mma(left, ct.load(b, (k, 0), (64, 64)), total)
+    ct.store(out, (0, 0), total)
+
+
+@ct.kernel
+def long_product(a, b, out):
+    ct.store(out, (0, 0), ct.load(a, (0, 0), (128, 256)) @ ct.load(b, (0, 0), (256, 128)))
+
+
+@ct.kernel
+def wide_sum(a, b, out):
+    total = ct.zeros((256, 128), ct.float32)
+    for k in range(4):
+        total += ct.load(a, (0, k), (256, 64)) @ ct.load(b, (k, 0), (64, 128))
+    ct.store(out, (0, 0), total)
+
+
+@ct.kernel
+def short_steps(a, b, out):
+    total = ct.zeros((64, 64), ct.float32)
+    for k in range(a.shape[1] // 32):
+        total = ct.mma(ct.load(a, (0, k), (64, 32)), ct.load(b, (k, 0), (32, 64)), total)
+    ct.store(out, (0, 0), total)
+
+
+def exponential(a, b, total):
+    return once(ct.exp(a.astype(ct.float32)).astype(ct.float16), b, total)
+
+
 def product(kernel):
     return kernel, HALVES, HALVES, FLOATS
 
@@ -138,6 +172,11 @@ EXAMPLES = {
     "start_loads_early": (copies, FLOATS, FLOATS.copy()),
     "share_slices": (slices, FLOATS, FLOATS),
     "arrange_windows": (slices, FLOATS, FLOATS),
+    "use_quick_exponentials": product(looping(exponential)),
+    "split_wide_sums": product(wide_sum),
+    "split_long_products": product(long_product),
+    "take_double_steps": product(short_steps),
+    "use_tiled_accesses": product(rectangle),
     "choose_units": product(looping(chained)),
     "back_off_from_locks": (locked, np.zeros(1, np.int32)),
     "choose_warps": (transpose, FLOATS, FLOATS),
@@ -155,7 +194,7 @@ EXAMPLES = {
     "use_tma_stores": product(short(once)),
     "insert_conversions": (transpose, FLOATS, FLOATS),
     "copy_invariant_operands": product(short(selected)),
-    "sink_carried_products": product(short(two_chains, sums=2)),
+    "order_products": product(short(two_chains, sums=2)),
     "overlap_iterations": product(short(once)),
     "place_waits": product(short(chained)),
     "release_slots": product(short(chained)),

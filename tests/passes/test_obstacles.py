@@ -1,5 +1,7 @@
 """Each reason that `explain` can give is recorded when it is true, and not otherwise."""
 
+from unittest import mock
+
 import pytest
 import torch
 from numba import cuda
@@ -8,7 +10,9 @@ import numba_tile as ct
 from numba_tile.explain.remarks import remark_on
 from numba_tile.passes.obstacles import (
     NoAsyncCopy,
+    NoCluster,
     NoDirectCopy,
+    NoMulticast,
     NoOwnCopies,
     NoPersistence,
     NoPipeline,
@@ -20,6 +24,7 @@ from numba_tile.passes.obstacles import (
     NoWindow,
     Obstacle,
 )
+from numba_tile.target import Target
 
 ACQUIRE = {"memory_order": ct.MemoryOrder.ACQUIRE, "memory_scope": ct.MemoryScope.DEVICE}
 RELEASE = {"memory_order": ct.MemoryOrder.RELEASE, "memory_scope": ct.MemoryScope.DEVICE}
@@ -86,11 +91,12 @@ def multiplying(
     target="sm_90",
     annotation=ct.Array,
     stages=None,
+    ctas=None,
 ):
     """Nothing is in the way, until an argument puts it there."""
     rows, columns, depth = shape
 
-    @ct.kernel(num_stages=stages)
+    @ct.kernel(num_stages=stages, num_ctas=ctas)
     def product(a: annotation, b, out):
         total = ct.zeros((rows, columns), ct.float32)
         if loop:
@@ -140,10 +146,10 @@ def after_acquire(a, k, out):
     return k
 
 
-def returning_early():
+def returning_early(is_idle):
     @ct.kernel
     def product(a, out):
-        if ct.bid(0) > 3:
+        if is_idle(ct.bid(0)):
             return
         total = ct.zeros((64, 64), ct.float32)
         for k in range(4):
@@ -165,7 +171,20 @@ def with_release(out, total):
 
 def gather_rows(a, k, out):
     steps = ct.arange(64, dtype=ct.int32)
-    return ct.gather(a, (steps[:, None], k * 64 + steps))
+    return ct.gather(a, (2 * steps[:, None], k * 64 + steps))
+
+
+def adding_at(top, order):
+    def write(out, total):
+        steps = ct.arange(64, dtype=ct.int32)
+        ct.atomic_add(out, (top + steps[:, None], steps), total, memory_order=order)
+
+    return write
+
+
+def exported_slice():
+    with mock.patch.object(Target, "parse", return_value=Target(90, has_extended_maps=False)):
+        return multiplying(lambda a, k, out: loading()(a.slice(0, 8, 99), k, out))
 
 
 def six_axes(a, k, out):
@@ -191,28 +210,41 @@ CASES = {
     NoPipeline.WRITTEN: lambda: multiplying(loading(overwrite)),
     NoPipeline.INDEX_WRITTEN: lambda: multiplying(loading(lambda a, k, out: scalar(out))),
     NoPipeline.INDEX_COMPUTED: lambda: multiplying(
-        loading(lambda a, k, out: ct.argmax(ct.load(a, (k, 0), (1, 4))))
+        loading(lambda a, k, out: ct.argmax(ct.load(a, (k, 0), (1, 4096))))
     ),
     NoPipeline.AFTER_ACQUIRE: lambda: multiplying(loading(after_acquire)),
-    NoPipeline.SMALL_TILE: lambda: sized(16, 8, 16),
+    NoPipeline.SMALL_TILE: lambda: sized(16, 8, 16, target="sm_80"),
     NoPipeline.NO_LOOP: lambda: multiplying(loop=False),
     NoPipeline.THREAD_CODE: lambda: multiplying(
         write=lambda out, total: ct.store(out, (0, 0), ct.map(call_linked, total.astype(ct.int32)))
     ),
-    NoPipeline.NO_ROOM: lambda: sized(128, 128, 128, target="sm_86"),
+    NoPipeline.NO_ROOM: lambda: sized(128, 128, 120, target="sm_86"),
     NoPersistence.ORDER_SHOWS: lambda: multiplying(
         write=lambda out, total: ct.store(out, (0, 0), total + ct.atomic_add(out, (99, 99), 1.0))
     ),
-    NoPersistence.UNEQUAL_WORK: returning_early,
     NoOwnCopies.IRREGULAR_LOOP: lambda: chained(loading(from_a_table)),
     NoOwnCopies.NOT_BY_CP_ASYNC: lambda: chained(loading(padding_mode=NAN)),
+    NoPersistence.UNEQUAL_WORK: lambda: returning_early(lambda block: block % 2 == 1),
+    NoMulticast.IDLE_BLOCKS: lambda: returning_early(lambda block: block > 3),
+    NoMulticast.NO_TMA: lambda: sized(16, 8, 16),
+    NoMulticast.READS_ITS_OUTPUT: lambda: multiplying(
+        write=lambda out, total: ct.store(out, (0, 0), total + ct.load(out, (0, 0), (64, 64)))
+    ),
+    NoCluster.NO_MULTICAST: lambda: multiplying(loop=False, ctas=2),
+    NoCluster.SIZE: lambda: multiplying(ctas=8),
     NoStages.NO_PIPELINE: lambda: multiplying(loop=False, stages=3),
     NoStages.NO_ROOM: lambda: multiplying(stages=16),
     NoTma.OLD_GPU: lambda: multiplying(target="sm_80"),
     NoTma.INDEXED: lambda: multiplying(gather_rows),
     NoTma.FORBIDDEN: lambda: multiplying(loading(allow_tma=False)),
     NoTma.ORDERED: lambda: multiplying(write=with_release),
-    NoTma.VIEW: lambda: multiplying(lambda a, k, out: loading()(a.slice(0, 8, 99), k, out)),
+    NoTma.VIEW: lambda: multiplying(
+        lambda a, k, out: loading()(a if k > 1 else a.slice(0, 8, 99), k, out)
+    ),
+    NoTma.RAGGED_VIEW: lambda: multiplying(lambda a, k, out: loading()(a.slice(1, 8, 99), k, out)),
+    NoTma.EXPORTED: exported_slice,
+    NoTma.ORDERED_ATOMIC: lambda: multiplying(write=adding_at(0, ct.MemoryOrder.ACQ_REL)),
+    NoTma.MISALIGNED_BOXES: lambda: multiplying(write=adding_at(1, ct.MemoryOrder.RELAXED)),
     NoTma.IRREGULAR: lambda: multiplying(a=array(1, 256).expand(256, 256)),
     NoTma.RANK: lambda: multiplying(six_axes, a=array(1, 1, 1, 1, 64, 256)),
     NoTma.WIDE_INDICES: lambda: multiplying(annotation=ct.IndexedWithInt64),
@@ -255,3 +287,11 @@ def test_nothing_is_recorded_when_nothing_is_in_the_way():
 def test_the_advice_on_indices_works():
     aligned = gathering(lambda columns: columns + ct.assume_divisible_by(ct.bid(0), 8))
     assert aligned == {NoPipeline.NO_PRODUCT}
+
+
+def test_the_advice_on_slices_and_atomics_works():
+    def whole_tiles(a, k, out):
+        return loading()(a.slice(1, 64, ct.assume_divisible_by(out.shape[0] - 64, 64)), k, out)
+
+    assert multiplying(whole_tiles) == set()
+    assert multiplying(write=adding_at(0, ct.MemoryOrder.RELAXED)) == set()

@@ -14,8 +14,8 @@ pytestmark = pytest.mark.usefixtures("compiler")
 HALVES, FLOATS = np.zeros((512, 512), np.float16), np.zeros((512, 512), np.float32)
 
 
-def schedule(step, *, arrays=(HALVES, HALVES), steps=lambda: 8):
-    @ct.kernel(num_worker_warps=8)
+def schedule(step, *, arrays=(HALVES, HALVES), steps=lambda: 8, **hints):
+    @ct.kernel(num_worker_warps=8, **hints)
     def kernel(a, b, out):
         i, j = ct.bid(0), ct.bid(1)
         first = second = ct.zeros((128, 64), ct.float32)
@@ -148,7 +148,7 @@ CHECKS = {
     a_product_stays_in_flight_into_the_next_iteration: "overlap_iterations",
     the_second_product_of_a_chain_is_awaited_after_the_next_first: "overlap_iterations",
     the_warpgroups_hand_over_around_the_work_between_products: "ping_pong",
-    carried_products_come_last: "sink_carried_products",
+    carried_products_come_last: "order_products",
     a_computed_right_operand_stays_in_registers: "swap_operands",
     tma_rounds_to_tfloat32: "round_while_loading",
     the_result_goes_out_by_tma: "use_tma_stores",
@@ -163,3 +163,8 @@ def test_it_holds_with_its_pass_and_not_without(check, switch_off):
     switch_off(CHECKS[check])
     with pytest.raises(AssertionError):
         check()
+
+
+@pytest.mark.parametrize("ctas", [1, 2, 4])
+def test_num_ctas_is_obeyed(ctas):
+    assert schedule(plain, num_ctas=ctas)[1].cluster == ctas

@@ -18,7 +18,7 @@ from ...layout.linear import Columns, Shape, axis_bits, index_bits, log2
 from ...layout.padding import deciding_bits
 from ...layout.registers import SCALAR, VECTOR_BYTES, Layout, blocked, leading_run
 from ..obstacles import NoVector
-from ..operations import FillByCpAsync
+from ..operations import AddTile, FillByCpAsync
 from .facts import Facts
 from .integer_facts import power_of_two_in
 from .traits import ArrayTraits
@@ -115,7 +115,7 @@ def axes_by_nearness(traits: ArrayTraits, shape: Shape) -> list[int]:
     return [unit, *(axis for axis in axes if axis != unit)]
 
 
-def _atomic_limits(atomic: Atomic, dtype: DType, vector_atomics: bool) -> Limits:
+def _atomic_limits(atomic: Atomic | AddTile, dtype: DType, vector_atomics: bool) -> Limits:
     """Only sums of floats of up to 32 bits have vectors. Any GPU can add a pair of 16-bit ones."""
     if atomic.function != "add" or not dtype.is_float or dtype.itemsize > 4:
         return {NoVector.SCALAR_ATOMIC: dtype.itemsize}
@@ -130,7 +130,7 @@ def footprint(call: Call[Operation], facts: Facts, vector_atomics: bool = False)
     else:
         assert isinstance(access, IndexedAccess)
         bits, contiguous, limits, alike = _indexed(access, call, facts, itemsize)
-    if isinstance(access, Atomic):
+    if isinstance(access, Atomic | AddTile):
         limits = _atomic_limits(access, call.args[0].dtype, vector_atomics) | limits
     elif access.order is not MemoryOrder.WEAK:
         limits = {NoVector.ORDERED: itemsize}

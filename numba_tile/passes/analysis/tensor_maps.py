@@ -2,25 +2,62 @@
 
 One TMA instruction copies a *box* of an array, whose shape is fixed by a *tensor map* that the host
 builds. A box is at most 128 bytes wide, so a float16[64, 256] tile is four boxes of 64 x 64.
+
+A view that the kernel makes uses its argument's map, with the view's start added to the corner. TMA
+pads only at the end of a map's axis, so a view that may end inside a tile needs more. Its axis is
+*windowed*: the map has three axes for it, whose offsets add up. For a tile that starts at row 40,
+with 10 rows left in its view, and a stride of s:
+
+    axis        extent          stride              coordinate
+    window      WINDOW          s                   WINDOW - 10     so that the tile overruns it
+    end         rows + 1        s                   40 + 10
+    wrap        WINDOW + 1      2^64 / WINDOW - s   WINDOW          which subtracts WINDOW rows
+
+The last relies on addresses wrapping around at 2^64. The map can't simply start WINDOW rows early,
+since TMA faults unless the map's own address is valid.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ...ir.program import Call, Program, Value
-from ...language.core.base import ArraySpec
-from ...language.core.memory import Access, TiledAccess
+from ...ir.program import Call, Value
+from ...language.core.base import ArraySpec, Shape
+from ...language.core.memory import Access, Load, SliceArray, TiledAccess, tiles_before
 from ...language.dtypes import int32
-from ...language.modes import MemoryOrder
-from ...layout.linear import Columns, axis_bits, index_bits
+from ...language.modes import MemoryOrder, MemoryScope
+from ...layout.linear import Columns, axis_bits
 from ...layout.registers import VECTOR_BYTES
-from ...layout.shared import SharedLayout
 from ...target import Target
 from ..obstacles import NoTma, Obstacle, first_of
-from ..operations import Boxes, RoundingLoad, TensorMapSpec
+from ..operations import AddTile
 from .coalescing import axes_by_nearness, shape_of
 from .facts import Facts
 
 _MAX_RANK = 5
+
+
+class Base(NamedTuple):
+    """The argument whose tensor map an access uses."""
+
+    parameter: Value
+    bounds: dict[int, tuple[Value, Value]]  # the view's start and length, by axis
+    windowed: tuple[int, ...]
+
+
+def base_of(access: TiledAccess, array: Value, shape: Shape, facts: Facts) -> Base | None:
+    """None unless `array` is an argument, or a slice of one."""
+    bounds = {}
+    if isinstance(view := array.operation, SliceArray):
+        array, bounds = array.sources[0], view.bounds(array.sources)
+    if not (parameter := facts.array(array).whole):
+        return None
+    windowed = tuple(
+        axis
+        for axis, (_, length) in bounds.items()
+        if access.check_bounds
+        and (shape[axis] > access.steps[axis] or facts.pattern(length).divisor % access.steps[axis])
+    )
+    return Base(parameter, bounds, windowed)
 
 
 def tma_axes(call: Call[Access], facts: Facts) -> list[int]:
@@ -28,59 +65,59 @@ def tma_axes(call: Call[Access], facts: Facts) -> list[int]:
     return axes_by_nearness(facts.array(call.args[0]).traits, shape_of(call))
 
 
-def tma_obstacle(call: Call[Access], facts: Facts, target: Target) -> Obstacle | None:
-    """None if TMA can make this access."""
-    access, array, shape = call.operation, facts.array(call.args[0]), shape_of(call)
-    if not target.has_tma:
-        return NoTma.OLD_GPU
-    if not isinstance(access, TiledAccess):
-        return NoTma.INDEXED
-    if not 1 <= len(shape) <= _MAX_RANK:
-        return NoTma.RANK
-    inner, itemsize = tma_axes(call, facts)[0], call.args[0].dtype.itemsize
-    assert isinstance(spec := call.args[0].spec, ArraySpec)
-    return first_of(
-        {
-            NoTma.FORBIDDEN: not access.allow_tma,
-            NoTma.ORDERED: access.order is not MemoryOrder.WEAK,
-            # The host builds a tensor map, so only a whole argument has one.
-            NoTma.VIEW: not array.whole,
-            NoTma.IRREGULAR: not array.traits.regular,
-            NoTma.WIDE_INDICES: spec.index_dtype is not int32,
-            NoTma.STRIDED: not array.traits.axes[inner].unit_stride,
-            NoTma.MISALIGNED: array.traits.row_alignment(inner, itemsize) < VECTOR_BYTES,
-            NoTma.SHORT_ROWS: shape[inner] * itemsize < VECTOR_BYTES,
-            NoTma.MISALIGNED_TILES: access.steps[inner] * itemsize % VECTOR_BYTES,
-        }
-    )
-
-
 def bits_along(call: Call[Access], axes: Sequence[int]) -> list[Columns]:
     bits = axis_bits(shape_of(call))
     return [bits[axis] for axis in axes]
 
 
-def describe_boxes(
-    program: Program,
-    call: Call[Access],
-    facts: Facts,
-    axes: Sequence[int],
-    box: Sequence[Columns],
-    shared: SharedLayout,
-) -> tuple[Value, Boxes]:
-    """A new tensor map parameter for boxes that span the bits `box`, and how they make the tile."""
-    array, shape = facts.array(call.args[0]).whole, shape_of(call)
-    assert array and isinstance(call.operation, TiledAccess)
-    spec = TensorMapSpec(
-        program.parameters.index(array),
-        tuple(axes),
-        tuple(1 << len(bits) for bits in box),
-        shared.swizzle,
-        rounds=isinstance(call.operation, RoundingLoad),
+def tma_obstacle(call: Call[Access], facts: Facts, target: Target) -> Obstacle | None:
+    """None if TMA can make this access."""
+    if not target.has_tma:
+        return NoTma.OLD_GPU
+    if not isinstance(call.operation, TiledAccess):
+        return NoTma.INDEXED
+    return obstacle_for(call.operation, call.args[0], shape_of(call), facts, target)
+
+
+def obstacle_for(
+    access: TiledAccess, array: Value, shape: Shape, facts: Facts, target: Target
+) -> Obstacle | None:
+    if not 1 <= len(shape) <= _MAX_RANK:
+        return NoTma.RANK
+    if not (base := base_of(access, array, shape, facts)):
+        return NoTma.VIEW
+    traits, itemsize = facts.array(array).traits, array.dtype.itemsize
+    inner = axes_by_nearness(traits, shape)[0]
+    assert isinstance(array.spec, ArraySpec)
+    adds, pads = isinstance(access, AddTile), isinstance(access, Load) and access.padding.bits
+    is_relaxed = access.order is MemoryOrder.RELAXED and access.scope is not MemoryScope.SYS
+    return first_of(
+        {
+            NoTma.FORBIDDEN: not access.allow_tma,
+            NoTma.ORDERED: not adds and access.order is not MemoryOrder.WEAK,
+            NoTma.ORDERED_ATOMIC: adds and not is_relaxed,
+            NoTma.IRREGULAR: not facts.array(base.parameter).traits.regular,
+            NoTma.WIDE_INDICES: array.spec.index_dtype is not int32,
+            NoTma.STRIDED: not traits.axes[inner].unit_stride,
+            NoTma.MISALIGNED: traits.row_alignment(inner, itemsize) < VECTOR_BYTES,
+            NoTma.SHORT_ROWS: shape[inner] * itemsize < VECTOR_BYTES,
+            NoTma.MISALIGNED_TILES: access.steps[inner] * itemsize % VECTOR_BYTES,
+            NoTma.RAGGED_VIEW: not _can_bound(access, shape, base, inner, target),
+            NoTma.EXPORTED: not target.has_extended_maps and (adds or base.windowed),
+            NoTma.PADDING: pads and access.check_bounds,
+        }
     )
-    tensor_map = next((p for p in program.parameters if p.spec == spec), None)
-    name = f"{array.name}.map{len(program.parameters)}"
-    tensor_map = tensor_map or program.add_parameter(name, spec)
-    outside = tuple(bit for bit in index_bits(shape) if not any(bit in bits for bits in box))
-    access = call.operation
-    return tensor_map, Boxes(tuple(axes), access.steps, shape, outside, shared, access.poison)
+
+
+def _can_bound(access: TiledAccess, shape: Shape, base: Base, inner: int, target: Target) -> bool:
+    """A window has an end but no start, and the contiguous axis has no stride for its other two.
+
+    Only Hopper's TMA has been seen to wrap addresses around.
+    """
+    return all(
+        target.is_hopper
+        and axis != inner
+        and not tiles_before(shape[axis], access.steps[axis])
+        and len(shape) + 2 * len(base.windowed) <= _MAX_RANK
+        for axis in base.windowed
+    )

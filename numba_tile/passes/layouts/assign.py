@@ -16,18 +16,15 @@ from collections.abc import Mapping
 
 from ...ir.program import Call, Program, Statement, Value
 from ...ir.queries import backward_slice
-from ...language.core.base import BundleSpec, Operation, TileSpec
-from ...language.slicing import Slice
+from ...language.core.base import BundleSpec, TileSpec
 from ...layout.fragments import outer_and_depth
-from ...layout.linear import index_of, log2, union
+from ...layout.linear import log2
 from ...layout.registers import SCALAR, Layout
-from ...layout.shared import SharedLayout
-from ..analysis.facts import view_map
 from ..analysis.liveness import SharedView
 from ..matrix_unit import Surroundings
 from ..operations import UnitMma
 from ..plan import Plan
-from .preferences import Anchor, Link, Reason, Wish
+from .preferences import Anchor, Link, Reason, Wish, view_in_shared_memory
 from .row_order import choose_row_order
 from .rules import LAYOUT_RULES, default_anchors, recomputable_tiles, same_layout
 
@@ -45,9 +42,10 @@ def assign_layouts(program: Program, plan: Plan) -> None:
                 links[link.source].append(link)
 
     products = [call for call in program.calls_of(UnitMma) if call.result.is_tile]
-    chained = has_chained_products(program)
+    feeding = products_that_feed_others(program)
     for call in products:
         unit, shape = call.operation.unit, call.result.shape
+        chained = call.result in feeding if unit.is_asynchronous else bool(feeding)
         around = Surroundings(chained, tuple(_is_along_depth(call, side) for side in (0, 1)))
         call.result.layout = unit.accumulator_layout(shape, log2(plan.warps), around)
     choose_row_order(products, links)
@@ -83,10 +81,10 @@ def _grant_a_wish(
             return
 
 
-def has_chained_products(program: Program) -> bool:
-    """Whether some product's left operand is computed from another's result."""
+def products_that_feed_others(program: Program) -> set[Value]:
+    """The results from which some product's left operand is computed."""
     sources = backward_slice(call.args[0] for call in program.calls_of(UnitMma))
-    return any(isinstance(value.operation, UnitMma) for value in sources)
+    return {value for value in sources if isinstance(value.operation, UnitMma)}
 
 
 def _is_along_depth(product: Call[UnitMma], side: int) -> bool:
@@ -104,16 +102,7 @@ def _assign_forced_layouts(program: Program) -> None:
         if isinstance(value.spec, TileSpec | BundleSpec) and not value.is_tile:
             value.layout = SCALAR
         elif isinstance(value.operation, SharedView) and value.sources[0].in_shared_memory:
-            value.layout = _view_in_shared_memory(value.operation, value.sources[0])
-
-
-def _view_in_shared_memory(view: Operation, tile: Value) -> SharedLayout | None:
-    """None for a slice with a step, or one that starts inside the swizzle's pattern."""
-    if isinstance(view, Slice) and set(view.steps) != {1}:
-        return None
-    layout = tile.shared_layout.viewed(view_map(view, tile.shape))
-    start = index_of(view.starts, tile.shape) if isinstance(view, Slice) else 0
-    return None if tile.shared_layout.offset(start) & union(layout.offsets) else layout
+            value.layout = view_in_shared_memory(value.operation, value.sources[0])
 
 
 def _links(statement: Statement, plan: Plan) -> list[Link]:

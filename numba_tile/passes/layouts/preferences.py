@@ -5,8 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...ir.program import Value
-from ...layout.linear import Columns, index_bits, log2
+from ...language.core.base import Operation
+from ...language.slicing import Slice
+from ...layout.linear import Columns, index_bits, index_of, log2, union
 from ...layout.registers import VECTOR_BYTES, Layout, blocked, preferring_registers
+from ...layout.shared import SharedLayout
+from ..analysis.facts import view_map
 
 
 class Link(NamedTuple):
@@ -65,3 +69,12 @@ def layout_for_shared_memory(tile: Value, warps: int) -> Layout:
     bits = index_bits(tile.shape)
     in_order = sorted(bits, key=tile.shared_layout.plain_offset) if tile.in_shared_memory else bits
     return blocked(in_order, log2(VECTOR_BYTES // tile.dtype.itemsize), log2(warps))
+
+
+def view_in_shared_memory(view: Operation, tile: Value) -> SharedLayout | None:
+    """None for a slice with a step, or one that starts inside the swizzle's pattern."""
+    if isinstance(view, Slice) and set(view.steps) != {1}:
+        return None
+    layout = tile.shared_layout.viewed(view_map(view, tile.shape))
+    start = index_of(view.starts, tile.shape) if isinstance(view, Slice) else 0
+    return None if tile.shared_layout.offset(start) & union(layout.offsets) else layout

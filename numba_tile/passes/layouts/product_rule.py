@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from ...ir.program import Call, Value
+from ...ir.program import Call, Value, is_call
 from ...language.core.base import TileSpec
+from ...language.slicing import Slice
+from ...layout.conversion import ROUND_BYTES
 from ...layout.fragments import has_rows_in_order, matrix_bits, outer_and_depth
 from ...layout.linear import log2
 from ...layout.registers import Layout
@@ -13,7 +15,7 @@ from ..operations import (
     UnitMma,
 )
 from .mover import Mover
-from .preferences import Anchor, Link, Reason, layout_for_shared_memory
+from .preferences import Anchor, Link, Reason, layout_for_shared_memory, view_in_shared_memory
 from .rules import LAYOUT_RULES, SameLayout, same_layout
 
 
@@ -55,6 +57,8 @@ class MatrixProduct(SameLayout):
             return mover.in_layout(operand, layout)
         if layout and not frees_registers and mover.is_cheap_in(operand, layout):
             return mover.in_layout(operand, layout)
+        if part := self._part_of_staged_tile(mover, operand, side):
+            return part
         if operand.in_shared_memory:
             operand = mover.in_layout(operand, self._on_the_way(operand, side, mover.warps))
         staged = self._staged(operand, operand.register_layout, side)
@@ -67,6 +71,26 @@ class MatrixProduct(SameLayout):
             return False
         self.plan.free_registers -= needed
         return True
+
+    def _part_of_staged_tile(self, mover: Mover, operand: Value, side: int) -> Value | None:
+        """Products that each take a slice of one tile share one copy of it, and one barrier."""
+        if not is_call(cut := operand.definition, Slice):
+            return None
+        (whole,), unit = cut.args, self.call.operation.unit
+        if isinstance(whole.operation, ToShared):
+            (whole,) = whole.sources
+        if not whole.in_registers or mover.slices[whole] < 2 or whole.padded_bytes > ROUND_BYTES:
+            return None
+        layout = self._staged(whole, whole.register_layout, side)
+        view = view_in_shared_memory(cut.operation, Value(whole.spec, layout))
+        if not (view and unit.can_read(view, operand.shape, side)):
+            return None
+        staged, part = (
+            mover.moved(ToShared(unit.is_asynchronous), whole, layout),
+            Value(operand.spec, view),
+        )
+        mover.region.append(Call(cut.operation, [staged], cut.location, part))
+        return part
 
     def _on_the_way(self, operand: Value, side: int, warps: int) -> Layout:
         """The layout that takes an operand most quickly from one arrangement to the other."""

@@ -41,9 +41,13 @@ from ..operations import (
     FillFromRegisters,
     FromShared,
     IsConsumer,
+    Move,
+    ProxyFence,
+    ReleaseSlot,
     ResidentBlock,
     RingDepth,
     StoreByTma,
+    WaitMma,
 )
 from ..plan import Plan
 from .mover import Mover
@@ -56,8 +60,6 @@ class LayoutRule:
     # Whether it is cheaper to run again in another layout than to convert its result, provided
     # that the same is true of its operands.
     is_cheap = False
-    # Whether the producer may run it for an index. Only one of its threads may be left to do so.
-    suits_the_producer = True
 
     def __init__(self, call: Call[Any], plan: Plan) -> None:
         self.call, self.plan = call, plan
@@ -89,6 +91,7 @@ for _kinds in (
     (Assert, Return, WaitForEarlierGrid, LetLaterGridStart, BackOff),
     (CommitGroup, AwaitGroup, RingDepth),
     (IsConsumer, BeginRole, EndRole, FillByTma, FillFromRegisters, AcquireSlot, StoreByTma),
+    (Move, WaitMma, ReleaseSlot, ProxyFence),
 ):
     LAYOUT_RULES.register(*_kinds)(LayoutRule)
 
@@ -124,8 +127,6 @@ def default_anchors(result: Value, operands: list[Value], warps: int) -> Iterato
 class SameLayout(LayoutRule):
     """Each thread works on its own elements, so the operands have the result's layout."""
 
-    suits_the_producer = False
-
     def links(self, warps: int) -> Iterator[Link]:
         return same_layout(self.result, self.tiles)
 
@@ -140,7 +141,7 @@ class SameLayout(LayoutRule):
 
 @LAYOUT_RULES.register(Elementwise, Select, Cast, Bitcast, AssumeDivisible, Resize, Iota, Undefined)
 class Arithmetic(SameLayout):
-    is_cheap = suits_the_producer = True
+    is_cheap = True
 
 
 @LAYOUT_RULES.register(Reshape, Permute, Broadcast)

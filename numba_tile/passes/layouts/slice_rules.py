@@ -75,8 +75,6 @@ class AlignedSlice(SameLayout):
 class AlignedConcatenation(SameLayout):
     """Each thread has, of every operand, the elements that could be its own in the result."""
 
-    suits_the_producer = True
-
     def links(self, warps: int) -> Iterator[Link]:
         for tile in self.tiles:
             columns = linear.embedding(tile.shape, self.result.shape)
@@ -100,8 +98,6 @@ class AlignedConcatenation(SameLayout):
 @LAYOUT_RULES.register(WriteWindow, AwaitCopies)
 class Window(LayoutRule):
     """A window is written from any layout, and read in any other."""
-
-    suits_the_producer = False
 
 
 @LAYOUT_RULES.register(ReadWindow)

@@ -19,7 +19,7 @@ from ..obstacles import NoStages
 from ..operations import Ring, StoreByTma, ToShared
 from ..plan import Plan
 from ..schedule.multicast import LARGE_CLUSTER, LARGE_CLUSTER_OCCUPANCY
-from ..schedule.warps import fills_the_registers, reallocated_registers, registers_allow
+from ..schedule.warps import fills_the_registers, registers_allow, share_registers
 
 _DEEPEST_RING = 8
 # With many more slots than this on a multiprocessor, an H100 runs a short loop at half speed.
@@ -37,9 +37,9 @@ class OutOfSharedMemory(Exception):
 
 def allocate_shared_memory(program: Program, plan: Plan) -> None:
     fixed = _place_thread_arrays(program, plan, _place_buffers(program, plan))
-    blocks = _fit_rings(program, plan, fixed)
+    blocks = _fit_rings(program, plan, _place_store_buffers(program, plan, fixed))
     if plan.rings or plan.hints.occupancy or fills_the_registers(program):
-        plan.blocks_per_sm, plan.registers = blocks, reallocated_registers(plan, blocks)
+        plan.blocks_per_sm, plan.registers = blocks, share_registers(program, plan, blocks)
     if plan.hints.stages and not any(ring.depth == plan.hints.stages for ring in plan.rings):
         plan.record(program, NoStages.NO_ROOM if plan.rings else NoStages.NO_PIPELINE)
 
@@ -79,18 +79,22 @@ def _occupancies(plan: Plan) -> list[tuple[int, int]]:
     return [(LARGE_CLUSTER_OCCUPANCY, 2) if plan.cluster == LARGE_CLUSTER else (3, 5), (2, 3)]
 
 
-def warp_buffer_bytes(operation: StoreByTma) -> int:
-    return max(operation.boxes.shared.size, SWIZZLE_ALIGNMENT)
-
-
 def buffer_bytes(call: Call[Operation], plan: Plan) -> int:
     if isinstance(call.operation, ToShared):
         return call.result.shared_layout.size
     if call in plan.windows:
         return plan.windows[call].size * (2 if call in plan.alternating else 1)
-    if isinstance(call.operation, StoreByTma):
-        return plan.warps * call.operation.buffers * warp_buffer_bytes(call.operation)
     return sum(plan.scratch_sizes(call))
+
+
+def _place_store_buffers(program: Program, plan: Plan, start: int) -> int:
+    """All TMA stores use the same buffers, since each first waits for its warp's earlier ones."""
+    if not (stores := program.calls_of(StoreByTma)):
+        return start
+    plan.store_bytes = max(call.operation.buffers * call.operation.buffer_bytes for call in stores)
+    start = round_up(start, SWIZZLE_ALIGNMENT)
+    plan.offsets.update(dict.fromkeys(stores, start))
+    return start + plan.warps * plan.store_bytes
 
 
 def _place_buffers(program: Program, plan: Plan) -> int:
@@ -114,8 +118,7 @@ def _interference(
     liveness, interfering = SharedLiveness(program), defaultdict(set)
     room = _UNSHARED_BYTES
     for call, size in sizes.items():
-        # TMA goes on reading after its call, and the producer runs at its own pace.
-        is_unshared = isinstance(call.operation, StoreByTma) or plan.in_producer(call.parent)
+        is_unshared = plan.in_producer(call.parent)  # It runs at its own pace.
         if size <= room:
             is_unshared, room = True, room - size
         for other in sizes if is_unshared else liveness.before[call] | liveness.after[call]:
@@ -149,6 +152,6 @@ def _place_rings(plan: Plan, start: int, depth: int) -> int:
 
 def _place_slots(rings: list[Ring], end: int, depth: int) -> int:
     for ring in rings:
-        ring.depth, ring.slots = depth if ring.in_loop else 1, end
+        ring.depth, ring.slots = depth if ring.in_loop or ring.loads > 1 else 1, end
         end += ring.depth * ring.slot_bytes
     return end

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ...ir.builder import building_before
-from ...ir.program import For, Program, Statement, Value, While
+from ...ir.program import For, If, Loop, Program, Statement, Value, While
 from ...ir.queries import backward_slice, control_values, dependencies, users
 from ...language.arithmetic import minimum
 from ...language.core.effects import Assert
@@ -26,6 +26,7 @@ from ..plan import Plan
 
 BAND_ROWS = 16  # About 128 blocks run at once, and they then cover a nearly square part of a grid.
 _RISES_WITH_ITS_OPERANDS = {"add", "mul", "minimum", "maximum"}
+_PERIODIC = {"mod", "xor"}
 
 
 def blocks_are_independent(program: Program) -> bool:
@@ -55,6 +56,23 @@ def grid_axes_behind(values: Iterable[Value]) -> set[int]:
 def blocks_have_equal_work(plan: Plan) -> bool:
     """Whether every block takes the same way through the loops and branches around the loads."""
     return not grid_axes_behind(control_values(dependencies(plan.pipelined)))
+
+
+def blocks_idle_in_runs(plan: Plan) -> bool:
+    """Whether blocks differ only by branches that, like `bid(0) >= count`, seldom change direction.
+
+    That is a guess, for a condition on one axis of the grid with nothing periodic in it. A wrong
+    guess only costs time: a resident block might be dealt more than its share of the busy ones.
+    """
+    control = dependencies(plan.pipelined)
+    conditions = control_values(each for each in control if isinstance(each, If))
+    bounds = control_values(each for each in control if isinstance(each, Loop))
+    periodic = [
+        value
+        for value in backward_slice(conditions)
+        if isinstance(value.operation, Elementwise) and value.operation.function in _PERIODIC
+    ]
+    return len(grid_axes_behind(conditions)) == 1 and not grid_axes_behind(bounds + periodic)
 
 
 def sharing_axes(program: Program, loads: Iterable[Statement]) -> list[int]:

@@ -26,7 +26,8 @@ def start_loads_early(program: Program, plan: Plan) -> None:
     if program.calls_of(UnitMma):  # Products need the registers.
         return
     for run in program.all_straight_runs():
-        previous, room = None, 0
+        previous: Call[Load] | None = None
+        room = 0
         between: list[Call[Operation]] = []
         for call in run:
             if not is_call(call, Load) or call.operation.has_effect:

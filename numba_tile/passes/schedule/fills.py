@@ -8,38 +8,58 @@ GPUs before Hopper have. Ordinary loads always work. For `%1 = load(a, i, k)`, t
     fill_from_registers(load(a, i, k), ring=ring0)
 """
 
-from ...ir.program import Call, Program
+from typing import Any
+
+from ...ir.builder import building_before
+from ...ir.program import Call, Program, Statement
 from ...ir.queries import is_zero
-from ...language.core.base import Operation, TileSpec
+from ...language.core.base import Shape, TileSpec
 from ...language.core.memory import Access, Gather, Load
 from ...layout.linear import axis_bits
 from ...layout.shared import BANK_BYTES, SharedLayout, box_bits, boxed
 from ..analysis.coalescing import Footprint, footprint
-from ..analysis.tensor_maps import bits_along, describe_boxes, tma_axes, tma_obstacle
+from ..analysis.tensor_maps import bits_along, tma_axes, tma_obstacle
 from ..obstacles import NoAsyncCopy, NoTma, Obstacle, first_of
 from ..operations import FillByCpAsync, FillByTma, FillFromRegisters, Ring
 from ..plan import Plan
+from .boxes import tma_operands
 
 
-def add_ring(program: Program, plan: Plan, load: Call[Access]) -> list[Call[Operation]]:
-    """Makes a ring for `load`, and returns the calls that fill one slot of it."""
-    spec, memory = TileSpec(load.result.dtype, load.result.shape), footprint(load, plan.facts)
-    no_tma, chosen = tma_load_obstacle(plan, load), plan.pipelined[load]
-    plan.record(load, no_tma)
-    if no_tma:
-        layout = _layout_for_threads(load, memory)
-    else:
-        layout = boxed(bits_along(load, tma_axes(load, plan.facts)), spec.dtype.itemsize)
-    ring = Ring(len(plan.rings), spec, layout, not no_tma, chosen.in_loop, chosen.multicast_peer)
-    plan.rings.append(ring)
+def add_rings(program: Program, plan: Plan) -> dict[Call[Access], list[Call[Any]]]:
+    """For each pipelined load, the calls that fill one slot. The last of them names the ring."""
+    rings: dict[tuple[Statement, Shape], Ring] = {}
+    fills = {}
+    for load in plan.pipelined:
+        key = plan.pieces.get(load, load), load.result.shape
+        fills[load] = add_ring(program, plan, load, rings.get(key))
+        rings[key] = fills[load][-1].operation.ring
+    return fills
+
+
+def add_ring(
+    program: Program, plan: Plan, load: Call[Access], shared: Ring | None = None
+) -> list[Call[Any]]:
+    """Gives `load` a ring, or a share of one, and returns the calls that fill one slot of it."""
+    no_tma = tma_obstacle(load, plan.facts, plan.target)
+    if no_tma is not NoTma.INDEXED:  # `tiled_accesses.py` has said why it is still a gather.
+        plan.record(load, no_tma)
+    ring = shared or _new_ring(plan, load, not no_tma)
+    ring.loads += 1
     if no_tma:
         return _fill_by_threads(plan, load, ring)
     return [_fill_by_tma(program, plan, load, ring)]
 
 
-def tma_load_obstacle(plan: Plan, load: Call[Access]) -> Obstacle | None:
-    padding = None if _pads_with_zeros(load) else NoTma.PADDING
-    return tma_obstacle(load, plan.facts, plan.target) or padding
+def _new_ring(plan: Plan, load: Call[Access], by_tma: bool) -> Ring:
+    spec, chosen = TileSpec(load.result.dtype, load.result.shape), plan.pipelined[load]
+    if by_tma:
+        layout = boxed(bits_along(load, tma_axes(load, plan.facts)), spec.dtype.itemsize)
+    else:
+        layout = _layout_for_threads(load, footprint(load, plan.facts))
+    ring = Ring(len(plan.rings), spec, layout, by_tma, chosen.in_loop, chosen.multicast_peer)
+    ring.rides_along = chosen.rides_along
+    plan.rings.append(ring)
+    return ring
 
 
 def _pads_with_zeros(load: Call[Access]) -> bool:
@@ -51,15 +71,15 @@ def _pads_with_zeros(load: Call[Access]) -> bool:
 
 
 def _fill_by_tma(program: Program, plan: Plan, load: Call[Access], ring: Ring) -> Call[FillByTma]:
-    axes = tma_axes(load, plan.facts)
-    box = box_bits(bits_along(load, axes), ring.spec.dtype.itemsize)
+    box = box_bits(bits_along(load, tma_axes(load, plan.facts)), ring.spec.dtype.itemsize)
     if ring.multicasts and 1 << sum(map(len, box)) == load.result.padded_size:
         # Each of the two blocks fetches half of the boxes, so there must be at least two.
         outermost = max(position for position, bits in enumerate(box) if bits)
         box[outermost] = box[outermost][:-1]
-    tensor_map, boxes = describe_boxes(program, load, plan.facts, axes, box, ring.layout)
+    with building_before(load) as builder:
+        operands, boxes = tma_operands(program, builder, load, plan.facts, box, ring.layout)
     agrees = plan.pipelined[load].peer_agrees
-    operands = [tensor_map, *load.args[1:], *([agrees] if agrees else [])]
+    operands += [agrees] if agrees else []
     return Call(FillByTma(ring, boxes), operands, load.location)
 
 
@@ -82,7 +102,7 @@ def async_copy_obstacle(plan: Plan, load: Call[Access]) -> Obstacle | None:
     )
 
 
-def _fill_by_threads(plan: Plan, load: Call[Access], ring: Ring) -> list[Call[Operation]]:
+def _fill_by_threads(plan: Plan, load: Call[Access], ring: Ring) -> list[Call[Any]]:
     no_copy = async_copy_obstacle(plan, load)
     plan.record(load, no_copy)
     assert isinstance(load.operation, Load | Gather)

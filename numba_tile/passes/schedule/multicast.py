@@ -23,52 +23,65 @@ from ...ir.rewriting import replace_uses
 from ...language.core.memory import Access
 from ...layout.shared import SWIZZLE_ALIGNMENT
 from ..analysis.effects import written_arrays
-from ..obstacles import NoPersistence, Obstacle, first_of
+from ..analysis.tensor_maps import tma_obstacle
+from ..obstacles import NoCluster, NoMulticast, NoPersistence, Obstacle, first_of
 from ..operations import UnitMma
 from ..plan import Plan
 from .block_order import (
     blocks_are_independent,
     blocks_have_equal_work,
+    blocks_idle_in_runs,
     grid_axes_behind,
     sharing_axes,
 )
-from .fills import tma_load_obstacle
 
 LARGE_CLUSTER = 4
 # Clusters of four leave some multiprocessors idle, which three blocks on each other one offset.
 LARGE_CLUSTER_OCCUPANCY = 3
-_SMALL_PRODUCT, _SMALL_SLOT_BYTES = 64 * 64, 32 * 1024
+_SMALL_PRODUCT, SMALL_SLOT_BYTES = 64 * 64, 32 * 1024
 
 
 def persistence_obstacle(program: Program, plan: Plan) -> Obstacle | None:
+    # Dealing the blocks out in rotation is fair only if the busy ones all have the same work.
+    is_fair = blocks_have_equal_work(plan) or blocks_idle_in_runs(plan)
     return first_of(
         {
             NoPersistence.ORDER_SHOWS: not blocks_are_independent(program),
-            # Dealing the blocks out in rotation is fair only if they all have the same work.
-            NoPersistence.UNEQUAL_WORK: not blocks_have_equal_work(plan),
+            NoPersistence.UNEQUAL_WORK: not is_fair,
         }
     )
 
 
 def form_clusters(program: Program, plan: Plan) -> None:
     """Only a persistent kernel has clusters, since it needs no grid of a particular size."""
-    if not (plan.pipelined and plan.target.has_multicast) or persistence_obstacle(program, plan):
-        return
+    wanted = plan.hints.cluster
+    is_possible = plan.pipelined and plan.target.has_multicast
+    if is_possible and wanted != 1 and not persistence_obstacle(program, plan):
+        plan.record(program, _choose_peers(program, plan))
+    if wanted and wanted != plan.cluster:
+        plan.record(program, NoCluster.SIZE if plan.cluster > 1 else NoCluster.NO_MULTICAST)
+
+
+def _choose_peers(program: Program, plan: Plan) -> Obstacle | None:
     looped = [load for load, chosen in plan.pipelined.items() if chosen.in_loop]
-    loads = [
-        load
-        for load in looped
-        if not tma_load_obstacle(plan, load) and load.result.padded_bytes >= 2 * SWIZZLE_ALIGNMENT
-    ]
-    if not loads or not _can_repeat_a_block(program, plan):
-        return
-    peers, sharing = [1] * len(loads), sharing_axes(program, looped)
-    if len(sharing) >= 2 and _is_limited_by_l2(program, loads):
+    by_tma = [load for load in looped if not tma_obstacle(load, plan.facts, plan.target)]
+    loads = [load for load in by_tma if load.result.padded_bytes >= 2 * SWIZZLE_ALIGNMENT]
+    obstacles: dict[Obstacle, object] = {
+        NoMulticast.IDLE_BLOCKS: not blocks_have_equal_work(plan),
+        NoMulticast.NO_TMA: not loads,
+        NoMulticast.READS_ITS_OUTPUT: not _can_repeat_a_block(program, plan),
+    }
+    if obstacle := first_of(obstacles):
+        return obstacle
+    peers, sharing, wanted = [1] * len(loads), sharing_axes(program, looped), plan.hints.cluster
+    is_large = wanted >= LARGE_CLUSTER if wanted else _is_limited_by_l2(program, loads)
+    if len(sharing) >= 2 and is_large:
         along_each_axis = [1 if sharing[0] in grid_axes_behind(load.args) else 2 for load in loads]
         peers = along_each_axis if len(set(along_each_axis)) == 2 else peers
     plan.cluster = 2 * max(peers)
     for load, peer in zip(loads, peers):
         plan.pipelined[load].multicast_peer = peer
+    return None
 
 
 def _is_limited_by_l2(program: Program, loads: Sequence[Call[Access]]) -> bool:
@@ -77,7 +90,7 @@ def _is_limited_by_l2(program: Program, loads: Sequence[Call[Access]]) -> bool:
     return (
         all(call.operation.unit.is_asynchronous for call in products)
         and sum(call.result.padded_size for call in products) <= _SMALL_PRODUCT
-        and sum(load.result.padded_bytes for load in loads) <= _SMALL_SLOT_BYTES
+        and sum(load.result.padded_bytes for load in loads) <= SMALL_SLOT_BYTES
     )
 
 
@@ -94,7 +107,8 @@ def compare_with_peer(program: Program, plan: Plan, peer: int, ids: Mapping[Valu
     indices = backward_slice(arg for load in loads for arg in load.args)
     peers = _compute_again(program, indices & forward_slice(program, ids), ids)
     for load in loads:
-        own = [arg for arg in load.args[1:] if arg in peers]
+        view_bounds = load.args[0].sources[1:] if load.args[0].call else ()
+        own = [arg for arg in (*view_bounds, *load.args[1:]) if arg in peers]
         both = [*own, *(peers[arg] for arg in own)]
         with building_before(load) as builder, builder.tile_code(*both) as tiles:
             tests = map(operator.eq, tiles[: len(own)], tiles[len(own) :])

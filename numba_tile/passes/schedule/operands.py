@@ -22,16 +22,16 @@ from ...layout.linear import position_in
 from ..analysis.coalescing import footprint
 from ..analysis.facts import view_map
 from ..analysis.liveness import SharedView
+from ..analysis.tensor_maps import tma_obstacle
 from ..operations import RoundingLoad, UnitMma
 from ..plan import Plan
-from .fills import tma_load_obstacle
 
 _ROUNDINGS = Cast(tfloat32), Cast(tfloat32, RoundingMode.RN)
 
 
 def round_while_loading(program: Program, plan: Plan) -> None:
     for load in plan.pipelined:
-        if load.result.dtype is not float32 or tma_load_obstacle(plan, load):
+        if load.result.dtype is not float32 or tma_obstacle(load, plan.facts, plan.target):
             continue
         if calls := _chain_to_products(load, users(program)):
             load.become(RoundingLoad(**vars(load.operation)), load.args)

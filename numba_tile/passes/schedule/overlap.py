@@ -17,7 +17,7 @@ The numbers C7514 and C7515 below are ptxas's warnings that it has serialised ev
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ...ir.builder import insert_after, insert_before
 from ...ir.program import Call, Carried, Loop, Program, Statement, Value, While, is_call
@@ -25,50 +25,16 @@ from ...ir.queries import backward_slice, is_defined_in, users
 from ...ir.rewriting import replace_uses
 from ...language.core.base import TileSpec
 from ..analysis.liveness import owner_of, shared_tiles_used_by
-from ..operations import AcquireSlot, ReleaseSlot, UnitMma, WaitMma, is_async_mma
+from ..operations import AcquireSlot, ReleaseSlot, UnitMma, WaitMma
 from ..plan import OverlappedLoop, Plan
-from .multicast import LARGE_CLUSTER, LARGE_CLUSTER_OCCUPANCY
-from .warps import MOST_TILE_REGISTERS
-
-Users = Mapping[Value, Sequence[Statement]]
-
-
-def async_products(statements: Sequence[Statement]) -> list[Call[UnitMma]]:
-    return [each for each in statements if is_call(each, UnitMma) and is_async_mma(each.operation)]
+from .multicast import LARGE_CLUSTER, LARGE_CLUSTER_OCCUPANCY, SMALL_SLOT_BYTES
+from .product_order import Users, async_products, stretches
 
 
 def wait_for(product: Call[UnitMma], pending: int, *operands: Value) -> Call[WaitMma]:
     wait = Call(WaitMma(product.operation.unit, pending), operands, product.location)
     wait.result.layout = operands[0].layout if operands else None
     return wait
-
-
-def sink_carried_products(program: Program, plan: Plan) -> None:
-    """Moves a product that only a phi reads below the products whose results are needed sooner.
-
-    The tensor cores work in order, so a sum that can wait would hold up one that can't.
-    """
-    if not async_products(program.walk()):
-        return
-    readers = users(program)
-
-    def is_carried(call: Call[UnitMma]) -> bool:
-        return not any(isinstance(user, Call) for user in readers[call.result])
-
-    for run in program.all_straight_runs():
-        products = async_products(run)
-        # The moved products stay in flight, with their operands, while the others start again.
-        if sum(map(_registers_held, products)) > MOST_TILE_REGISTERS:
-            continue
-        last = list(itertools.takewhile(is_carried, reversed(products)))
-        for product in filter(is_carried, products[: -len(last)] if last else ()):
-            product.remove()
-            insert_before(last[-1], product)
-
-
-def _registers_held(product: Call[UnitMma]) -> int:
-    tiles = [tile for tile in (product.result, product.args[0]) if tile.in_registers]
-    return sum(tile.register_layout.register_count * tile.dtype.itemsize // 4 for tile in tiles)
 
 
 def overlap_iterations(program: Program, plan: Plan) -> None:
@@ -88,14 +54,17 @@ def overlap_iterations(program: Program, plan: Plan) -> None:
 def _has_slots_to_spare(program: Program, plan: Plan) -> bool:
     """A lone product in flight holds two slots of each ring, and loading ahead needs a third."""
     slot_bytes = sum(ring.slot_bytes for ring in plan.rings if ring.in_loop)
-    blocks = LARGE_CLUSTER_OCCUPANCY if plan.cluster == LARGE_CLUSTER else 1
+    is_crowded = plan.cluster == LARGE_CLUSTER and slot_bytes <= SMALL_SLOT_BYTES
+    blocks = LARGE_CLUSTER_OCCUPANCY if is_crowded else 1
     has_three = 3 * slot_bytes * blocks <= plan.shared_limit and plan.hints.stages != 2
-    return has_three or len(program.calls_of(UnitMma)) > 1
+    return has_three or any(
+        len(async_products(region.statements)) > 1 for region in program.all_regions()
+    )
 
 
 def _examine(loop: Loop, readers: Users) -> OverlappedLoop:
     products = async_products([each for region in loop.regions for each in region.walk()])
-    last_run = next((run for run in loop.body.straight_runs() if products[-1] in run), [])
+    last_run = next((run for run in stretches(loop.body) if products[-1] in run), [])
     in_flight: dict[Call[UnitMma], Carried] = {}
     slots: set[Statement] = set()
     for product in reversed(products):
@@ -134,8 +103,8 @@ def _wait_in_next_iteration(found: OverlappedLoop, all_readers: Users) -> None:
     body, in_flight = found.loop.body, found.in_flight
     first_run = list(itertools.takewhile(lambda each: isinstance(each, Call), body.statements))
     readers = [user for carried in in_flight.values() for user in all_readers[carried.current]]
-    if _is_chain_of_sums(found, readers, first_run):
-        position = first_run.index(found.products[-1]) + 1
+    if _only_adds_on(found, readers, first_run):
+        position = max(map(first_run.index, readers)) + 1
         waits = [wait_for(found.products[-1], len(in_flight))]
     else:
         position = _first_chance_to_wait(
@@ -144,22 +113,28 @@ def _wait_in_next_iteration(found: OverlappedLoop, all_readers: Users) -> None:
         # The wait is for everything. Were a new product left in flight, ptxas would give C7514.
         waits = [wait_for(product, 0, carried.current) for product, carried in in_flight.items()]
         replace_uses(readers, {wait.args[0]: wait.result for wait in waits})
+    taken = [each.operation.ring for each in first_run[:position] if is_call(each, AcquireSlot)]
     releases = [
-        Call(ReleaseSlot(slot.operation.ring, int(slot in first_run[:position])), [], slot.location)
+        Call(ReleaseSlot(slot.operation.ring, taken.count(slot.operation.ring)), [], slot.location)
         for slot in found.slots
     ]
     body.insert(position, *waits, *releases)
 
 
-def _is_chain_of_sums(
+def _only_adds_on(
     found: OverlappedLoop, readers: Sequence[Statement], first_run: Sequence[Statement]
 ) -> bool:
-    """Whether each product only adds to its own last result, an order that the unit keeps."""
-    return all(each in first_run and each in found.in_flight for each in found.products) and all(
-        product.args[2:] == [carried.current]
-        and not product.args[0].in_registers
-        and len(readers) == len(found.in_flight)
-        for product, carried in found.in_flight.items()
+    """Whether the iteration starts with products that add to those in flight, one to each.
+
+    The unit keeps their order, so the wait can come after them.
+    """
+    first = async_products(first_run)[: len(found.in_flight)]
+    totals = {carried.current for carried in found.in_flight.values()}
+    return (
+        len(readers) == len(first) == len(totals)
+        and {total for product in first for total in product.args[2:]} == totals
+        and not any(product.args[0].in_registers for product in found.in_flight)
+        and all(slot.operation.ring.loads == 1 or len(first) == 1 for slot in found.slots)
     )
 
 

@@ -39,7 +39,7 @@ from ...language.dtypes import int32, int64
 from ...transforms.simplify import remove_dead_code
 from ..analysis.facts import find_facts
 from ..analysis.liveness import SharedView
-from ..layouts.assign import has_chained_products
+from ..layouts.assign import products_that_feed_others
 from ..layouts.rules import recomputable_tiles
 from ..obstacles import NoOwnCopies, Obstacle, first_of
 from ..operations import AwaitGroup, CommitGroup, CopyAhead, CurrentSlot, Ring, RingDepth, UnitMma
@@ -62,7 +62,7 @@ def copy_without_producer(program: Program, plan: Plan) -> None:
     if plan.target.has_tma or not loads:
         return
     # A barrier stops every warp's products at once, so a producer is better if it costs nothing.
-    if fits_beside_a_producer(program, plan) and not has_chained_products(program):
+    if fits_beside_a_producer(program, plan) and not products_that_feed_others(program):
         return
     plan.facts = find_facts(program, plan.traits)
     lazy = recomputable_tiles(program)

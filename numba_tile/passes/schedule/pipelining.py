@@ -15,47 +15,56 @@ they meet each ring's tiles in the same order, whatever that control flow is.
                                                             fill_by_tma(a.map, i, k, ring=ring0)
 """
 
-from ...ir.builder import insert_after
-from ...ir.program import Call, If, Program
-from ...ir.queries import backward_slice, dependencies, loops_around, may_run_before
+from collections.abc import Sequence
+
+from ...ir.builder import insert_after, insert_before
+from ...ir.program import Call, If, Program, Statement, is_call
+from ...ir.queries import backward_slice, dependencies, loops_around, may_run_before, users
 from ...ir.rewriting import clone, keep_only
-from ...language.core.base import Operation
+from ...language.core.base import Operation, WindowSpec
+from ...language.core.collective import Combining
 from ...language.core.elementwise import Elementwise, Select
-from ...language.core.memory import Access, Gather, Load
+from ...language.core.memory import Access, Atomic, Gather, Load
 from ...language.core.numbers import Bitcast, Cast
+from ...language.core.threads import Map
 from ...language.pieces import Concatenate
 from ...target import WARPGROUP
 from ...transforms.simplify import remove_dead_code
 from ..analysis.effects import thread_code_in, written_arrays
 from ..analysis.facts import find_facts
 from ..analysis.liveness import SharedView
-from ..layouts.rules import LAYOUT_RULES
+from ..analysis.tensor_maps import tma_obstacle
 from ..obstacles import NoPipeline, Obstacle, first_of
 from ..operations import AcquireSlot, BeginRole, EndRole, Fill, IsConsumer, UnitMma
 from ..plan import PipelinedLoad, Plan
-from .fills import add_ring
+from .fills import add_rings
 
 _BETWEEN_LOAD_AND_PRODUCT = SharedView | Concatenate | Cast | Bitcast | Elementwise | Select
-_SMALLEST_TILE_BYTES = 512
+_SMALLEST_TILE_BYTES = 512  # for the producer's threads. TMA is worth it for a quarter of that.
+_MOST_INDEX_ELEMENTS = 2048  # The producer has few registers for a tile that it scans or reduces.
 
 
 def choose_pipelined_loads(program: Program, plan: Plan) -> None:
-    """Chooses none unless at least one is in a loop."""
+    """Chooses none unless at least one feeds a product in a loop."""
     operands = backward_slice(
         [arg for call in program.calls_of(UnitMma) for arg in call.args[:2]],
         through=lambda value: isinstance(value.operation, _BETWEEN_LOAD_AND_PRODUCT),
     )
+    acquires = _waits_for_others(program)
     obstacles = {
-        load: _obstacle(program, plan, load) if load.result in operands else NoPipeline.NO_PRODUCT
+        load: _obstacle(program, plan, load, acquires)
+        if load.result in operands or _can_ride_along(plan, load)
+        else NoPipeline.NO_PRODUCT
         for load in program.calls_of(Access)
         if isinstance(load.operation, Load | Gather)
     }
     loads = [load for load, obstacle in obstacles.items() if not obstacle]
+    looped = [load for load in loads if load.result in operands and loops_around(load.parent)]
     # The barriers of a calling kernel, or of linked C++, would wait for the producer's warps too.
     has_foreign_barriers = plan.cooperative or any(c.linked_files for c in thread_code_in(program))
     common = first_of(
         {
-            NoPipeline.NO_LOOP: not any(loops_around(load.parent) for load in loads),
+            NoPipeline.NO_LOOP: not looped,
             NoPipeline.THREAD_CODE: has_foreign_barriers,
         }
     )
@@ -63,22 +72,57 @@ def choose_pipelined_loads(program: Program, plan: Plan) -> None:
         plan.record(load, obstacle or common)
     if not common:
         plan.pipelined = {load: PipelinedLoad(bool(loops_around(load.parent))) for load in loads}
+        for load in (load for load in loads if load.result not in operands):
+            plan.pipelined[load].rides_along = True
+            _move_above_products(load)
 
 
-def _obstacle(program: Program, plan: Plan, load: Call[Access]) -> Obstacle | None:
+def _move_above_products(load: Call[Access]) -> None:
+    """A wait for a slot is a loop, and ptxas loses track of products around one (warning C7513)."""
+    body, needed = load.parent.statements, dependencies([load])
+    first = next((each for each in body if is_call(each, UnitMma)), load)
+    moving = [each for each in body[body.index(first) : body.index(load) + 1] if each in needed]
+    if first is not load and all(isinstance(each, Call) for each in moving):
+        for statement in moving:
+            statement.remove()
+            insert_before(first, statement)
+
+
+def _waits_for_others(program: Program) -> list[Statement]:
+    """The calls that acquire. A block that uses no atomic's result can't rely on what they saw."""
+    acquires, readers = [c for c in program.calls() if c.operation.acquires], users(program)
+    ordered = [call for call in program.calls_of(Access) if call.operation.has_effect]
+    looks = any(readers[call.result] for call in ordered)
+    return [call for call in acquires if looks or not isinstance(call.operation, Atomic)]
+
+
+def _can_ride_along(plan: Plan, load: Call[Access]) -> bool:
+    """Whether it is in a loop with products, and costs the producer only a TMA instruction."""
+    loops = loops_around(load.parent)
+    if not loops or loops[0].body.loops() or not loops[0].body.calls_of(UnitMma):
+        return False
+    return not tma_obstacle(load, plan.facts, plan.target)
+
+
+def _obstacle(
+    program: Program, plan: Plan, load: Call[Access], acquires: Sequence[Statement]
+) -> Obstacle | None:
     """None if the producer could run ahead with this load, and that would pay."""
     written = written_arrays(program, plan.facts)
     needed = [each for each in dependencies([load]) - {load} if isinstance(each, Call)]
-    acquires = [call for call in program.calls() if call.operation.acquires]
 
     def may_change(call: Call[Operation]) -> bool:
         is_access = isinstance(call.operation, Access)
         return is_access and not written.isdisjoint(plan.facts.array(call.args[0]).origins)
 
     def needs_consumers(call: Call[Operation]) -> bool:
-        return call.operation.has_effect or not LAYOUT_RULES[call.operation].suits_the_producer
+        operation = call.operation
+        if isinstance(operation, Combining):
+            return call.args[0].padded_size > _MOST_INDEX_ELEMENTS or not operation.can_speculate
+        return operation.has_effect or isinstance(operation, UnitMma | Map)
 
     size = load.result.size * load.result.dtype.itemsize
+    least = _SMALLEST_TILE_BYTES // (1 if tma_obstacle(load, plan.facts, plan.target) else 4)
     return first_of(
         {
             NoPipeline.ORDERED: load.operation.has_effect,
@@ -86,7 +130,7 @@ def _obstacle(program: Program, plan: Plan, load: Call[Access]) -> Obstacle | No
             NoPipeline.INDEX_WRITTEN: any(map(may_change, needed)),
             NoPipeline.INDEX_COMPUTED: any(map(needs_consumers, needed)),
             NoPipeline.AFTER_ACQUIRE: any(may_run_before(call, load) for call in acquires),
-            NoPipeline.SMALL_TILE: size < _SMALLEST_TILE_BYTES,
+            NoPipeline.SMALL_TILE: size < least,
             NoPipeline.NO_ROOM: load.result.padded_bytes > plan.most_slot_bytes,
         }
     )
@@ -98,7 +142,7 @@ def add_producer(program: Program, plan: Plan) -> None:
     plan.warps = max(plan.warps, WARPGROUP)
     plan.facts = find_facts(program, plan.traits)
     # The fills go beside their loads at first, so that they are cloned along with everything else.
-    fills = {load: add_ring(program, plan, load) for load in plan.pipelined}
+    fills = add_rings(program, plan)
     for load, calls in fills.items():
         insert_after(load, *calls)
     is_consumer = Call(IsConsumer())
@@ -108,7 +152,8 @@ def add_producer(program: Program, plan: Plan) -> None:
     program.append(is_consumer, roles)
     clone(consumer, plan.producer)
     keep_only(plan.producer, dependencies(plan.producer.calls_of(Fill)))
-    for (load, calls), ring in zip(fills.items(), plan.rings):
+    for load, calls in fills.items():
+        ring = calls[-1].operation.ring
         load.become(AcquireSlot(ring), [])
         load.result.layout = ring.layout
         calls[-1].remove()
@@ -116,4 +161,10 @@ def add_producer(program: Program, plan: Plan) -> None:
         role.insert(0, Call(BeginRole(producer=role is plan.producer)))
         role.append(Call(EndRole()))
     remove_dead_code(program)
+    # One thread is enough to drive TMA, but not to hold a tile.
+    has_tiles = any(
+        call.result.is_tile or isinstance(call.result.spec, WindowSpec)
+        for call in plan.producer.calls()
+    )
+    plan.producer_warps = WARPGROUP if has_tiles or not all(r.by_tma for r in plan.rings) else 1
     plan.facts = find_facts(program, plan.traits)

@@ -20,7 +20,7 @@ from ...language.core.memory import Access
 from ...language.core.numbers import Literal
 from ..operations import NextFunction
 from ..plan import Plan
-from .overlap import async_products
+from .product_order import async_products
 
 BRANCHES_IN_A_FUNCTION = 100
 # Functions that spill would each keep a stack frame until the last one ends.

@@ -4,24 +4,28 @@ Each warp writes its part of the tile to a small buffer of its own in shared mem
 copy from there. It waits for no other warp, and not for global memory.
 
     store(out, i, j, %1)        ->      store_by_tma(out.map, i, j, %1, buffers=2)
+
+An `add_tile` goes the same way, and L2 does the adding.
 """
 
 from collections import Counter
 
+from ...ir.builder import building_before
 from ...ir.program import Call, Program, Value
 from ...language.core.memory import Access, Store
 from ...language.core.threads import Simt
 from ...layout.linear import log2
 from ...layout.padding import deciding_bits
-from ...layout.registers import VECTOR_BYTES, leading_run
+from ...layout.registers import SCALAR, VECTOR_BYTES, leading_run
 from ...layout.shared import SWIZZLE_ALIGNMENT, box_bits, boxed
 from ..analysis.effects import written_by
 from ..analysis.facts import Facts
-from ..analysis.tensor_maps import bits_along, describe_boxes, tma_axes, tma_obstacle
+from ..analysis.tensor_maps import bits_along, tma_axes, tma_obstacle
 from ..layouts.rules import recomputable_tiles
 from ..obstacles import NoTma, Obstacle, first_of
-from ..operations import StoreByTma
+from ..operations import AddTile, StoreByTma
 from ..plan import Plan
+from .boxes import tma_operands
 
 _BOX_BYTES = 2048
 
@@ -30,16 +34,17 @@ def use_tma_stores(program: Program, plan: Plan) -> None:
     if not plan.rings:
         return
     releases = any(call.operation.releases for call in program.calls())
-    accesses: Counter[Value | None] = Counter()
+    accesses: Counter[Value] = Counter()
     for access in program.calls_of(Access):
         accesses.update(plan.facts.array(access.args[0]).origins)
     for simt in program.calls_of(Simt):
         accesses.update(written_by(simt, plan.facts))
     recomputable = recomputable_tiles(program)
     for call in program.calls_of(Store):
-        array, tile = plan.facts.array(call.args[0]).whole, call.args[-1]
+        origins, tile = plan.facts.array(call.args[0]).origins, call.args[-1]
         # Barriers don't order TMA's writes, so this store must be all that touches the array.
-        alone = accesses[array] == 1 and call.operation.steps == tile.shape
+        in_any_order = call.operation.steps == tile.shape or isinstance(call.operation, AddTile)
+        alone = in_any_order and all(accesses[origin] == 1 for origin in origins)
         obstacle = tma_obstacle(call, plan.facts, plan.target) or first_of(
             {
                 NoTma.RELEASES: releases,
@@ -69,7 +74,14 @@ def _try_store(program: Program, facts: Facts, call: Call[Store]) -> Obstacle | 
     has_lanes = all(any(bit in bits for bits in box) for bit in layout.lanes)
     if not (has_lanes and shared.swizzle and shared.size >= SWIZZLE_ALIGNMENT // 2):
         return NoTma.LAYOUT
-    tensor_map, boxes = describe_boxes(program, call, facts, axes, box, shared)
-    one_box_each = set(boxes.outside).isdisjoint(layout.registers)
-    call.become(StoreByTma(boxes, 1 if one_box_each else 2), [tensor_map, *call.args[1:]])
+    # No box that is stored may start before the array and reach into it.
+    for axis, bits in zip(axes, box):
+        if call.operation.steps[axis] % (1 << len(bits)):
+            return NoTma.MISALIGNED_BOXES
+    with building_before(call) as builder:
+        operands, boxes = tma_operands(program, builder, call, facts, box, shared)
+        for scalar in builder.region.calls():
+            scalar.result.layout = SCALAR
+    buffers = 1 if set(boxes.outside).isdisjoint(layout.registers) else 2
+    call.become(StoreByTma(boxes, buffers, isinstance(call.operation, AddTile)), [*operands, tile])
     return None

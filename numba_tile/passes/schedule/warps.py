@@ -7,22 +7,27 @@ a thread. Any other kernel gets them by the size of its largest tile. The IR doe
 
 import math
 
-from ...ir.program import Call, Program, Value
+from ...ir.program import Call, Carried, Program, Value
 from ...ir.queries import backward_slice, forward_slice, is_zero
 from ...language.core.base import TileSpec, WindowSpec
 from ...language.core.collective import Combining
 from ...layout.linear import log2
+from ...layout.shared import round_up
 from ...target import REGISTER_FILE, RESERVED_SHARED_BYTES, WARP_SIZE, WARPGROUP
+from ..analysis.pressure import register_pressure
+from ..layouts.rules import recomputable_tiles
 from ..matrix_unit import MatrixUnit
 from ..operations import UnitMma
 from ..plan import Plan
 from ..window_operations import WriteWindow
 
 _MOST_WARPS, _MOST_PRODUCT_WARPS = 16, 8
-_MOST_REGISTERS = 255
+_LEAST_REGISTERS, _MOST_REGISTERS = 24, 255
 _SPARE_REGISTERS = 40  # for addresses, indices and temporaries
 _MOST_HELD_REGISTERS = 192  # through a loop of products, whose operands need the rest
+_EPILOGUE_REGISTERS = 24  # for element-wise work on the finished sums
 MOST_TILE_REGISTERS = _MOST_REGISTERS - _SPARE_REGISTERS
+MOST_ACCUMULATOR_BYTES = 4 * MOST_TILE_REGISTERS * WARP_SIZE * _MOST_PRODUCT_WARPS
 
 
 def choose_warps(program: Program, plan: Plan) -> None:
@@ -80,6 +85,9 @@ def _accumulator_words(program: Program) -> list[tuple[MatrixUnit, int]]:
     """The 32-bit words of each accumulator. Products that add to each other's result share one."""
     products = program.calls_of(UnitMma)
     continued = {call.args[2] for call in products if call.operation.accumulates}
+    # A loop may go on with the sum of the loop before it.
+    phis = [phi for loop in program.loops() for phi in loop.phis if phi.current in continued]
+    continued |= {phi.initial.sources[1] for phi in phis if _is_result_of_a_loop(phi.initial)}
     # A product that is added to a loop's total afterwards needs room beside that total.
     summands = backward_slice(
         [carried.next for loop in program.loops() for carried in loop.phis if products],
@@ -92,6 +100,10 @@ def _accumulator_words(program: Program) -> list[tuple[MatrixUnit, int]]:
         return tiles * product.result.padded_bytes // 4
 
     return [(call.operation.unit, words(call)) for call in products if call.result not in continued]
+
+
+def _is_result_of_a_loop(value: Value) -> bool:
+    return isinstance(value.phi, Carried) and value is value.phi.result
 
 
 def _words_kept_past_a_store(program: Program) -> int:
@@ -115,14 +127,31 @@ def _registers_at_entry(plan: Plan, blocks: int) -> int:
     return min(REGISTER_FILE // (blocks * plan.threads), _MOST_REGISTERS) // 8 * 8
 
 
-def reallocated_registers(plan: Plan, blocks: int) -> tuple[int, int] | None:
+def reallocated_registers(plan: Plan, blocks: int, producer: int = 0) -> tuple[int, int] | None:
     """The producer needs few registers, and `setmaxnreg` can give the rest to the consumers."""
-    entry, producer = _registers_at_entry(plan, blocks), 40 if plan.producer_warps == 1 else 56
+    entry = _registers_at_entry(plan, blocks)
+    producer = producer or (40 if plan.producer_warps == 1 else 56)
     consumer = (entry + (entry - producer) * WARPGROUP // plan.warps) // 8 * 8
     possible = plan.rings and plan.target.has_setmaxnreg and plan.warps % WARPGROUP == 0
     if any(ring.through_registers for ring in plan.rings):
         return None
     return (producer, consumer) if possible and entry < consumer <= _MOST_REGISTERS else None
+
+
+def share_registers(program: Program, plan: Plan, blocks: int) -> tuple[int, int] | None:
+    """Gives the consumers what their loops need, and the producer the rest, for its addresses."""
+    if not (usual := reallocated_registers(plan, blocks)):
+        return None
+    regions = {call.parent for call in program.calls_of(UnitMma)}
+    recomputable, entry = recomputable_tiles(program), _registers_at_entry(plan, blocks)
+    tiles = max(max(register_pressure(each, recomputable).values()) for each in regions)
+    wanted = round_up(tiles + _SPARE_REGISTERS + _EPILOGUE_REGISTERS, 8)
+    if plan.producer_warps == 1:
+        most = reallocated_registers(plan, blocks, _LEAST_REGISTERS)
+        return most if most and wanted > usual[1] else usual
+    consumer = min(wanted, usual[1])
+    producer = (entry - (consumer - entry) * plan.warps // WARPGROUP) // 8 * 8
+    return (producer, consumer) if consumer > entry else None
 
 
 def registers_allow(program: Program, plan: Plan, blocks: int) -> bool:
