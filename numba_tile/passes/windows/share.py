@@ -145,7 +145,8 @@ def _read(builder: Builder, window: Value, found: Trace) -> Value:
 def _write_together(program: Region, room: int) -> None:
     """Moves a write up to an earlier one if its tile is ready, so one barrier serves both."""
     for region in program.all_regions():
-        first, total, defined_since = None, 0, set[Value]()
+        first: Statement | None = None
+        total, defined_since = 0, set[Value]()
         for statement in list(region.statements):
             if not is_call(statement, ToWindow):
                 defined_since.update(statement.results)
