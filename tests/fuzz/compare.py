@@ -16,6 +16,7 @@ from numba_tile.arguments.binding import Arguments
 from numba_tile.ir.verifier import verify
 from numba_tile.passes import pipeline
 from numba_tile.passes.schedule import split_functions
+from numba_tile.passes.windows import share
 from numba_tile.runtime.executable import EmulatedExecutable
 from numba_tile.runtime.switches import is_emulating
 
@@ -49,6 +50,10 @@ def loaded(text):
         mock.patch.object(
             split_functions, "BRANCHES_IN_A_FUNCTION", names["BRANCHES_IN_A_FUNCTION"]
         ),
+        # Nor has any a tile that is too large for a window.
+        mock.patch.object(share, "room_for_a_window", return_value=0)
+        if names.get("NO_WINDOWS")
+        else contextlib.nullcontext(),
         warnings.catch_warnings(action="ignore", category=ct.TileOverflowWarning),
     ):
         yield SimpleNamespace(**names)

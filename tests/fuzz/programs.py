@@ -365,6 +365,7 @@ class Generator(Pipelines, Rearranging):
                 _HEADER + f"ARCHITECTURE, GRID = {self.architecture!r}, {self.grid}",
                 f"COUNT = {self.choose(1, 0, 3, 4, MOST_TRIPS)}",
                 f"BRANCHES_IN_A_FUNCTION = {self.choose(100, 100, 100, 1, 2)}",
+                f"NO_WINDOWS = {self.sometimes(6)}",
                 f"SCALARS = {tuple(self.scalars.values())}",
                 "ARRAYS = {",
                 *(f"    {name!r}: {array}," for name, array in self.arrays.items()),

@@ -45,13 +45,11 @@ def share_slices(program: Program, plan: Plan) -> None:
         if isinstance(call.operation, READERS):
             found = trace(call, readers)
             by_tile[found.tile, _scope(call, found.tile)].append(found)
-    # Ring buffers, or the kernel that calls a cooperative function, need most of the room.
-    has_products = bool(program.calls_of(Mma))
-    room = plan.shared_limit // (3 if plan.cooperative or has_products else 1)
+    has_products, room = bool(program.calls_of(Mma)), room_for_a_window(program, plan)
     windows, replacements = [], {}
     for (tile, scope), traces in by_tile.items():
         sharing = _worth_a_window(tile, traces, has_products)
-        if not sharing or plan.saves_shared_memory or _bytes(tile) > room:
+        if not sharing or _bytes(tile) > room:
             if not all(is_aligned(each.call) for each in sharing):
                 plan.obstacles[program] = [NoWindow.NO_ROOM]
             continue
@@ -66,6 +64,13 @@ def share_slices(program: Program, plan: Plan) -> None:
         _write_together(program, room // 2)
         copy_loads_directly(program, plan)
     expand(program)
+
+
+def room_for_a_window(program: Program, plan: Plan) -> int:
+    """Ring buffers, or the kernel that calls a cooperative function, need most of what there is."""
+    if plan.saves_shared_memory:
+        return 0
+    return plan.shared_limit // (3 if plan.cooperative or program.calls_of(Mma) else 1)
 
 
 def _bytes(tile: Value) -> int:
