@@ -1,6 +1,7 @@
 """What a kernel can say. Nothing here imports a compiler."""
 
 from . import microscaling as microscaling  # It registers its casts.
+from . import nibbles as nibbles
 from . import random as random
 from . import raw_memory as raw_memory  # It registers `Array.get_raw_memory`.
 from . import slicing as slicing  # It registers `Tile.__getitem__`.
@@ -75,11 +76,13 @@ from .dtypes import (
     float16,
     float32,
     float64,
+    int4,
     int8,
     int16,
     int32,
     int64,
     tfloat32,
+    uint4,
     uint8,
     uint16,
     uint32,
@@ -201,6 +204,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "int4",
     "int8",
     "isnan",
     "less",
@@ -258,6 +262,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "uint4",
     "uint8",
     "unpack_from_bytes",
     "where",

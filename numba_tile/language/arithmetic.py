@@ -48,7 +48,7 @@ _LARGEST_UNROLLED_POWER = 4
 def elementwise(function: str, *tiles: Tile, rounding: Any = None, flush: Any = False) -> Tile:
     """Applies a function of the element-wise `TABLE` to tiles of one dtype."""
     dtype = tiles[0].dtype
-    if dtype.kind == Kind.RESTRICTED_FLOAT and not TABLE[function].gives_bool:
+    if dtype.is_restricted and not (dtype.is_float and TABLE[function].gives_bool):
         raise TileTypeError(
             f"`{function}` needs an arithmetic dtype, but {dtype} is not one."
             " Cast it with astype()."

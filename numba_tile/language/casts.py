@@ -42,14 +42,14 @@ _ROUNDINGS_TO = {
 
 
 class Codec(Protocol):
-    """Converts to and from float32 in tile code, for a dtype that has no instructions to do it."""
+    """Casts in tile code, to and from a dtype that has no instructions for that."""
 
     def check_constant(self, number: Number) -> None: ...
     def decode(self, tile: Tile) -> Tile: ...
     def encode(self, value: Tile, mode: RoundingMode) -> Tile: ...
 
 
-CODECS: dict[DType, Codec] = {}  # `microscaling.py` adds them.
+CODECS: dict[DType, Codec] = {}  # `microscaling.py` and `nibbles.py` add them.
 
 
 def constant(number: Number, dtype: DType) -> Tile:
@@ -93,7 +93,7 @@ def cast(value: Scalar, dtype: DType, rounding: RoundingMode | None = None) -> T
     if dtype.is_float and dtype not in (float32, float64):
         value = _round_to_odd(value, dtype)
     if dtype in CODECS:
-        return CODECS[dtype].encode(cast(value, float32), rounding or RoundingMode.RN)
+        return CODECS[dtype].encode(value, rounding or RoundingMode.RN)
     return apply(Cast(dtype, rounding), value)
 
 

@@ -17,12 +17,13 @@ if TYPE_CHECKING:
 
 
 class Kind(enum.IntEnum):
-    """Where kinds meet, the later one wins. Restricted floats have no arithmetic."""
+    """Where kinds meet, the later one wins. The restricted kinds have no arithmetic."""
 
     BOOL = 0
     INTEGER = 1
     FLOAT = 2
     RESTRICTED_FLOAT = 3
+    RESTRICTED_INTEGER = 4
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +66,11 @@ class DType:
 
     @property
     def is_float(self) -> bool:
-        return self.kind >= Kind.FLOAT
+        return self.kind in (Kind.FLOAT, Kind.RESTRICTED_FLOAT)
+
+    @property
+    def is_restricted(self) -> bool:
+        return self.kind >= Kind.RESTRICTED_FLOAT
 
     @property
     def is_integer(self) -> bool:
@@ -107,11 +112,14 @@ float64 = _define("float64", 64, Kind.FLOAT)
 tfloat32 = _define("tfloat32", 32, Kind.RESTRICTED_FLOAT, "float32")
 float8_e4m3fn = _define("float8_e4m3fn", 8, Kind.RESTRICTED_FLOAT)
 float8_e5m2 = _define("float8_e5m2", 8, Kind.RESTRICTED_FLOAT)
-# NumPy holds these as their bits, since only `microscaling` knows what they mean.
+# NumPy holds these as their bits, since only `microscaling` and `nibbles` know what they mean.
 float8_e8m0fnu = _define("float8_e8m0fnu", 8, Kind.RESTRICTED_FLOAT, "uint8")
 float8_e5m3fnu = _define("float8_e5m3fnu", 8, Kind.RESTRICTED_FLOAT, "uint8")
 float4_e2m1fn = _define("float4_e2m1fn", 4, Kind.RESTRICTED_FLOAT, "uint8")
+int4 = _define("int4", 4, Kind.RESTRICTED_INTEGER, "uint8")
+uint4 = _define("uint4", 4, Kind.RESTRICTED_INTEGER, "uint8")
 
+NIBBLES = (int4, uint4)
 MICROSCALING = (float8_e8m0fnu, float8_e5m3fnu, float4_e2m1fn)
 FLOAT8 = (float8_e4m3fn, float8_e5m2)
 UNSIGNED = {8: uint8, 16: uint16, 32: uint32, 64: uint64}

@@ -11,7 +11,7 @@ from ..errors import TileTypeError
 from ..limits import check_length
 from . import arithmetic
 from .casts import as_tile, cast, constant, to_bits
-from .dtypes import MICROSCALING, bool_, float32, float64, int32, uint64
+from .dtypes import MICROSCALING, NIBBLES, bool_, float32, float64, int32, uint64
 from .values import Scalar, Tile, loosen
 
 _FORMAT_SPEC = re.compile(r"([<>]?)([-+ ]?)(#?)(0?)(\d*)(\.\d+)?([doxXeEfFgG]?)")
@@ -34,8 +34,8 @@ def convert_number(value: Scalar, options: str = "", letter: str = "") -> str | 
     """C's `%{options}{letter}` of each element. Without a letter, the dtype chooses one."""
     tile = constant(value, float64) if isinstance(value, float) else as_tile(value)
     letter = letter or ("f" if tile.dtype.is_float else "d")
-    if tile.dtype in MICROSCALING:
-        tile = cast(tile, float32)
+    if tile.dtype in (*MICROSCALING, *NIBBLES):
+        tile = cast(tile, float32 if tile.dtype.is_float else int32)
     if letter not in "diuoxX":
         tile = tile if tile.dtype.is_float and not tile.unrounded else cast(tile, float64)
     elif tile.dtype.is_float:

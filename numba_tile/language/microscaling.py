@@ -60,6 +60,7 @@ class Format:
 
     def encode(self, value: Tile, mode: RoundingMode) -> Tile:
         """Saturates. An unsigned format takes the magnitude, and one without NaN saturates NaN."""
+        value = cast(value, float32)
         magnitude = abs(value)
         bits = _nearest(magnitude, self) if self.fraction_bits else _exponent(magnitude, self, mode)
         bits = minimum(bits, self.largest)

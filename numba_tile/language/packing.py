@@ -29,7 +29,7 @@ def _regroup(bits: Tile, width: int, new_width: int) -> Tile:
 
 @builtin
 def pack_to_bytes(x: Any, /) -> Tile:
-    """The bytes of `x` in row-major order, as a 1D tile of uint8. Two 4-bit floats share one."""
+    """The bytes of `x` in row-major order, as a 1D tile of uint8. Two 4-bit elements share one."""
     x = as_tile(x)
     if x.dtype is bool_:
         raise TileTypeError("Cannot pack_to_bytes from a bool_ tile")

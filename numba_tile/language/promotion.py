@@ -1,7 +1,7 @@
 """Which dtype an operation works in, and which conversions happen without being asked for."""
 
 from ..errors import TileTypeError
-from .dtypes import DType, Kind, default_dtype
+from .dtypes import DType, default_dtype
 from .values import Scalar, Tile
 
 
@@ -13,7 +13,7 @@ def promote(first: DType, second: DType) -> DType:
     comparable = lower.kind < higher.kind or (
         lower.bitwidth < higher.bitwidth and lower.is_signed_integer == higher.is_signed_integer
     )
-    if higher.kind == Kind.RESTRICTED_FLOAT or not comparable:
+    if higher.is_restricted or not comparable:
         raise TileTypeError(
             f"Implicit promotion of {first} and {second} is not supported. Cast one with astype()."
         )

@@ -13,7 +13,7 @@ from .casts import as_tile, cast, cast_implicitly
 from .combiners import record
 from .core.collective import Combining, Field, Reduce, Scan
 from .creation import positions
-from .dtypes import DType, Kind, bool_, float32, int32
+from .dtypes import DType, bool_, float32, int32
 from .machine import BadArgument, apply, builtin, current_machine
 from .maths import isnan
 from .shapes import broadcast_together, reshape
@@ -73,7 +73,7 @@ def scan(x: Any, /, axis: int, func: Any, identity: Any, *, reverse: bool = Fals
 
 def _arithmetic_tile(x: Any, kind: str) -> Tile:
     x = as_tile(x)
-    if x.dtype.kind == Kind.RESTRICTED_FLOAT:
+    if x.dtype.is_restricted:
         raise TileTypeError(f"Non-arithmetic dtype {x.dtype} is unsupported for {kind}")
     return cast(x, int32) if x.dtype is bool_ else x
 

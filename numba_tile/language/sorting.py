@@ -18,6 +18,7 @@ from .core.views import Flip, Resize
 from .creation import positions
 from .dtypes import (
     MICROSCALING,
+    NIBBLES,
     UNSIGNED,
     DType,
     finfo,
@@ -147,7 +148,7 @@ class _Code:
 
 def _checked(x: Any, axis: Any, descending: Any) -> tuple[Tile, int, bool]:
     x, descending = as_tile(x), checks.boolean(descending, "descending")
-    tile = cast(x, float32) if x.dtype in MICROSCALING else x
+    tile = cast(x, float32) if x.dtype in (*MICROSCALING, *NIBBLES) else x
     return tile, checks.axis(axis, x.ndim), descending
 
 

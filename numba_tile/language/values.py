@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import TileTypeError
 from .core.base import ArraySpec, BundleSpec, Shape, TileSpec
 from .core.numbers import Literal
-from .dtypes import MICROSCALING, DType, default_dtype, float32
+from .dtypes import MICROSCALING, NIBBLES, DType, default_dtype, float32, int8
 from .methods import registered
 from .modes import PaddingMode, RoundingMode
 
@@ -229,6 +229,8 @@ def loosen(value: Any) -> Any:
     if isinstance(value, Tile) and value.constant is not None:
         if value.dtype in MICROSCALING:
             return loosen(float32(value))
+        if value.dtype in NIBBLES:
+            return loosen(int8(value))
         return float(value.constant) if value.dtype.is_float else value.constant.item()
     return value
 

@@ -26,6 +26,14 @@ def printed(capfd):
     return run
 
 
+def test_four_bit_integers_print_as_their_numbers(printed):
+    @ct.kernel
+    def show():
+        print(ct.int4(-7), ct.full((2,), 9, ct.uint4))
+
+    assert printed(show) == "-7 [9, 9]\n"
+
+
 @pytest.mark.parametrize("shape", [(), (1,), (2, 4), (128,), (16, 4), (2, 2, 64)])
 def test_a_tile_is_printed_once_as_nested_lists(printed, shape):
     size = torch.Size(shape).numel()
