@@ -177,6 +177,15 @@ class TileBuilder(Builder):
         """The offset in shared memory of the call's buffer, if it has one."""
         return self.plan.offsets.get(call, 0)
 
+    def next_buffer(self, call: Statement, size: int) -> ir.Value:
+        """The address that the call writes at. One that has two buffers takes them in turn."""
+        address = self.shared(self.scratch(call))
+        if call not in self.plan.alternating:
+            return address
+        offset = self.load(self.counter(call))
+        self.store(self.xor(offset, I32(size)), self.counter(call))
+        return self.add(address, offset)
+
     @property
     def barrier_number(self) -> ir.Value:
         """The number of the barrier that this role's threads use."""

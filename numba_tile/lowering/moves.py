@@ -106,7 +106,8 @@ def lower_convert(builder: TileBuilder, call: Call[ConvertLayout], tile: TileOpe
 
 @lowers(ToShared)
 def lower_to_shared(builder: TileBuilder, call: Call[ToShared], tile: TileOperand) -> Values:
-    shared = SharedTile(builder.shared(builder.scratch(call)), call.result.shared_layout, tile.spec)
+    layout = call.result.shared_layout
+    shared = SharedTile(builder.next_buffer(call, layout.size), layout, tile.spec)
     shared.write(builder, tile.layout, tile.values, builder.owns(tile.layout))
     if call.operation.for_async_reader:
         copies.async_proxy_fence(builder)

@@ -20,7 +20,7 @@ from .addressing import TiledAddressing
 from .builder import TileBuilder
 from .elements import literal, pack
 from .registry import ArrayOperand, Operand, Values, lowers
-from .windows import next_buffer, weighted_sum
+from .windows import weighted_sum
 
 _LOADS_IN_FLIGHT = 24  # for each thread, in a copy through registers
 
@@ -41,7 +41,7 @@ class _Copier:
     ) -> None:
         self.builder, self.copy, self.window = builder, call.operation, builder.plan.windows[call]
         self.dtype, self.inner, self.load = array.spec.dtype, self.copy.axes[0], self.copy.load
-        self.target = next_buffer(builder, call)
+        self.target = builder.next_buffer(call, self.window.size)
         plan = AccessPlan(SCALAR, (), True, self.copy.unit_strides)
         checked, shape = replace(self.load, check_bounds=True), self._reach(self.copy.widest_bytes)
         self.array = TiledAddressing(builder, checked, plan, shape, array, index)

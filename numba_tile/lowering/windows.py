@@ -12,7 +12,7 @@ from ..layout.linear import axis_bits, position_in
 from ..layout.pitched import PitchedLayout
 from ..layout.registers import Layout
 from ..passes.analysis.liveness import owner_of
-from ..passes.window_operations import ReadWindow, ToWindow, WriteWindow
+from ..passes.window_operations import ReadWindow, ToWindow
 from ..passes.windows.arrange import displacement, sharing_key, wanted_positions, whole
 from ..primitives import memory
 from ..primitives.assembly import I32
@@ -38,22 +38,12 @@ def _own_offset(
     return weighted_sum(builder, terms)
 
 
-def next_buffer(builder: TileBuilder, call: Call[WriteWindow]) -> ir.Value:
-    """The address to write the window at. One that has two buffers takes them in turn."""
-    address = builder.shared(builder.scratch(call))
-    if call not in builder.plan.alternating:
-        return address
-    offset = builder.load(builder.counter(call))
-    builder.store(builder.xor(offset, I32(builder.plan.windows[call].size)), builder.counter(call))
-    return builder.add(address, offset)
-
-
 @lowers(ToWindow)
 def lower_to_window(builder: TileBuilder, call: Call[ToWindow], tile: TileOperand) -> Values:
     window, size = builder.plan.windows[call], builder.plan.window_accesses[call].size
     (values, spec, layout), everything = tile, whole(window.shape)
     own = _own_offset(builder, everything, layout, window)
-    address = next_buffer(builder, call)
+    address = builder.next_buffer(call, window.size)
     base, owner = builder.add(address, own), builder.owns(layout)
     positions, indices = wanted_positions(everything, layout, window.shape), layout.indices()
     registers = {window.offset(position): register for register, position in positions.items()}

@@ -104,7 +104,7 @@ class Plan:
     # The order in which a reduction or scan combines the bits of its axis.
     combining_order: dict[Statement, Columns] = field(default_factory=dict)
     windows: dict[Statement, PitchedLayout] = field(default_factory=dict)  # by their writers
-    alternating: set[Statement] = field(default_factory=set)  # the windows that have two buffers
+    alternating: set[Statement] = field(default_factory=set)  # the writes that have two buffers
     window_accesses: dict[Statement, Vectors] = field(default_factory=dict)
     window_copies: dict[Statement, Sequence[CopyPath]] = field(default_factory=dict)
     # The conversions whose addresses must not be computed ahead, for want of registers.

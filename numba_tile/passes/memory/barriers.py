@@ -12,7 +12,7 @@ Ring buffers are guarded by their own mbarriers, and play no part here.
 """
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...ir.builder import insert_before
 from ...ir.program import Call, If, Loop, Program, Region, Statement, While
@@ -38,7 +38,7 @@ class MemoryUse:
     writes: bool
     # Two uses with equal keys give each element to the same thread, and so can't race.
     thread_key: Hashable = None
-    # A window with two buffers, whose next write can't disturb those who still read the last.
+    # A tile with two buffers, whose next write can't disturb those who still read the last.
     alternating: Hashable = None
 
     def conflicts(self, later: "MemoryUse") -> bool:
@@ -133,13 +133,13 @@ class _Analysis:
         operation, facts = call.operation, self.plan.facts
         for owner in shared_tiles_used_by(call):
             if isinstance(owner.operation, ToShared):
-                yield MemoryUse(self.buffer(owner), writes=isinstance(operation, Simt))
+                yield self.tile_use(owner, writes=isinstance(operation, Simt))
             elif owner in self.plan.windows:
                 yield self.window_use(owner, writes=isinstance(operation, AwaitCopies))
         if call in self.plan.windows:
             yield self.window_use(call, writes=True)
         if isinstance(operation, ToShared):
-            yield MemoryUse(self.buffer(call), writes=True)
+            yield self.tile_use(call, writes=True)
         if isinstance(operation, Access):
             for origin in facts.array(call.args[0]).origins:
                 yield MemoryUse(origin, operation.writes, self.thread_key(call))
@@ -147,10 +147,13 @@ class _Analysis:
             for place in (*written_by(call, facts), *operation.code.shared_arrays):
                 yield MemoryUse(place, writes=True)
 
+    def tile_use(self, owner: Call[Operation], writes: bool) -> MemoryUse:
+        alternating = owner if owner in self.plan.alternating else None
+        return MemoryUse(self.buffer(owner), writes, alternating=alternating)
+
     def window_use(self, window: Call[Operation], writes: bool) -> MemoryUse:
         """A copy writes from its start until it is awaited, and by the same threads throughout."""
-        alternating = window if window in self.plan.alternating else None
-        return MemoryUse(self.buffer(window), writes, window if writes else None, alternating)
+        return replace(self.tile_use(window, writes), thread_key=window if writes else None)
 
     def thread_key(self, call: Call[Operation]) -> Hashable:
         """What decides which thread has each element of the array, if the index plays no part."""

@@ -7,16 +7,17 @@ multiprocessor hide each other's pauses, so that is tried first, if the rings st
     %1 = acquire_slot(ring=ring0)       ->      %1 = acquire_slot(ring=ring0[4])
 """
 
+import math
 from collections import defaultdict
 
-from ...ir.program import Call, Program
+from ...ir.program import Call, Loop, Program
 from ...language.core.base import Operation
 from ...layout.shared import SWIZZLE_ALIGNMENT, alignment_for, round_up
 from ...target import RESERVED_SHARED_BYTES, WARPGROUP
 from ..analysis.effects import thread_code_in
-from ..analysis.liveness import SharedLiveness
+from ..analysis.liveness import SharedLiveness, shared_tiles_used_by
 from ..obstacles import NoStages
-from ..operations import Ring, StoreByTma, ToShared
+from ..operations import Ring, StoreByTma, ToShared, UnitMma
 from ..plan import Plan
 from ..schedule.multicast import LARGE_CLUSTER, LARGE_CLUSTER_OCCUPANCY
 from ..schedule.warps import fills_the_registers, registers_allow, share_registers
@@ -25,6 +26,7 @@ _DEEPEST_RING = 8
 # With many more slots than this on a multiprocessor, an H100 runs a short loop at half speed.
 _MOST_SLOTS = 30
 _MBARRIER_PAIR_BYTES = 16
+_MOST_DOUBLED_BYTES = 16 * 1024
 # Small buffers get places of their own up to this total, since reusing a place costs a barrier.
 _UNSHARED_BYTES = 1024
 
@@ -36,6 +38,7 @@ class OutOfSharedMemory(Exception):
 
 
 def allocate_shared_memory(program: Program, plan: Plan) -> None:
+    _double_staged_operands(program, plan)
     fixed = _place_thread_arrays(program, plan, _place_buffers(program, plan))
     blocks = _fit_rings(program, plan, _place_store_buffers(program, plan, fixed))
     if plan.rings or plan.hints.occupancy or fills_the_registers(program):
@@ -80,11 +83,26 @@ def _occupancies(plan: Plan) -> list[tuple[int, int]]:
 
 
 def buffer_bytes(call: Call[Operation], plan: Plan) -> int:
+    copies = 2 if call in plan.alternating else 1
     if isinstance(call.operation, ToShared):
-        return call.result.shared_layout.size
+        return call.result.shared_layout.size * copies
     if call in plan.windows:
-        return plan.windows[call].size * (2 if call in plan.alternating else 1)
+        return plan.windows[call].size * copies
     return sum(plan.scratch_sizes(call))
+
+
+def _double_staged_operands(program: Program, plan: Plan) -> None:
+    """With two buffers, an operand that a loop writes needs no barrier before each write."""
+    staged = {
+        owner: None
+        for product in program.calls_of(UnitMma)
+        for owner in shared_tiles_used_by(product)
+        if isinstance(owner.operation, ToShared) and owner.parent is product.parent
+        if isinstance(owner.parent.owner, Loop)
+    }
+    is_first_attempt = plan.rings and plan.most_slot_bytes == math.inf
+    if is_first_attempt and sum(buffer_bytes(call, plan) for call in staged) <= _MOST_DOUBLED_BYTES:
+        plan.alternating.update(staged)
 
 
 def _place_store_buffers(program: Program, plan: Plan, start: int) -> int:
