@@ -144,6 +144,7 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "Align the arrays' rows to 16 bytes, and pad with zeros.",
     ),
     NoMulticast.NO_TMA: ("no tile of 2 KiB or more is loaded by TMA in a loop", ""),
+    NoMulticast.THIN_PRODUCT: ("a small product with swapped operands does not wait on L2", ""),
     NoMulticast.READS_ITS_OUTPUT: (
         "the kernel reads an array that it also writes",
         "Write the results to another array.",

@@ -63,9 +63,10 @@ def _pack_word(
     if not isinstance(values[0].type, ir.IntType):
         return builder.bitcast(values[0], kind)
     origins = [value.unpacked_from for value in values if hasattr(value, "unpacked_from")]
-    if len(origins) * _width(dtype) == 32:
-        size = dtype.itemsize
-        return gathered(builder, [(w, at * size + i) for w, at in origins for i in range(size)])
+    size = dtype.itemsize
+    places = [(word, at * size + byte) for word, at in origins for byte in range(size)]
+    if len(values) > 1 and 8 * len(places) == kind.width:
+        return builder.trunc(gathered(builder, places), kind)
     word = builder.zext(values[0], kind)
     for position, value in enumerate(values[1:], 1):
         shifted = builder.shl(builder.zext(value, kind), kind(position * _width(dtype)))
@@ -74,14 +75,17 @@ def _pack_word(
 
 
 def gathered(builder: Builder, places: Sequence[tuple[ir.Value, int]]) -> ir.Value:
-    """The word of these four bytes, each of which is given by a word and a position in it."""
+    """A word that starts with two or four bytes, each given by a word and a position in it."""
     words = list({id(word): word for word, _ in places}.values())
     if len(words) > 2:
-        low, high = (gathered(builder, [*half, *half]) for half in (places[:2], places[2:]))
+        low, high = gathered(builder, places[:2]), gathered(builder, places[2:])
         return permute_bytes(builder, low, high, (0, 1, 4, 5))
     chosen = [at + 4 * (word is not words[0]) for word, at in places]
     low, high = (builder.zext(word, I32) for word in (words[0], words[-1]))
-    return low if chosen == [0, 1, 2, 3] else permute_bytes(builder, low, high, chosen)
+    if chosen == [2, 3]:
+        return builder.lshr(low, I32(16))
+    is_in_place = chosen == list(range(len(chosen)))
+    return low if is_in_place else permute_bytes(builder, low, high, [*chosen, 0, 0][:4])
 
 
 def unpack(builder: Builder, words: Sequence[ir.Value], dtype: DType, count: int) -> Values:

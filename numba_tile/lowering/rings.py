@@ -192,7 +192,8 @@ def lower_fill_from_registers(
 def lower_acquire_slot(builder: TileBuilder, call: Call[AcquireSlot]) -> Values:
     cursor = RingCursor(builder, call.operation.ring)
     copies.mbarrier_wait(builder, cursor.full(), cursor.parity)
-    if not cursor.ring.by_tma and any(unit.is_asynchronous for unit in builder.plan.units):
+    has_async_reader = any(unit.is_asynchronous for unit in builder.plan.units)
+    if has_async_reader and not (cursor.ring.by_tma or cursor.ring.rides_along):
         copies.async_proxy_fence(builder)
     address, held = cursor.tile().address, cursor.counter("held")
     builder.store(builder.add(builder.load(held), I32(1)), held)

@@ -64,6 +64,7 @@ class NoMulticast(Obstacle):
     IDLE_BLOCKS = auto()
     NO_TMA = auto()
     READS_ITS_OUTPUT = auto()
+    THIN_PRODUCT = auto()
 
 
 class NoCluster(Obstacle):

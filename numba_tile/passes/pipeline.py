@@ -33,6 +33,7 @@ from .schedule.persistence import make_persistent
 from .schedule.ping_pong import ping_pong
 from .schedule.pipelining import add_producer, choose_pipelined_loads
 from .schedule.product_order import order_products
+from .schedule.share_depth import share_depth
 from .schedule.split_depth import split_long_products
 from .schedule.split_functions import split_into_functions
 from .schedule.split_sums import split_wide_sums
@@ -61,6 +62,7 @@ PASSES: list[Callable[[Program, Plan], None]] = [
     use_quick_exponentials,
     swap_operands,
     split_wide_sums,
+    share_depth,
     choose_units,
     back_off_from_locks,
     choose_warps,

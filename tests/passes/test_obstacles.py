@@ -227,6 +227,7 @@ CASES = {
     NoPersistence.UNEQUAL_WORK: lambda: returning_early(lambda block: block % 2 == 1),
     NoMulticast.IDLE_BLOCKS: lambda: returning_early(lambda block: block > 3),
     NoMulticast.NO_TMA: lambda: sized(16, 8, 16),
+    NoMulticast.THIN_PRODUCT: lambda: sized(16, 64, 64),
     NoMulticast.READS_ITS_OUTPUT: lambda: multiplying(
         write=lambda out, total: ct.store(out, (0, 0), total + ct.load(out, (0, 0), (64, 64)))
     ),

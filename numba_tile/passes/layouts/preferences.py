@@ -41,9 +41,10 @@ class Anchor(NamedTuple):
     layout: Layout
     reason: Reason
     vector_bits: int = 0
+    whole: Value | None = None  # a tile that it was cut from, whose size then counts as its own
 
     def priority(self) -> tuple[int, ...]:
-        return -self.tile.padded_size, self.reason, -self.vector_bits
+        return -(self.whole or self.tile).padded_size, self.reason, -self.vector_bits
 
 
 class Wish(NamedTuple):

@@ -10,6 +10,7 @@ from ...layout.fragments import has_rows_in_order, matrix_bits, outer_and_depth
 from ...layout.linear import log2
 from ...layout.registers import Layout
 from ...layout.shared import SharedLayout, boxed, plan_transfer, transposing
+from ..analysis.liveness import SharedView
 from ..operations import (
     ToShared,
     UnitMma,
@@ -17,6 +18,12 @@ from ..operations import (
 from .mover import Mover
 from .preferences import Anchor, Link, Reason, layout_for_shared_memory, view_in_shared_memory
 from .rules import LAYOUT_RULES, SameLayout, same_layout
+
+
+def _uncut(tile: Value) -> Value:
+    while isinstance(tile.operation, SharedView) and not tile.in_shared_memory:
+        (tile,) = tile.sources
+    return tile
 
 
 @LAYOUT_RULES.register(UnitMma)
@@ -31,7 +38,7 @@ class MatrixProduct(SameLayout):
     def anchors(self, warps: int) -> Iterator[Anchor]:
         for side, operand in enumerate(self.call.args[:2]):
             if layout := self._operand_layout(side):
-                yield Anchor(operand, layout, Reason.MMA_OPERAND)
+                yield Anchor(operand, layout, Reason.MMA_OPERAND, whole=_uncut(operand))
             else:
                 yield Anchor(operand, layout_for_shared_memory(operand, warps), Reason.SHARED_WRITE)
 

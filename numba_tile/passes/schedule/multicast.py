@@ -70,6 +70,7 @@ def _choose_peers(program: Program, plan: Plan) -> Obstacle | None:
         NoMulticast.IDLE_BLOCKS: not blocks_have_equal_work(plan),
         NoMulticast.NO_TMA: not loads,
         NoMulticast.READS_ITS_OUTPUT: not _can_repeat_a_block(program, plan),
+        NoMulticast.THIN_PRODUCT: not plan.hints.cluster and _is_small_and_swapped(program, plan),
     }
     if obstacle := first_of(obstacles):
         return obstacle
@@ -82,6 +83,12 @@ def _choose_peers(program: Program, plan: Plan) -> Obstacle | None:
     for load, peer in zip(loads, peers):
         plan.pipelined[load].multicast_peer = peer
     return None
+
+
+def _is_small_and_swapped(program: Program, plan: Plan) -> bool:
+    """It has few rows or unpacks its weights, so DRAM or the threads are its limit, and not L2."""
+    sizes = [call.result.padded_size for call in program.calls_of(UnitMma)]
+    return bool(plan.swapped) and max(sizes) <= _SMALL_PRODUCT
 
 
 def _is_limited_by_l2(program: Program, loads: Sequence[Call[Access]]) -> bool:

@@ -15,10 +15,11 @@ they meet each ring's tiles in the same order, whatever that control flow is.
                                                             fill_by_tma(a.map, i, k, ring=ring0)
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from types import UnionType
 
 from ...ir.builder import insert_after, insert_before
-from ...ir.program import Call, If, Program, Statement, is_call
+from ...ir.program import Call, If, Program, Statement, Value, is_call
 from ...ir.queries import backward_slice, dependencies, loops_around, may_run_before, users
 from ...ir.rewriting import clone, keep_only
 from ...language.core.base import Operation, WindowSpec
@@ -27,6 +28,7 @@ from ...language.core.elementwise import Elementwise, Select
 from ...language.core.memory import Access, Atomic, Gather, Load
 from ...language.core.numbers import Bitcast, Cast
 from ...language.core.threads import Map
+from ...language.core.views import Broadcast
 from ...language.pieces import Concatenate
 from ...target import WARPGROUP
 from ...transforms.simplify import remove_dead_code
@@ -37,23 +39,23 @@ from ..analysis.tensor_maps import tma_obstacle
 from ..obstacles import NoPipeline, Obstacle, first_of
 from ..operations import AcquireSlot, BeginRole, EndRole, Fill, IsConsumer, UnitMma
 from ..plan import PipelinedLoad, Plan
-from .fills import add_rings
+from .fills import add_rings, async_copy_obstacle
+from .warps import fits_beside_a_producer
 
 _BETWEEN_LOAD_AND_PRODUCT = SharedView | Concatenate | Cast | Bitcast | Elementwise | Select
-_SMALLEST_TILE_BYTES = 512  # for the producer's threads. TMA is worth it for a quarter of that.
+_SMALLEST_TILE_BYTES = 512  # A quarter of that will do for TMA, or for a tile that rides along.
 _MOST_INDEX_ELEMENTS = 2048  # The producer has few registers for a tile that it scans or reduces.
 
 
 def choose_pipelined_loads(program: Program, plan: Plan) -> None:
     """Chooses none unless at least one feeds a product in a loop."""
-    operands = backward_slice(
-        [arg for call in program.calls_of(UnitMma) for arg in call.args[:2]],
-        through=lambda value: isinstance(value.operation, _BETWEEN_LOAD_AND_PRODUCT),
-    )
+    factors = [arg for call in program.calls_of(UnitMma) for arg in call.args[:2]]
+    operands = _sources(factors, _BETWEEN_LOAD_AND_PRODUCT)
+    ingredients = _sources(factors, _BETWEEN_LOAD_AND_PRODUCT | Broadcast)
     acquires = _waits_for_others(program)
     obstacles = {
-        load: _obstacle(program, plan, load, acquires)
-        if load.result in operands or _can_ride_along(plan, load)
+        load: _obstacle(program, plan, load, acquires, load.result not in operands)
+        if load.result in operands or _can_ride_along(program, plan, load, ingredients)
         else NoPipeline.NO_PRODUCT
         for load in program.calls_of(Access)
         if isinstance(load.operation, Load | Gather)
@@ -77,6 +79,10 @@ def choose_pipelined_loads(program: Program, plan: Plan) -> None:
             _move_above_products(load)
 
 
+def _sources(tiles: Sequence[Value], kinds: UnionType) -> set[Value]:
+    return backward_slice(tiles, through=lambda value: isinstance(value.operation, kinds))
+
+
 def _move_above_products(load: Call[Access]) -> None:
     """A wait for a slot is a loop, and ptxas loses track of products around one (warning C7513)."""
     body, needed = load.parent.statements, dependencies([load])
@@ -96,16 +102,24 @@ def _waits_for_others(program: Program) -> list[Statement]:
     return [call for call in acquires if looks or not isinstance(call.operation, Atomic)]
 
 
-def _can_ride_along(plan: Plan, load: Call[Access]) -> bool:
-    """Whether it is in a loop with products, and costs the producer only a TMA instruction."""
+def _can_ride_along(
+    program: Program, plan: Plan, load: Call[Access], ingredients: Collection[Value]
+) -> bool:
+    """Whether it is in a loop with products, and costs the producer only a TMA instruction.
+
+    One that goes into an operand, as a scale does, is worth more: a product would wait for it.
+    """
     loops = loops_around(load.parent)
     if not loops or loops[0].body.loops() or not loops[0].body.calls_of(UnitMma):
         return False
-    return not tma_obstacle(load, plan.facts, plan.target)
+    if not tma_obstacle(load, plan.facts, plan.target):
+        return True
+    has_registers = plan.target.has_tma and fits_beside_a_producer(program, plan)
+    return load.result in ingredients and (has_registers or not async_copy_obstacle(plan, load))
 
 
 def _obstacle(
-    program: Program, plan: Plan, load: Call[Access], acquires: Sequence[Statement]
+    program: Program, plan: Plan, load: Call[Access], acquires: Sequence[Statement], is_rider: bool
 ) -> Obstacle | None:
     """None if the producer could run ahead with this load, and that would pay."""
     written = written_arrays(program, plan.facts)
@@ -122,7 +136,8 @@ def _obstacle(
         return operation.has_effect or isinstance(operation, UnitMma | Map)
 
     size = load.result.size * load.result.dtype.itemsize
-    least = _SMALLEST_TILE_BYTES // (1 if tma_obstacle(load, plan.facts, plan.target) else 4)
+    is_cheap = is_rider or not tma_obstacle(load, plan.facts, plan.target)
+    least = _SMALLEST_TILE_BYTES // (4 if is_cheap else 1)
     return first_of(
         {
             NoPipeline.ORDERED: load.operation.has_effect,

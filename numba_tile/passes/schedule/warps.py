@@ -14,10 +14,10 @@ from ...language.core.collective import Combining
 from ...layout.linear import log2
 from ...layout.shared import round_up
 from ...target import REGISTER_FILE, RESERVED_SHARED_BYTES, WARP_SIZE, WARPGROUP
-from ..analysis.pressure import register_pressure
+from ..analysis.pressure import register_pressure, registers_of
 from ..layouts.rules import recomputable_tiles
 from ..matrix_unit import MatrixUnit
-from ..operations import UnitMma
+from ..operations import FromShared, UnitMma, is_async_mma
 from ..plan import Plan
 from ..window_operations import WriteWindow
 
@@ -42,7 +42,7 @@ def choose_warps(program: Program, plan: Plan) -> None:
         # Each thread gets 8 elements of a small tile, and 32 of a large one.
         wanted = max(min(largest // (8 * WARP_SIZE), 4), largest // (32 * WARP_SIZE), 1)
     needed = [unit.warps for unit, _ in accumulators]
-    plan.warps = max([plan.hints.warps or min(wanted, _MOST_WARPS), *needed])
+    plan.warps = max([plan.hints.warps or min(wanted, _MOST_WARPS), plan.warps, *needed])
 
 
 def fits_beside_a_producer(program: Program, plan: Plan) -> bool:
@@ -67,6 +67,15 @@ def choose_warps_without_producer(program: Program, plan: Plan, shared_bytes: in
 def _spare(program: Program) -> int:
     units = (call.operation.unit for call in program.calls_of(UnitMma))
     return _SPARE_REGISTERS + max((unit.operand_registers for unit in units), default=0)
+
+
+def _operand_registers(program: Program) -> int:
+    """For left operands that threads read from shared memory, and as many again to compute one."""
+    registers = 0
+    for left in {c.args[0] for c in program.calls_of(UnitMma) if is_async_mma(c.operation)}:
+        if not any(isinstance(each.operation, UnitMma) for each in backward_slice([left])):
+            registers += registers_of(left) * (1 if isinstance(left.operation, FromShared) else 2)
+    return registers
 
 
 def _widest_instruction(program: Program) -> int:
@@ -159,7 +168,7 @@ def registers_allow(program: Program, plan: Plan, blocks: int) -> bool:
     words = sum(words for _, words in _accumulator_words(program)) or _largest_tile(program)
     at_entry, reallocated = _registers_at_entry(plan, blocks), reallocated_registers(plan, blocks)
     available = reallocated[1] if reallocated else at_entry
-    needed = words // (plan.warps * WARP_SIZE) + _spare(program)
+    needed = words // (plan.warps * WARP_SIZE) + _spare(program) + _operand_registers(program)
     # ptxas wants room for any one instruction in the registers that the kernel starts with.
     starts = _widest_instruction(program) + _SPARE_REGISTERS <= at_entry
     capacity = plan.target.capacity
