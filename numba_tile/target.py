@@ -11,6 +11,7 @@ from .errors import TileUnsupportedFeatureError, TileValueError
 WARP_SIZE = 32
 WARPGROUP = 4  # warps that issue one `wgmma` together
 REGISTER_FILE = 65536
+PORTABLE_CLUSTER = 8
 RESERVED_SHARED_BYTES = 1024  # what the system takes from each resident block
 
 
@@ -49,6 +50,8 @@ class Target:
     # Whether it may have tensor maps that are windowed or add. An export's manifest has no words
     # for those, and the programs that read it would build them wrongly.
     has_extended_maps: bool = True
+    # Whether a launch may start several blocks for each point of the grid. An export's can't.
+    can_widen_grid: bool = True
 
     def __post_init__(self) -> None:
         if self.capability < 80:
@@ -85,6 +88,11 @@ class Target:
     def has_multicast(self) -> bool:
         """Later GPUs have clusters too, but the gain has been measured only on Hopper."""
         return self.is_hopper
+
+    @property
+    def largest_cluster(self) -> int:
+        """Every GPU with clusters allows 8 blocks in one, and Hopper allows more if asked."""
+        return 16 if self.is_hopper else PORTABLE_CLUSTER if self.capability > 90 else 0
 
     @property
     def has_setmaxnreg(self) -> bool:

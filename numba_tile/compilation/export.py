@@ -53,7 +53,9 @@ def export_kernel(
         raise TileValueError('gpu_code is required: name the GPU, as in gpu_code="sm_90"')
     if not isinstance(signatures, Sequence) or {type(s) for s in signatures} != {KernelSignature}:
         raise TileTypeError("Expected a list of at least one KernelSignature")
-    target = dataclasses.replace(Target.parse(gpu_code), has_extended_maps=False)
+    target = dataclasses.replace(
+        Target.parse(gpu_code), has_extended_maps=False, can_widen_grid=False
+    )
     compiled, entries = {}, []
     for signature in signatures:
         symbol = signature.symbol or mangle_kernel_name(name, signature)

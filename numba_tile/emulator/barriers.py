@@ -204,6 +204,20 @@ def mbarrier_arrive_in_cluster(call: Call) -> None:
         _arrive(group, peer, address - call.warp.block.shared_base + peer.shared_base)
 
 
+def store_in_cluster(call: Call) -> None:
+    size, count = call.site.options["size"], call.site.options["words"]
+    for single, (address, rank, *rest) in call.each_lane():
+        peer = peer_block(single, rank)
+        moved = peer.shared_base - call.warp.block.shared_base
+        signal = find_mbarrier(single, peer, rest[count] + moved) if rest[count:] else None
+        agent = signal.agent if signal else None
+        single.access(SHARED, WRITES, address + moved, size, agent=agent, block=peer)
+        data = np.array(rest[:count], np.int64).view(np.uint8).reshape(count, 8)
+        peer.write_bytes(address + moved, data[:, : size // count].ravel())
+        if signal:
+            signal.deliver(size, call.warp.clocks.tick())
+
+
 def arrive_after_copies(call: Call) -> None:
     """Releases only the thread's copies. An ordinary arrival would release its other accesses."""
     block = call.warp.block

@@ -138,6 +138,9 @@ class Block(StateHolder):
         """The 16 bytes of shared memory at each address, along a new last axis."""
         return self._shared.take((addresses - self.shared_base) // history.LINE_BYTES, axis=0)
 
+    def write_bytes(self, address: int, data: np.ndarray) -> None:
+        self._shared.reshape(-1)[address - self.shared_base :][: len(data)] = data
+
     def write_lines(self, addresses: np.ndarray, data: np.ndarray) -> None:
         self._shared[(addresses - self.shared_base) // history.LINE_BYTES] = data
 

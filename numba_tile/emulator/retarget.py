@@ -40,6 +40,7 @@ _NATIVE_TWINS: dict[str, Callable[[Twin], None]] = {
     # These steer hardware that has no counterpart here. Launches, for one, never overlap.
     "set_register_count": _pass_through,
     "sleep": lambda twin: twin.finish(),
+    "prefetch": lambda twin: twin.finish(),
     "fence": _pass_through,
     "mbarrier_init_fence": _pass_through,
     "wgmma_fence": _pass_through,

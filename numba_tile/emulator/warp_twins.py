@@ -22,6 +22,7 @@ WARP_TWINS: dict[str, Callable[[Call], bool | None]] = {
     "mbarrier_init": barriers.mbarrier_init,
     "mbarrier_arrive": barriers.mbarrier_arrive,
     "mbarrier_arrive_in_cluster": barriers.mbarrier_arrive_in_cluster,
+    "store_in_cluster": barriers.store_in_cluster,
     "mbarrier_expect": barriers.mbarrier_expect,
     "mbarrier_wait": barriers.mbarrier_wait,
     "arrive_after_copies": barriers.arrive_after_copies,

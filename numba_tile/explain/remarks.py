@@ -6,10 +6,13 @@ from ..passes.obstacles import (
     NoAsyncCopy,
     NoCluster,
     NoDirectCopy,
+    NoFetchAhead,
+    NoKeeping,
     NoMulticast,
     NoOwnCopies,
     NoPersistence,
     NoPipeline,
+    NoSplit,
     NoStages,
     NoTensorCores,
     NoTma,
@@ -29,6 +32,9 @@ class Remark(NamedTuple):
 _TOPICS = {
     NoVector: "Not fully vectorised",
     NoPipeline: "Not pipelined",
+    NoFetchAhead: "Not fetched ahead",
+    NoKeeping: "Loaded again from global memory",
+    NoSplit: "Not spread over a cluster",
     NoPersistence: "Not persistent, so with no multicast",
     NoOwnCopies: "The warps that load hold registers that the products could use",
     NoMulticast: "No multicast",
@@ -51,6 +57,7 @@ _MISALIGNED_TILES = (
     "tiles start at steps that are not multiples of 16 bytes",
     "Along the contiguous axis, choose a tile size, or a step, that is one.",
 )
+_SHORTER_ROWS = "Loop over tiles of up to 16,384 elements."
 _ORDERED = ("it has a memory order", "")
 _PADDING = (
     "that can only pad with zeros",
@@ -121,6 +128,41 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "shared memory has no room for two slots in each ring buffer",
         "Use smaller tiles, starting with the product's inner dimension.",
     ),
+    NoFetchAhead.ORDERED: _ORDERED,
+    NoFetchAhead.WRITTEN: (
+        "an earlier iteration may write what it reads",
+        "Write the results to another array. To update one in place, store to the index that was"
+        " loaded, with the loop's variable as one of its parts.",
+    ),
+    NoFetchAhead.INDEX_WRITTEN: (
+        "its index, or a branch that leads to it, depends on an array that the loop may write",
+        "Keep indices in an array that the loop only reads.",
+    ),
+    NoFetchAhead.INDEX_COMPUTED: (
+        "where it reads next, or whether it does, depends on its own result, on a branch's or an"
+        " inner loop's, on a product, on thread code, or on elements that other warps hold",
+        "If you can, compute that before the loop.",
+    ),
+    NoFetchAhead.GUARDED: (
+        "the loop has an acquire, an assertion or thread code, which it must not move above",
+        "If you can, move that out of the loop.",
+    ),
+    NoFetchAhead.NO_ROOM: ("the registers have no room for another tile", "Use smaller tiles."),
+    NoKeeping.NO_ROOM: (
+        "shared memory has no room for one of the earlier loop's tiles",
+        "Use smaller tiles.",
+    ),
+    NoSplit.OLD_GPU: ("this GPU has no clusters of that size", _SHORTER_ROWS),
+    NoSplit.EXPORTED: ("an export has one block for each point of its grid", _SHORTER_ROWS),
+    NoSplit.SMALL_TILE: ("the tiles are too small for that many blocks", "Remove num_ctas."),
+    NoSplit.ORDER_SHOWS: (
+        "the kernel prints, has thread code, or may wait for another block",
+        _SHORTER_ROWS,
+    ),
+    NoSplit.MOVES_TILES: (
+        "a scan, or a move of a whole tile, would pass too much between the blocks",
+        _SHORTER_ROWS,
+    ),
     NoPersistence.ORDER_SHOWS: (
         "blocks could tell in which order they ran: by an atomic's result, an ordered load,"
         " printing or thread code",
@@ -149,7 +191,10 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         "the kernel reads an array that it also writes",
         "Write the results to another array.",
     ),
-    NoCluster.NO_MULTICAST: ("clusters serve only to multicast loads", "Remove the hint."),
+    NoCluster.NO_MULTICAST: (
+        "with products, clusters serve only to multicast loads",
+        "Remove the hint.",
+    ),
     NoCluster.SIZE: (
         "a cluster has 2 blocks, or 4 if they share one load along each of two axes of the grid",
         "Ask for 2.",

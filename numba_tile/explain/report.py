@@ -125,7 +125,8 @@ def _steps(program: Program, plan: Plan, describer: Describer) -> defaultdict[Pl
     steps: defaultdict[Place, Counter[Step]] = defaultdict(Counter)
     last_tiles: dict[Place, Call[Operation]] = {}
     for call in program.calls():
-        if not call.location or plan.in_producer(call.parent):
+        is_copy = call in plan.fetched_ahead.values() or plan.in_producer(call.parent)
+        if is_copy or not call.location:
             continue
         place = _place(call.location)
         if step := describer.step(call):
@@ -158,7 +159,7 @@ def _instructions(module: Any) -> defaultdict[Place, Counter[str]]:
 
 def _summary(plan: Plan, resources: Resources, describer: Describer) -> Iterator[tuple[str, str]]:
     roles = f" that compute and {WARPGROUP} that load" if plan.producer else ""
-    yield "Warps", f"{plan.warps}{roles} ({plan.threads} threads)"
+    yield "Warps", f"{plan.warps // plan.split}{roles} ({plan.threads} threads)"
     trade = ", then {} to load and {} to compute".format(*plan.registers) if plan.registers else ""
     yield "Registers", f"{resources.registers} for each thread{trade}"
     spills = f"{resources.spill_stores:,} bytes stored and {resources.spill_loads:,} loaded"
@@ -168,6 +169,7 @@ def _summary(plan: Plan, resources: Resources, describer: Describer) -> Iterator
         f"{plan.blocks_per_sm} on each multiprocessor" if plan.blocks_per_sm else "",
         "persistent" if plan.persistent else "",
         f"in clusters of {plan.cluster}" if plan.cluster > 1 else "",
+        "which share each tile" if plan.split > 1 else "",
     ]
     if any(blocks):
         yield "Blocks", ", ".join(filter(None, blocks))

@@ -22,6 +22,7 @@ from ..passes.operations import (
     FillByTma,
     FromShared,
     Move,
+    Recall,
     Ring,
     StoreByTma,
     TensorMapSpec,
@@ -55,12 +56,16 @@ class Describer:
         operation, result = call.operation, call.result
         if is_call(call, AcquireSlot):
             return self._pipelined_load(call)
+        if is_call(call, Recall):
+            how = f"from shared memory, in the first {call.operation.shelf.slots} iterations"
+            return self._step(call, "load", result, how)
         if isinstance(operation, Access):
             tile = result if result.spec else call.args[-1]
             action = f"{operation.name} {self._array_name(call.args[0])}"
             if not tile.is_tile:
                 return Step(action, str(tile.spec), None)
-            return self._step(call, action, tile, self._width(call))
+            ahead = ", an iteration ahead" * (call in self._plan.fetched_ahead)
+            return self._step(call, action, tile, self._width(call) + ahead)
         if isinstance(operation, StoreByTma):
             action = f"{'add to' if operation.adds else 'store'} {self._array_name(call.args[0])}"
             return self._step(call, action, call.args[-1], "by TMA")
@@ -141,7 +146,7 @@ class Describer:
     def _reach(self, call: Call[Combining]) -> str:
         tile, axis = call.args[0], call.operation.axis
         if call in self._plan.exchanges:
-            return "across warps, through shared memory"
+            return f"across {'blocks' if self._plan.split > 1 else 'warps'}, through shared memory"
         in_lanes = set(axis_bits(tile.shape)[axis]) & set(tile.register_layout.lanes)
         return "within each warp, by shuffles" if in_lanes else "within each thread"
 

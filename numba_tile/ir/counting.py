@@ -5,6 +5,7 @@ from ..language.core.numbers import Literal
 from ..language.dtypes import bool_
 from .builder import Builder, building_before, insert_before
 from .program import For, Value, While
+from .queries import uniform_literal
 
 
 def is_in_range(builder: Builder, loop: For, index: Value) -> Value:
@@ -56,3 +57,14 @@ def _stop_unless(loop: While, goes_on: Value) -> None:
     test = Builder(loop.test, loop.location)
     with test.tile_code(loop.args[0], flag.current) as (in_range, has_not_wrapped):
         loop.args = [test.value_of(in_range & has_not_wrapped)]
+
+
+def trip_count(loop: For) -> int | None:
+    """None unless its bounds are constants."""
+    bounds = [int(literal.value) for arg in loop.args if (literal := uniform_literal(arg))]
+    return len(range(*bounds)) if len(bounds) == 3 and bounds[2] else None
+
+
+def ends_within(loop: For, iterations: int) -> bool:
+    """Whether that is known at compile time."""
+    return (count := trip_count(loop)) is not None and count <= iterations

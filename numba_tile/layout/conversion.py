@@ -18,6 +18,7 @@ from .shared import SharedLayout, best_between
 
 ROUND_BYTES = 32 * 1024  # the most shared memory that one conversion uses
 _MOST_SHUFFLES = 32  # for each thread. Beyond this, shared memory is cheaper.
+_MOST_PARTIAL_BITS = 4  # A thread combines up to 16 warps' partial results by itself.
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,21 @@ def in_order(layout: Layout, itemsize: int) -> ThroughShared:
     return ThroughShared(shared, tuple(bits[kept:]))
 
 
-def exchange_between_warps(layout: Layout, bits: Sequence[int]) -> tuple[Layout, Layout] | None:
+def with_all_partials(partial: Layout, across: Sequence[int], in_lanes: bool) -> Layout:
+    """The layout in which each warp has the partial results of all the warps along `across`.
+
+    Each thread has them all or, if they are many and `in_lanes`, lanes that held copies share them.
+    """
+    idle = partial.lanes.count(0) if in_lanes and len(across) > _MOST_PARTIAL_BITS else 0
+    own, rest = max(len(across) - idle, 0), partial.without(across)
+    spread = iter(across[own:])
+    lanes = tuple(bit or next(spread, 0) for bit in rest.lanes)
+    return Layout((*rest.registers, *across[:own]), lanes, rest.warps)
+
+
+def exchange_between_warps(
+    layout: Layout, bits: Sequence[int], in_lanes: bool
+) -> tuple[Layout, Layout] | None:
     """The layouts before and after the one conversion that a reduction over `bits` needs.
 
     The bits are combined in order. At the first that selects a warp, each thread gets the partial
@@ -98,4 +113,4 @@ def exchange_between_warps(layout: Layout, bits: Sequence[int]) -> tuple[Layout,
     if not across:
         return None
     partial = layout.without(bits[: bits.index(across[0])])
-    return partial, partial.with_registers(across)
+    return partial, with_all_partials(partial, across, in_lanes)

@@ -19,6 +19,7 @@ from . import (  # noqa: F401
     rings,
     roles,
     scalars,
+    shelves,
     thread_code,
     tma_stores,
     window_copies,

@@ -44,7 +44,14 @@ class TileBuilder(Builder):
         self.result: ir.Value | None = None  # of a cooperative function
 
     def _thread_in_block(self) -> ir.Value:
-        """A kernel that calls a cooperative function may have blocks of two or three axes."""
+        """A kernel that calls a cooperative function may have blocks of two or three axes.
+
+        Blocks that share their tiles act as one, and number their threads through the cluster.
+        """
+        if self.plan.split > 1:
+            rank = threads.special_register(self, "cluster_ctarank")
+            first = self.mul(rank, I32(self.plan.threads))
+            return self.add(first, threads.special_register(self, "tid.x"))
         if not self.plan.cooperative:
             return threads.special_register(self, "tid.x")
         x, y, z, width, height = (
@@ -193,7 +200,9 @@ class TileBuilder(Builder):
         return I32(role if self.plan.producer else _WHOLE_BLOCK)
 
     def barrier(self, *, whole_block: bool = False) -> None:
-        if whole_block:
+        if self.plan.split > 1:
+            threads.cluster_barrier(self)
+        elif whole_block:
             threads.barrier(self, I32(_WHOLE_BLOCK), self.plan.threads)
         else:
             threads.barrier(self, self.barrier_number, self.thread_count)

@@ -15,7 +15,7 @@ from ..ir.program import Call
 from ..language.core.base import TileSpec
 from ..language.core.collective import Combining, Reduce, Scan, Step
 from ..language.dtypes import DType
-from ..layout.conversion import WithinWarps
+from ..layout.conversion import WithinWarps, with_all_partials
 from ..layout.linear import Columns
 from ..layout.padding import is_padding
 from ..layout.registers import Layout
@@ -113,7 +113,8 @@ class Combination:
 
     def across_warps(self, items: Items, layout: Layout, bits: Columns) -> tuple[Items, Layout]:
         """Gives each thread the partial results of the other warps along the axis."""
-        wide = layout.with_registers([bit for bit in bits if bit in layout.warps])
+        across = [bit for bit in bits if bit in layout.warps]
+        wide = with_all_partials(layout, across, isinstance(self.operation, Reduce))
         plan, tiles, scratch = self.builder.plan, [], self.builder.scratch(self.call)
         exchanges = zip(plan.exchanges[self.call], plan.scratch_sizes(self.call))
         for values, dtype, (exchange, size) in zip(zip(*items), self.operation.dtypes, exchanges):

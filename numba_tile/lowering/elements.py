@@ -1,11 +1,14 @@
 """How an element sits in a register, and how elements pack into the words that hardware moves."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from llvmlite import ir
 
 from ..language.core.numbers import Literal
 from ..language.dtypes import DType, bool_, float64
+from ..layout.linear import Columns, span
+from ..layout.registers import Layout
 from ..primitives.arithmetic import permute_bytes
 from ..primitives.assembly import F32, F64, I1, I16, I32, I64, Builder
 from ..primitives.threads import shuffle_xor
@@ -103,6 +106,28 @@ def unpack(builder: Builder, words: Sequence[ir.Value], dtype: DType, count: int
                 value.unpacked_from = word, position
             values.append(value)
     return values
+
+
+class Packing(NamedTuple):
+    """A thread's elements as the words of whole vectors, each of which spans the bits `vector`."""
+
+    dtype: DType
+    layout: Layout
+    vector: Columns
+
+    def registers(self) -> list[list[int]]:
+        firsts = span([bit for bit in self.layout.registers if bit not in self.vector])
+        steps = span(self.vector)
+        return [[self.layout.register_of(first | step) for step in steps] for first in firsts]
+
+    def pack(self, builder: Builder, values: Values) -> Values:
+        vectors = ([values[register] for register in each] for each in self.registers())
+        return [word for vector in vectors for word in pack(builder, vector, self.dtype)]
+
+    def unpack(self, builder: Builder, words: Values) -> Values:
+        registers = [register for each in self.registers() for register in each]
+        elements = unpack(builder, words, self.dtype, len(registers))
+        return replaced(elements, registers, elements)
 
 
 def through_words(

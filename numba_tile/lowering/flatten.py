@@ -33,7 +33,8 @@ def _tile_kernel() -> None:
 
 class FlatFunction:
     def __init__(self, program: Program) -> None:
-        self.phi_variables: set[str] = set()  # the only ones that are assigned more than once
+        # The only variables that are assigned more than once, and the phi or loop of each.
+        self.phi_variables: dict[str, object] = {}
         self._parameters = tuple(parameter.name for parameter in program.parameters)
         self._variables: dict[object, Any] = {}
         self._prologue = [
@@ -67,7 +68,7 @@ class FlatFunction:
         for destination, source in pairs:
             self._blocks[-1].append(self._assignment(destination, self._variable(source)))
             if to_phis:
-                self.phi_variables.add(self._variable(destination).name)
+                self.phi_variables[self._variable(destination).name] = destination
 
     def _end_block(self, terminator: Any) -> int:
         """Returns the label of the block that starts here."""

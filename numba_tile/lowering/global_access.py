@@ -14,7 +14,7 @@ from ..language.core.memory import Access, Atomic, Gather, Load, Scatter, Store
 from ..language.dtypes import DType
 from ..language.modes import MemoryOrder, MemoryScope
 from ..layout.linear import Columns
-from ..passes.operations import AddTile
+from ..passes.operations import AddTile, Prefetch
 from ..primitives import memory
 from ..primitives.assembly import ALWAYS, F32, I32, I64
 from .addressing import Addressing, addressing_of
@@ -89,6 +89,7 @@ def lower_load(builder: TileBuilder, call: Call[Load | Gather], *operands: Opera
             builder.all_of(where.allowed(first) if masked else None, owner),
             ordering,
             call.operation.poison,
+            where.plan.read_only,
         )
 
     def load_all(vector: Columns, masked: bool) -> Values:
@@ -108,6 +109,13 @@ def lower_load(builder: TileBuilder, call: Call[Load | Gather], *operands: Opera
     with _ordered(builder, call.operation, where) as ordering:
         elements = unpack(builder, _by_vectors(builder, where, load_all), dtype, len(loaded))
     return _share_with_copies(builder, call, dtype, replaced(padding, loaded, elements))
+
+
+@lowers(Prefetch)
+def lower_prefetch(builder: TileBuilder, call: Call[Prefetch], *operands: Operand) -> None:
+    where = addressing_of(builder, call, call.operation.access, operands)
+    for first, _ in where.vectors(where.plan.vector):
+        memory.prefetch(builder, where.address(first), where.allowed(first))
 
 
 @lowers(Store, Scatter)

@@ -26,7 +26,8 @@ from ..passes.plan import Plan
 from ..primitives.assembly import I32, I64
 from ..primitives.entry import TENSOR_MAP, mark_kernel
 from .builder import TileBuilder
-from .elements import register_type, resize
+from .clusters import start_cluster
+from .elements import Packing, register_type, resize
 from .flatten import FlatFunction
 from .line_info import LineTable
 from .next_function import begin_function
@@ -128,7 +129,7 @@ class KernelLower(_numba.CUDALower):
 
     plan: Plan
     program: Program
-    phi_variables: set[str]
+    phi_variables: dict[str, Any]
     line_info: bool
     builder: TileBuilder
 
@@ -139,6 +140,8 @@ class KernelLower(_numba.CUDALower):
     def setup_function(self, descriptor: Any) -> None:
         super().setup_function(descriptor)
         self.builder = TileBuilder(self.entry_block, self.plan)
+        if self.plan.split > 1 and self.plan.shared_bytes:
+            start_cluster(self.builder)
         self.builder.has_tma_stores = bool(self.program.calls_of(StoreByTma))
         first = next((call.location for call in self.program.calls() if call.location), None)
         self.lines = LineTable(self.function, first) if self.line_info and first else None
@@ -163,15 +166,26 @@ class KernelLower(_numba.CUDALower):
     def storevar(self, value: Any, name: str, argidx: Any = None) -> None:
         self.assigned[name] = value
         if name in self.phi_variables:
+            if packing := self.packing_of(name):
+                value = packing.pack(self.builder, value)
             if name not in self.slots:
                 self.slots[name] = [cgutils.alloca_once(self.builder, each.type) for each in value]
             for slot, element in zip(self.slots[name], value):
                 self.builder.store(element, slot)
 
     def loadvar(self, name: str) -> Any:
-        if name in self.slots:
-            return [self.builder.load(slot) for slot in self.slots[name]]
-        return self.assigned[name]
+        if name not in self.slots:
+            return self.assigned[name]
+        values = [self.builder.load(slot) for slot in self.slots[name]]
+        packing = self.packing_of(name)
+        return packing.unpack(self.builder, values) if packing else values
+
+    def packing_of(self, name: str) -> Packing | None:
+        """A tile that is still on its way stays in words, since unpacking it would wait for it."""
+        phi = self.phi_variables[name]
+        if phi not in self.plan.packed:
+            return None
+        return Packing(phi.result.dtype, phi.result.register_layout, self.plan.packed[phi])
 
     def debug_print(self, message: str) -> None:
         pass

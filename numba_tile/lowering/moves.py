@@ -13,6 +13,7 @@ from ..passes.operations import Barrier, ConvertLayout, FromShared, ToShared
 from ..primitives import copies, threads
 from ..primitives.assembly import I32
 from .builder import TileBuilder
+from .clusters import exchange_in_cluster
 from .elements import through_words
 from .registry import SharedOperand, TileOperand, Values, lowers
 from .shared_access import SharedTile, part_of
@@ -91,9 +92,13 @@ def write_round(
     source, selecting = tile.layout, plan.rounds + plan.fixed
     part = source.without(selecting)
     memory = SharedTile(builder.shared(scratch), plan.shared, tile.spec, corner)
-    writes = builder.all_of(builder.owns(source), builder.holds(source, union(selecting), corner))
-    memory.write(builder, part, part_of(tile.values, source, part, corner), writes)
-    builder.barrier()
+    values = part_of(tile.values, source, part, corner)
+    is_in_part = builder.holds(source, union(selecting), corner)
+    if builder.plan.split > 1:
+        exchange_in_cluster(builder, memory, scratch, (source, part), values, is_in_part)
+    else:
+        memory.write(builder, part, values, builder.all_of(builder.owns(source), is_in_part))
+        builder.barrier()
     return memory
 
 

@@ -30,6 +30,8 @@ class ArrayFields(NamedTuple):
 @lowers(BlockId, NumBlocks)
 def lower_grid(builder: TileBuilder, call: Call[BlockId | NumBlocks]) -> Values:
     register = "ctaid" if isinstance(call.operation, BlockId) else "nctaid"
+    if call.operation.axis == 0 and builder.plan.split > 1:
+        register = register.replace("cta", "cluster")
     return [special_register(builder, f"{register}.{'xyz'[call.operation.axis]}")]
 
 

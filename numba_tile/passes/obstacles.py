@@ -44,6 +44,33 @@ class NoPipeline(Obstacle):
     NO_ROOM = auto()
 
 
+class NoFetchAhead(Obstacle):
+    """Why a load in a loop, which no producer has taken, is not made an iteration early."""
+
+    ORDERED = auto()
+    WRITTEN = auto()
+    INDEX_WRITTEN = auto()
+    INDEX_COMPUTED = auto()
+    GUARDED = auto()
+    NO_ROOM = auto()
+
+
+class NoKeeping(Obstacle):
+    """Why a loop loads tiles again that an earlier loop had, with none kept in shared memory."""
+
+    NO_ROOM = auto()
+
+
+class NoSplit(Obstacle):
+    """Why a very large tile, or one with the hint `num_ctas`, is not spread over a cluster."""
+
+    OLD_GPU = auto()
+    EXPORTED = auto()
+    SMALL_TILE = auto()
+    ORDER_SHOWS = auto()
+    MOVES_TILES = auto()
+
+
 class NoPersistence(Obstacle):
     """Why a pipelined kernel runs one block for each point of its grid, with no multicast."""
 

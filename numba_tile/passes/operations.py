@@ -49,6 +49,44 @@ class BackOff(Effect):
 
 
 @dataclass(frozen=True)
+class Prefetch(Effect):
+    """Asks L2 for what `access` would read. The operands are those of `access`."""
+
+    access: Load | Gather
+
+
+@dataclass(frozen=True)
+class Shelf:
+    """Slots in shared memory for one load's tiles, in which each thread has its own place."""
+
+    spec: TileSpec
+    vector: Columns  # the bits of the index that one instruction moves
+    slots: int
+    offset: int
+    slot_bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.offset}[{self.slots}]"
+
+
+@dataclass(frozen=True)
+class Keep(Effect):
+    """The operands are a slot's number, and the tile to put there."""
+
+    shelf: Shelf
+
+
+@dataclass(frozen=True)
+class Recall(Effect):
+    """Gives the tile in a slot, in the layout that it was kept in."""
+
+    shelf: Shelf
+
+    def result(self, slot: TileSpec) -> TileSpec:
+        return self.shelf.spec
+
+
+@dataclass(frozen=True)
 class NextFunction(Effect):
     """The rest of the kernel is a function of its own. The operands are the values that it uses."""
 

@@ -23,8 +23,9 @@ from .schedule.depth_order import reorder_depth
 from .schedule.double_steps import take_double_steps
 from .schedule.early_loads import start_loads_early
 from .schedule.exponentials import use_quick_exponentials
+from .schedule.fetch_ahead import fetch_ahead
 from .schedule.invariant_operands import copy_invariant_operands
-from .schedule.locks import back_off_from_locks
+from .schedule.locks import back_off_from_locks, prefetch_before_locks
 from .schedule.multicast import form_clusters
 from .schedule.operands import round_while_loading
 from .schedule.overlap import overlap_iterations
@@ -33,10 +34,13 @@ from .schedule.persistence import make_persistent
 from .schedule.ping_pong import ping_pong
 from .schedule.pipelining import add_producer, choose_pipelined_loads
 from .schedule.product_order import order_products
+from .schedule.read_only import mark_read_only_loads
+from .schedule.second_pass import keep_for_second_pass
 from .schedule.share_depth import share_depth
 from .schedule.split_depth import split_long_products
 from .schedule.split_functions import split_into_functions
 from .schedule.split_sums import split_wide_sums
+from .schedule.split_tiles import split_over_cluster
 from .schedule.swapping import swap_operands
 from .schedule.tiled_accesses import use_tiled_accesses
 from .schedule.tma_stores import use_tma_stores
@@ -66,6 +70,7 @@ PASSES: list[Callable[[Program, Plan], None]] = [
     choose_units,
     back_off_from_locks,
     choose_warps,
+    split_over_cluster,
     analyse,
     start_loads_early,
     reorder_depth,
@@ -93,6 +98,10 @@ PASSES: list[Callable[[Program, Plan], None]] = [
     # Memory, and what depends on where the barriers are.
     arrange_windows,
     allocate_shared_memory,
+    mark_read_only_loads,
+    keep_for_second_pass,
+    fetch_ahead,
+    prefetch_before_locks,
     place_barriers,
     ping_pong,
     split_into_functions,
@@ -137,9 +146,12 @@ def schedule(
         except OutOfSharedMemory:
             if plan.saves_shared_memory:
                 break
+        if plan.split > 1:
+            plan = Plan(target, hints, traits, units, may_split=False)
+            continue
         # The next attempt gives up the largest rings or, if there were none, moves tiles late.
         largest = max((load.result.padded_bytes for load in plan.pipelined), default=0)
-        plan = Plan(target, hints, traits, units, largest - 1, saves_shared_memory=not largest)
+        plan = Plan(target, hints, traits, units, largest - 1, not largest, plan.may_split)
     raise TileUnsupportedFeatureError(
         f"{source.name}() needs {plan.shared_bytes:,} bytes of shared memory, and {target} has"
         f" {plan.shared_limit:,} for it. Use smaller tiles."

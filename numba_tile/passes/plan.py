@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..errors import Location
-from ..ir.program import Call, Carried, Loop, Program, Region, Statement, Value
+from ..ir.program import Call, Carried, Loop, Phi, Program, Region, Statement, Value
 from ..ir.queries import enclosing
 from ..language.core.memory import Access
 from ..layout.conversion import Conversion, ThroughShared
@@ -71,6 +71,7 @@ class Plan:
     # These change for a new attempt, after one that needed more shared memory than there is.
     most_slot_bytes: float = math.inf
     saves_shared_memory: bool = False  # whether tiles go to shared memory only just before each use
+    may_split: bool = True  # False after a cluster turned out to pass whole tiles around
 
     # What they decide about the whole kernel.
     warps: int = 0  # not counting the producer's
@@ -83,12 +84,16 @@ class Plan:
     # Whether a few resident blocks loop over the grid, whose size is then in three parameters.
     persistent: bool = False
     cluster: int = 1
+    split: int = 1  # how many blocks share each tile. `warps` counts those of them all.
     blocks_per_sm: int = 0  # 0 leaves it to ptxas
     # The registers of each producer thread and each consumer thread, if `setmaxnreg` moves any.
     registers: tuple[int, int] | None = None
     shared_bytes: int = 0
     store_bytes: int = 0  # of each warp's buffers for TMA stores
     ping_pong_mbarriers: int = 0  # their offset in shared memory
+    # For each buffer that a cluster's blocks write to each other, by its offset, the offset of the
+    # mbarrier that counts its bytes. Without one, they wait at a barrier of the whole cluster.
+    arrivals: dict[int, int] = field(default_factory=dict)
     # The offset of each `cuda.shared.array` of the thread code, by its symbol.
     thread_arrays: dict[str, int] = field(default_factory=dict)
 
@@ -109,6 +114,10 @@ class Plan:
     window_copies: dict[Statement, Sequence[CopyPath]] = field(default_factory=dict)
     # The conversions whose addresses must not be computed ahead, for want of registers.
     unhoisted: set[Statement] = field(default_factory=set)
+    # Each load that is made for its loop's next iteration, and its copy before the loop.
+    fetched_ahead: dict[Statement, Statement] = field(default_factory=dict)
+    # The phis that carry a tile as it was loaded, and the bits of that load's vectors.
+    packed: dict[Phi, Columns] = field(default_factory=dict)
     offsets: dict[Statement, int] = field(default_factory=dict)  # of its buffer in shared memory
     # Why a faster way was not taken, by a statement or by the whole kernel, for `explain`.
     obstacles: dict[Statement | Program, list[Obstacle]] = field(default_factory=dict)
@@ -133,7 +142,7 @@ class Plan:
 
     @property
     def threads(self) -> int:
-        return WARP_SIZE * (self.warps + WARPGROUP * bool(self.producer))
+        return WARP_SIZE * (self.warps // self.split + WARPGROUP * bool(self.producer))
 
     def in_producer(self, region: Region) -> bool:
         return self.producer is not None and self.producer in enclosing(region)

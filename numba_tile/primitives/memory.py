@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
-from .assembly import I32, Builder, emit, emit_if, operand_list, vector
+from .assembly import ALWAYS, I32, Builder, emit, emit_if, operand_list, vector
 
 SHARED_MEMORY = "tile_shared"
 
@@ -26,16 +26,18 @@ def load(
     predicate: ir.Value | None = None,
     ordering: str = "",
     poison: int = 0,
+    read_only: bool = False,
 ) -> list[ir.Value]:
     """Loads words like those of `otherwise`, which is the result where `predicate` is false.
 
     `space` is "global" or "shared". `ordering` is empty, or such as ".acquire.gpu".
     Given a `poison` byte, the emulator uses that in place of `otherwise`.
+    `read_only` promises that nothing writes there while the kernel runs.
     """
     count = len(otherwise)
     operands = [address] if predicate is None else [*otherwise, address]
     text = (
-        f"ld{ordering}.{space}{_word_suffix(count, size)} {vector(0, count)},"
+        f"ld{ordering}.{space}{'.nc' * read_only}{_word_suffix(count, size)} {vector(0, count)},"
         f" [${count + len(operands) - 1}];"
     )
     return emit_if(
@@ -73,6 +75,39 @@ def store(
         size=size,
         ordering=ordering,
     )
+
+
+def store_in_cluster(
+    builder: Builder,
+    address: ir.Value,
+    rank: ir.Value,
+    size: int,
+    words: Sequence[ir.Value],
+    predicate: ir.Value | None,
+    mbarrier: ir.Value | None = None,
+) -> None:
+    """Stores at the same shared address in the block of the cluster that has this `rank`.
+
+    Given an `mbarrier`, it signals its bytes to the one in that block, and the words must be of 32
+    or 64 bits.
+    """
+    count, suffix = len(words), _word_suffix(len(words), size)
+    text = "{ .reg .b32 remote, signal; mapa.shared::cluster.u32 remote, $0, $1;"
+    if mbarrier is None:
+        text += f" @${2 + count} st.shared::cluster{suffix} [remote], {vector(2, count)}; }}"
+    else:
+        text += (
+            f" mapa.shared::cluster.u32 signal, ${2 + count}, $1; @${3 + count}"
+            f" st.async.shared::cluster.mbarrier::complete_tx::bytes{suffix} [remote],"
+            f" {vector(2, count) if count > 1 else '$2'}, [signal]; }}"
+        )
+    operands = [address, rank, *words, *filter(None, [mbarrier]), predicate or ALWAYS]
+    emit(builder, "store_in_cluster", text, operands, predicated=True, size=size, words=count)
+
+
+def prefetch(builder: Builder, address: ir.Value, predicate: ir.Value | None) -> None:
+    """Asks L2 to fetch from a global address. A wrong one is no fault."""
+    emit_if(builder, predicate, "prefetch", "prefetch.global.L2 [$0];", [address])
 
 
 def atomic(

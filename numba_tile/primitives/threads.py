@@ -33,6 +33,11 @@ def cluster_barrier(builder: Builder) -> None:
     emit(builder, "cluster_barrier", "barrier.cluster.arrive; barrier.cluster.wait;")
 
 
+def wait_for_cluster_to_start(builder: Builder) -> None:
+    """Until then, no block may write to another's shared memory. It orders no accesses."""
+    emit(builder, "cluster_barrier", "barrier.cluster.arrive.relaxed; barrier.cluster.wait;")
+
+
 def shuffle_xor(builder: Builder, word: ir.Value, lanes: int) -> ir.Value:
     """The `word` of the lane whose number differs from this one's in the bits `lanes`."""
     text = f"shfl.sync.bfly.b32 $0, $1, {lanes}, 31, -1;"

@@ -272,6 +272,10 @@ class LoadedKernel:
         self.pointers = (ctypes.c_void_p * len(codes))(*(start + offset for offset in offsets))
         self.lock = threading.Lock()  # The driver reads the buffer with the GIL released.
 
+    def allow_large_clusters(self) -> None:
+        allowed = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        _checked(driver.cuFuncSetAttribute(self.function, allowed, 1))
+
     def residents(self, cluster: int) -> int:
         """How many blocks run at once. A cluster can't span two GPCs, so some SMs may be idle."""
         config = _config((cluster, 1, 1), self.threads, self.shared_bytes)

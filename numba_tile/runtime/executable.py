@@ -13,9 +13,10 @@ from ..language.core.base import ArraySpec, TileSpec
 from ..language.dtypes import float32, float64
 from ..language.lists import ListSpec
 from ..layout.registers import VECTOR_BYTES
-from ..limits import MOST_PERSISTENT_BLOCKS
+from ..limits import GRID_LIMITS, MOST_PERSISTENT_BLOCKS
 from ..passes.operations import WINDOW, WRAPPING_STRIDE, TensorMapSpec
 from ..primitives.tensor_map import TensorMap
+from ..target import PORTABLE_CLUSTER
 
 Grid = tuple[int, int, int]
 
@@ -49,6 +50,10 @@ class Executable:
             cluster = self.plan.cluster
             clusters = min(-(-math.prod(grid) // cluster), self.residents // cluster)
             values, grid = [*values, *grid], (clusters * cluster, 1, 1)
+        elif self.plan.split > 1:
+            if grid[0] * self.plan.split > GRID_LIMITS[0]:
+                raise TileValueError(f"The grid {grid} is too big for its blocks to be clusters")
+            grid = (grid[0] * self.plan.split, grid[1], grid[2])
         maps = [
             _tensor_map(arguments.sources[position][0], spec) for position, spec in self.tensor_maps
         ]
@@ -124,7 +129,9 @@ class GpuExecutable(Executable):
             compiled.shared_bytes,
         )
         self.residents = device.multiprocessors * self.plan.blocks_per_sm
-        if self.plan.cluster > 1:
+        if self.plan.cluster > PORTABLE_CLUSTER:
+            self.kernel.allow_large_clusters()
+        if self.plan.persistent and self.plan.cluster > 1:
             self.residents = min(self.residents, self.kernel.residents(self.plan.cluster))
 
     def _formats(self) -> list[str]:

@@ -21,7 +21,7 @@ from ..arguments.signature import ArrayArgument, ConstantArgument, ScalarArgumen
 from ..language.core.base import TileSpec
 from ..language.dtypes import DType, float64
 from ..layout.registers import VECTOR_BYTES
-from ..limits import MOST_PERSISTENT_BLOCKS
+from ..limits import GRID_LIMITS, MOST_PERSISTENT_BLOCKS
 from ..passes.operations import WINDOW, WRAPPING_STRIDE, TensorMapSpec
 from ..primitives.assembly import F32, I8, I32, I64
 from ..primitives.copies import TENSOR_MAP_BYTES
@@ -261,6 +261,9 @@ def native_launcher(
             values += [tensor.address, *tensor.shape, *tensor.strides]
     if executable.plan.persistent:
         values, grid = values + grid, _resident_grid(code, grid, executable)
+    elif executable.plan.split > 1:
+        grid[0] = code.mul(grid[0], I64(executable.plan.split))
+        code.require_within(grid[0], 1, GRID_LIMITS[0])
 
     _require_no_new_overlap(code, tensors, executable.written, arguments)
     _require_same_environment(code, ARCHITECTURE)

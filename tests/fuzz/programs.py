@@ -63,7 +63,7 @@ class Generator(Pipelines, Rearranging):
         ways += [self.broadcast, self.extract, self.join, self.reload, self.branch, self.closure]
         ways += [self.subscript, self.shifts] * (1 + self.any_sizes)
         if dtype != "bool_":
-            ways += [self.reduce, self.reduce, self.scan, self.loop, self.scaled]
+            ways += [self.reduce, self.reduce, self.scan, self.loop, self.scaled, self.two_passes]
         if dtype != "bool_" and shape and elements(shape) <= _MOST_SORTED:
             ways.append(self.sort)
         if dtype in FLOATS:
@@ -308,6 +308,24 @@ class Generator(Pipelines, Rearranging):
             self.store(total)
         return totals[0]
 
+    def two_passes(self, dtype, shape):
+        """Two loops that load the same tiles. The second also uses the first one's last tile."""
+        if not shape:
+            return self.loop(dtype, shape)
+        index, last, result = self.name("i"), self.name(), self.name()
+        trips = self.choose("2", "count", str(MOST_TRIPS), "block % 3")
+        positions = [Index(index, MOST_TRIPS)] + [self.indices[0]] * (len(shape) - 1)
+        self.line(f"{last} = {result} = ct.zeros({shape}, ct.{dtype})")
+        with self.suite(f"for {index} in range({trips}):"):
+            start = len(self.lines)
+            tile = self.choose(self.load, self.load, self.gather)(dtype, shape, positions)
+            loading = self.lines[start:]
+            self.line(f"{last} = {tile}")
+        with self.suite(f"for {index} in range({trips}):"):
+            self.lines += loading
+            self.line(f"{result} = ct.maximum(ct.minimum({tile}, {last}), -abs({result}))")
+        return self.define(result, dtype, shape, tile.bound)
+
     def _update(self, total, multiply):
         """Returns the total, with a bound that holds after any number of iterations."""
         if self.sometimes(6):
@@ -358,6 +376,8 @@ class Generator(Pipelines, Rearranging):
             self.statement()
         hints = {"num_worker_warps": self.warps, "occupancy": self.choose(*[None] * 7, 1, 2)}
         hints["num_stages"] = self.choose(*[None] * 7, 2, 3, 12)
+        if not self.is_pipeline:
+            hints["num_ctas"] = self.choose(None, None, 2, 4)
         hints = ", ".join(f"{name}={value}" for name, value in hints.items() if value)
         block = "ct.bid(1) + ct.bid(2) * ct.num_blocks(1)" if self.grid[2] > 1 else "ct.bid(1)"
         return "\n".join(

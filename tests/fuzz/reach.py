@@ -197,6 +197,12 @@ def _has_scratch(name):
 
 FEATURES = {
     **{kind.__name__: _has_operation(kind) for kind in _SCHEDULED},
+    "a load fetched ahead": lambda run: any(c in run.plan.fetched_ahead for c in run.calls),
+    "tiles split over a cluster": lambda run: run.plan.split > 1,
+    "an exchange between blocks, by mbarrier": lambda run: run.plan.arrivals,
+    "an exchange between blocks, by barrier": lambda run: (
+        run.plan.split > 1 and run.plan.shared_bytes and not run.plan.arrivals
+    ),
     **{f"Product by {unit.name}": _uses_unit(unit) for unit in UNITS},
     **{
         f"{name} through shared memory": _has_scratch(name)

@@ -211,3 +211,26 @@ def test_a_shared_address_holds_the_rank_in_the_cluster(device):
     out = np.zeros(2, np.int32)
     run(device, kernel, out, grid=2, shared_bytes=16, cluster=2)
     assert out.tolist() == [1024, 1024 + (1 << 24)]
+
+
+@pytest.mark.parametrize("signals", [False, True])
+def test_blocks_store_into_each_other(device, signals):
+    """Each of four blocks gives two words to each, and then waits for its own eight."""
+
+    def kernel(k, out):
+        (mbarrier,) = make_mbarriers(k, 32, [1], 32)
+        threads.wait_for_cluster_to_start(k)
+        rank, sends = k.register("cluster_ctarank"), k.below(k.lane, 4)
+        place, words = k.at(k.shared, rank, 8), [rank, k.lane]
+        memory.prefetch(k, out, sends)
+        memory.store_in_cluster(k, place, k.lane, 8, words, sends, mbarrier if signals else None)
+        if signals:
+            copies.mbarrier_expect(k, mbarrier, 32, k.equals(k.lane, 0))
+            copies.mbarrier_wait(k, mbarrier, I32(0))
+        else:
+            threads.cluster_barrier(k)
+        copy_lines(k, k.shared, k.at(out, rank, 32), 32)
+
+    out = np.zeros((4, 4, 2), np.int32)
+    run(device, kernel, out, grid=4, shared_bytes=48, cluster=4)
+    assert out.tolist() == [[[sender, own] for sender in range(4)] for own in range(4)]

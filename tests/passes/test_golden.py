@@ -77,6 +77,32 @@ def copies(x, out):
         ct.store(out, (row, 0), ct.load(x, (row, 0), (1, 32)))
 
 
+@ct.kernel
+def row_sum(x, out):
+    ct.store(out, (0, 0), ct.sum(ct.load(x, (0, 0), (1, 65536)), axis=1, keepdims=True))
+
+
+@ct.kernel
+def streaming(x, out, n):
+    for k in range(n):
+        ct.store(out, (k, 0), ct.load(x, (k, 0), (128, 64)))
+
+
+@ct.kernel
+def two_passes(x, out, n):
+    for k in range(n):
+        ct.store(out, (k, 0), ct.load(x, (k, 0), (8, 128)))
+    for k in range(n):
+        ct.store(out, (k, 1), ct.load(x, (k, 0), (8, 128)))
+
+
+@ct.kernel
+def critical(lock, x):
+    while ct.atomic_cas(lock, 0, 0, 1) == 1:
+        pass
+    ct.store(x, (0, 0), ct.load(x, (0, 0), (1, 128)) + 1)
+
+
 def looping(step, steps=lambda: 4, rows=64, sums=1):
     @ct.kernel
     def kernel(a, b, out):
@@ -199,6 +225,11 @@ EXAMPLES = {
     "place_waits": product(short(chained)),
     "release_slots": product(short(chained)),
     "allocate_shared_memory": product(short(once)),
+    "split_over_cluster": (row_sum, FLOATS, FLOATS),
+    "mark_read_only_loads": (transpose, FLOATS, FLOATS),
+    "keep_for_second_pass": (two_passes, FLOATS, FLOATS, 2),
+    "fetch_ahead": (streaming, FLOATS, FLOATS, 2),
+    "prefetch_before_locks": (critical, np.zeros(1, np.int32), FLOATS),
     "place_barriers": (reload, FLOATS, FLOATS),
     "ping_pong": product(short(chained, rows=128).replace_hints(num_worker_warps=8)),
     "split_into_functions": (copies, FLOATS, FLOATS),
@@ -210,6 +241,10 @@ def decisions(name, program, plan):
     printer = Printer(program)
     if name == "choose_warps":
         return [f"warps: {plan.warps}"]
+    if name == "split_over_cluster":
+        return [f"warps: {plan.warps}, in {plan.split} blocks"]
+    if name == "mark_read_only_loads":
+        return [f"read only: {[access.read_only for access in plan.accesses.values()]}"]
     if name == "analyse":
         tiles = [(value, fact) for value, fact in plan.facts.known.items() if value.is_tile]
         return [f"{printer.name(value)}: {fact}" for value, fact in tiles]

@@ -7,15 +7,19 @@ import torch
 from numba import cuda
 
 import numba_tile as ct
+from numba_tile.arguments.binding import Arguments
 from numba_tile.explain.remarks import remark_on
 from numba_tile.passes.obstacles import (
     NoAsyncCopy,
     NoCluster,
     NoDirectCopy,
+    NoFetchAhead,
+    NoKeeping,
     NoMulticast,
     NoOwnCopies,
     NoPersistence,
     NoPipeline,
+    NoSplit,
     NoStages,
     NoTensorCores,
     NoTma,
@@ -64,6 +68,54 @@ def differences_in_place(x):
     tile = differences(x, (33, 64))
     ct.store(x, (0, 0), tile)
     return tile
+
+
+def summing(read, shape=(1, 256), passes=1, **hints):
+    """A loop with no product, in which `read` gives each tile."""
+
+    @ct.kernel(**hints)
+    def kernel(x, out):
+        total = ct.zeros(shape, ct.float32)
+        for _ in ct.static_iter(range(passes)):
+            for k in range(x.shape[0]):
+                total += read(x, out, k, shape)
+                ct.store(out, (k + 1, 0), total)
+        ct.store(out, (0, 0), total)
+
+    return recorded(kernel, array(8, 256, dtype=torch.float32), array(8, 256, dtype=torch.float32))
+
+
+def row(x, out, k, shape, **options):
+    return ct.load(x, (k, 0), shape, **options)
+
+
+def asserted_row(x, out, k, shape):
+    ct.assert_(k < 8)
+    return row(x, out, k, shape)
+
+
+def row_at(choose):
+    return lambda x, out, k, shape: row(x, out, choose(x, out, k).astype(ct.int32), shape)
+
+
+def spreading(size, change=lambda tile: tile, target="sm_90"):
+    @ct.kernel(num_ctas=2)
+    def kernel(x):
+        ct.store(x, (0,), change(ct.load(x, (0,), (size,))))
+
+    return recorded(kernel, array(size), target=target)
+
+
+def printed(tile):
+    print(ct.bid(0))
+    return tile
+
+
+def spreading_for_export():
+    kernel = ct.kernel(lambda x: ct.store(x, (0,), ct.ones((1024,), x.dtype)), num_ctas=2)
+    signature = Arguments(kernel._parameters, [array(1024)]).signature
+    plan = kernel._compile(signature, Target(90, can_widen_grid=False))._plan
+    return {obstacle for obstacles in plan.obstacles.values() for obstacle in obstacles}
 
 
 def gathering(columns):
@@ -264,6 +316,22 @@ CASES = {
     NoWindow.NO_ROOM: lambda: copying(read=lambda x: differences(x, (512, 256))[:32, :64]),
     NoDirectCopy.WRITTEN: lambda: copying(read=differences_in_place),
     NoDirectCopy.ORDERED: lambda: copying(read=lambda x: differences(x, (33, 64), **ACQUIRE)),
+    NoFetchAhead.ORDERED: lambda: summing(lambda *args: row(*args, **ACQUIRE)),
+    NoFetchAhead.WRITTEN: lambda: summing(lambda x, out, k, shape: row(out, x, k, shape)),
+    NoFetchAhead.INDEX_WRITTEN: lambda: summing(row_at(lambda x, out, k: ct.load(out, (k, 0), ()))),
+    NoFetchAhead.INDEX_COMPUTED: lambda: summing(
+        row_at(lambda x, out, k: ct.sum(row(x, out, k, (1, 1024))))
+    ),
+    NoFetchAhead.GUARDED: lambda: summing(asserted_row),
+    NoFetchAhead.NO_ROOM: lambda: summing(row, (128, 256)),
+    NoKeeping.NO_ROOM: lambda: summing(
+        lambda x, out, k, shape: row(x, out, k, shape) + row(x, out, k + 1, shape), (128, 256), 2
+    ),
+    NoSplit.OLD_GPU: lambda: spreading(1024, target="sm_80"),
+    NoSplit.EXPORTED: spreading_for_export,
+    NoSplit.SMALL_TILE: lambda: spreading(128),
+    NoSplit.ORDER_SHOWS: lambda: spreading(1024, printed),
+    NoSplit.MOVES_TILES: lambda: spreading(1024, ct.cumsum),
     NoTensorCores.DTYPE: lambda: multiplying(dtype=torch.float32),
     NoTensorCores.SMALL_TILE: lambda: sized(64, 64, 8),
     NoWgmma.FEW_ROWS: lambda: sized(32, 32, 64),

@@ -36,6 +36,7 @@ class AccessPlan:
     whole_vectors: bool  # whether a vector is always all in bounds or all out
     unit_strides: tuple[bool, ...]
     reads: bool = True  # whether an atomic must fetch the old elements
+    read_only: bool = False  # whether nothing writes the array while the kernel runs
 
 
 @dataclass(frozen=True)

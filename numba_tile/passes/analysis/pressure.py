@@ -30,6 +30,12 @@ def register_pressure(region: Region, recomputable: set[Value]) -> dict[Statemen
     return pressure
 
 
+def peak_pressure(region: Region, recomputable: set[Value]) -> int:
+    """The most after any statement, at any depth."""
+    inside = (register_pressure(each, recomputable) for each in region.all_regions())
+    return max((count for pressure in inside for count in pressure.values()), default=0)
+
+
 def _unviewed(tile: Value) -> Value:
     """A view has no registers of its own."""
     while isinstance(tile.operation, Reshape | Permute | Broadcast):

@@ -41,8 +41,10 @@ from ..operations import (
     FillFromRegisters,
     FromShared,
     IsConsumer,
+    Keep,
     Move,
     ProxyFence,
+    Recall,
     ReleaseSlot,
     ResidentBlock,
     RingDepth,
@@ -90,6 +92,7 @@ for _kinds in (
     (Extent, Stride, SliceArray, FlatArray, ListLength, ListItem),
     (Assert, Return, WaitForEarlierGrid, LetLaterGridStart, BackOff),
     (CommitGroup, AwaitGroup, RingDepth),
+    (Keep, Recall),
     (IsConsumer, BeginRole, EndRole, FillByTma, FillFromRegisters, AcquireSlot, StoreByTma),
     (Move, WaitMma, ReleaseSlot, ProxyFence),
 ):
@@ -211,7 +214,7 @@ class ScanAlongAxis(SameLayout):
         if in_any_order:  # Registers come first, which leaves the least to shuffle.
             bits = tuple(bit for bit in layout.bits if bit in bits)
         self.plan.combining_order[self.call] = bits
-        if exchange := exchange_between_warps(layout, bits):
+        if exchange := exchange_between_warps(layout, bits, isinstance(operation, Reduce)):
             self.plan.exchanges[self.call] = [
                 through_shared(*exchange, dtype.itemsize, stmatrix=False)
                 for dtype in operation.dtypes

@@ -9,9 +9,11 @@ multiprocessor hide each other's pauses, so that is tried first, if the rings st
 
 import math
 from collections import defaultdict
+from itertools import accumulate
 
-from ...ir.program import Call, Loop, Program
+from ...ir.program import Call, Loop, Program, is_call
 from ...language.core.base import Operation
+from ...language.core.collective import Reduce
 from ...layout.shared import SWIZZLE_ALIGNMENT, alignment_for, round_up
 from ...target import RESERVED_SHARED_BYTES, WARPGROUP
 from ..analysis.effects import thread_code_in
@@ -29,6 +31,8 @@ _MBARRIER_PAIR_BYTES = 16
 _MOST_DOUBLED_BYTES = 16 * 1024
 # Small buffers get places of their own up to this total, since reusing a place costs a barrier.
 _UNSHARED_BYTES = 1024
+# When blocks share their tiles, every write goes to all of them, which suits only partial results.
+_MOST_REPLICATED_BYTES = 8192
 
 Sizes = dict[Call[Operation], int]
 
@@ -40,11 +44,29 @@ class OutOfSharedMemory(Exception):
 def allocate_shared_memory(program: Program, plan: Plan) -> None:
     _double_staged_operands(program, plan)
     fixed = _place_thread_arrays(program, plan, _place_buffers(program, plan))
+    if plan.split > 1:
+        fixed = _place_arrivals(program, plan, fixed)
     blocks = _fit_rings(program, plan, _place_store_buffers(program, plan, fixed))
-    if plan.rings or plan.hints.occupancy or fills_the_registers(program):
+    if plan.rings or plan.hints.occupancy or (plan.split == 1 and fills_the_registers(program)):
         plan.blocks_per_sm, plan.registers = blocks, share_registers(program, plan, blocks)
     if plan.hints.stages and not any(ring.depth == plan.hints.stages for ring in plan.rings):
         plan.record(program, NoStages.NO_ROOM if plan.rings else NoStages.NO_PIPELINE)
+
+
+def _place_arrivals(program: Program, plan: Plan, start: int) -> int:
+    """Gives an mbarrier to each exchange between blocks, if all can use one. Returns the end."""
+    calls = [call for call in program.calls() if buffer_bytes(call, plan)]
+    if start > _MOST_REPLICATED_BYTES or not all(map(plan.scratch_sizes, calls)):
+        raise OutOfSharedMemory
+    # `st.async`, which signals the mbarrier, moves only whole words.
+    dtypes = [call.operation.dtypes if is_call(call, Reduce) else () for call in calls]
+    if not all(each and min(dtype.itemsize for dtype in each) >= 4 for each in dtypes):
+        return start
+    end = round_up(start, _MBARRIER_PAIR_BYTES)
+    for call in calls:
+        for offset in accumulate(plan.scratch_sizes(call)[:-1], initial=plan.offsets[call]):
+            plan.arrivals[offset], end = end, end + _MBARRIER_PAIR_BYTES
+    return end
 
 
 def _fit_rings(program: Program, plan: Plan, fixed: int) -> int:
@@ -134,7 +156,7 @@ def _interference(
 ) -> dict[Call[Operation], set[Call[Operation]]]:
     """For each buffer, those that it can't share space with."""
     liveness, interfering = SharedLiveness(program), defaultdict(set)
-    room = _UNSHARED_BYTES
+    room = _MOST_REPLICATED_BYTES // 2 if plan.split > 1 else _UNSHARED_BYTES
     for call, size in sizes.items():
         is_unshared = plan.in_producer(call.parent)  # It runs at its own pace.
         if size <= room:

@@ -10,13 +10,15 @@ the attempts of all the other blocks, and the faster those spin, the longer the 
                                                     yield add(%0, 1)
 """
 
-from ...ir.builder import Builder, building_before
+from itertools import takewhile
+
+from ...ir.builder import Builder, building_before, insert_before
 from ...ir.program import Call, Program, While
-from ...ir.queries import backward_slice, is_defined_in
-from ...language.core.memory import Access, Atomic
+from ...ir.queries import backward_slice, is_defined_in, loops_around
+from ...language.core.memory import Access, Atomic, Gather, Load
 from ...language.core.numbers import Literal
 from ...language.dtypes import uint32
-from ..operations import BackOff
+from ..operations import BackOff, Prefetch
 from ..plan import Plan
 
 
@@ -30,6 +32,22 @@ def back_off_from_locks(program: Program, plan: Plan) -> None:
             with builder.tile_code(failures.current) as (count,):
                 failures.next = builder.value_of(count + 1)
             loop.body.insert(0, *builder.region.take_all())
+
+
+def prefetch_before_locks(program: Program, plan: Plan) -> None:
+    """Asks L2 for what a critical section loads first, before the block waits for its lock.
+
+    The addresses are then ready too, so the loads leave together as soon as the lock is taken.
+    """
+    for call in program.calls_of(BackOff):
+        loop = loops_around(call.parent)[0]
+        rest = loop.parent.statements[loop.parent.statements.index(loop) + 1 :]
+        for load in takewhile(lambda s: isinstance(s, Call) and not s.operation.has_effect, rest):
+            is_known = not any(arg.definition in (loop, *rest) for arg in load.args)
+            if is_known and isinstance(load, Call) and isinstance(load.operation, Load | Gather):
+                request = Call(Prefetch(load.operation), load.args, load.location)
+                plan.accesses[request] = plan.accesses[load]
+                insert_before(loop, request)
 
 
 def _spins_on_a_lock(loop: While) -> bool:

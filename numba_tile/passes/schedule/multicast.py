@@ -58,7 +58,7 @@ def form_clusters(program: Program, plan: Plan) -> None:
     is_possible = plan.pipelined and plan.target.has_multicast
     if is_possible and wanted != 1 and not persistence_obstacle(program, plan):
         plan.record(program, _choose_peers(program, plan))
-    if wanted and wanted != plan.cluster:
+    if wanted and wanted != plan.cluster and program.calls_of(UnitMma):
         plan.record(program, NoCluster.SIZE if plan.cluster > 1 else NoCluster.NO_MULTICAST)
 
 

@@ -11,13 +11,17 @@ from ...ir.program import Call, Carried, Program, Value
 from ...ir.queries import backward_slice, forward_slice, is_zero
 from ...language.core.base import TileSpec, WindowSpec
 from ...language.core.collective import Combining
+from ...language.core.elementwise import Elementwise, Select
+from ...language.core.memory import Access
+from ...language.core.numbers import Bitcast, Cast
+from ...language.core.views import Broadcast, Reshape
 from ...layout.linear import log2
 from ...layout.shared import round_up
 from ...target import REGISTER_FILE, RESERVED_SHARED_BYTES, WARP_SIZE, WARPGROUP
 from ..analysis.pressure import register_pressure, registers_of
 from ..layouts.rules import recomputable_tiles
 from ..matrix_unit import MatrixUnit
-from ..operations import FromShared, UnitMma, is_async_mma
+from ..operations import BackOff, FromShared, UnitMma, is_async_mma
 from ..plan import Plan
 from ..window_operations import WriteWindow
 
@@ -26,6 +30,7 @@ _LEAST_REGISTERS, _MOST_REGISTERS = 24, 255
 _SPARE_REGISTERS = 40  # for addresses, indices and temporaries
 _MOST_HELD_REGISTERS = 192  # through a loop of products, whose operands need the rest
 _EPILOGUE_REGISTERS = 24  # for element-wise work on the finished sums
+_MOST_LOADED_BYTES = 64  # for each thread of an element-wise kernel
 MOST_TILE_REGISTERS = _MOST_REGISTERS - _SPARE_REGISTERS
 MOST_ACCUMULATOR_BYTES = 4 * MOST_TILE_REGISTERS * WARP_SIZE * _MOST_PRODUCT_WARPS
 
@@ -39,8 +44,9 @@ def choose_warps(program: Program, plan: Plan) -> None:
         if largest <= 256:
             wanted = 1
     else:
-        # Each thread gets 8 elements of a small tile, and 32 of a large one.
-        wanted = max(min(largest // (8 * WARP_SIZE), 4), largest // (32 * WARP_SIZE), 1)
+        # Each thread gets 8 elements of a small tile, and more of a large one.
+        most = _elements_for_a_thread(program, largest)
+        wanted = max(min(largest // (8 * WARP_SIZE), 4), largest // (most * WARP_SIZE), 1)
     needed = [unit.warps for unit, _ in accumulators]
     plan.warps = max([plan.hints.warps or min(wanted, _MOST_WARPS), plan.warps, *needed])
 
@@ -81,6 +87,23 @@ def _operand_registers(program: Program) -> int:
 def _widest_instruction(program: Program) -> int:
     products = [call.operation for call in program.calls_of(UnitMma)]
     return max((each.unit.instruction_registers(each.spec) for each in products), default=0)
+
+
+def _elements_for_a_thread(program: Program, largest: int) -> int:
+    """How many elements of a large tile a thread should have.
+
+    With many, fewer warps meet at each barrier. But ptxas spreads many loads out to save registers,
+    and a thread then waits for memory several times. That counts most while a lock is held.
+    """
+    if program.calls_of(BackOff):
+        return 4
+    stays_in_thread = Access | Elementwise | Select | Cast | Bitcast | Broadcast | Reshape
+    calls = [call for call in program.calls() if any(arg.is_tile for arg in call.args)]
+    if program.loops() or not all(isinstance(call.operation, stays_in_thread) for call in calls):
+        return 32
+    loads = [call for call in program.calls_of(Access) if call.result.padded_size == largest]
+    itemsizes = sum(array.dtype.itemsize for array in {load.args[0] for load in loads})
+    return next((count for count in (32, 16) if count * itemsizes <= _MOST_LOADED_BYTES), 8)
 
 
 def _largest_tile(program: Program) -> int:
