@@ -8,8 +8,9 @@ import math
 
 import numba_tile as ct
 
-from .accesses import Accesses, along
+from .accesses import along
 from .bounds import Bound
+from .operands import Operands
 from .writer import Index, Tile, as_tuple, elements
 
 _HALVES = ("float16", "bfloat16")
@@ -29,7 +30,7 @@ _TRIPS = (
 _UNEQUAL_TRIPS = (Index("block % 3", 2), Index("ct.minimum(ct.bid(0) + 1, 4)", 4))
 
 
-class Pipelines(Accesses):
+class Pipelines(Operands):
     def pipeline(self):
         # Everything that the loop reads or writes suits TMA, or else each takes its chance.
         self.tidy = self.sometimes()
@@ -37,7 +38,10 @@ class Pipelines(Accesses):
         ways += [self._loop_and_a_half, self._float64_products]
         ways += [self._quantised_products, self._chain_of_narrow_products]
         ways += [self._float32_products, self._thin_products]
+        ways += [self._scaled_products, self._five_products]
         ways += [self._tidy_chain] * (3 * (self.architecture == "sm_80"))
+        if self.depth == 1 and self.sometimes(8):
+            self.line(f"if ct.bid({self.choose(0, 1)}) > count - 2: return")
         self.choose(*ways, *[self._deep_products] * (self.blocks <= 12))()
 
     def _is_plain(self):
@@ -52,44 +56,11 @@ class Pipelines(Accesses):
         rows, columns = (Index(f"ct.bid({axis})", self.grid[axis]) for axis in (0, 1))
         half = Index("(ct.bid(0) // 2)", (rows.count + 1) // 2)
         block, zero = Index("block", self.blocks), Index("0", 1)
+        if self.sometimes(10):
+            return rows, self._scanned(rows)
         return self.choose(
             *[(rows, columns)] * 4, (columns, rows), (block, zero), (half, columns), (rows, half)
         )
-
-    def _plain_load(self, dtype, shape, index):
-        """From an aligned array, in which it may be transposed, or one of a batch."""
-        flip = self.choose(1, 1, -1)
-        stored, index = shape[::flip], index[::flip]
-        batch = [Index("ct.bid(2)", self.grid[2])] * (self.grid[2] > 1 or self.sometimes(6))
-        stored, index = (1,) * len(batch) + stored, self.bounded(shape, [*batch, *index])
-        counts, checked = [position.count for position in index], not self.sometimes(6)
-        extents = self.extents(stored, counts) if checked else self.covered(stored, counts)
-        array = self.array(dtype, extents, kind="aligned")
-        option = "padding_mode=ZERO" if checked else "check_bounds=False"
-        text = f"ct.load({array}, {as_tuple(i.text for i in index)}, {stored}, {option})"
-        text += f".reshape({shape[::flip]})" * len(batch) + ".transpose()" * (flip < 0)
-        return self.define(text, dtype, shape, self.initial_bound())
-
-    def _sliced_load(self, dtype, shape, index):
-        """One half of a tile that is twice as long along one axis."""
-        axis, half = self.choose(0, 1), self.choose(0, 1)
-        if elements(shape) > 128 * 32:
-            return self._plain_load(dtype, shape, index)
-        whole = self._plain_load(dtype, (shape[0] * (2 - axis), shape[1] * (1 + axis)), index)
-        self.tiles.pop()
-        part = f"{':, ' * axis}{half * shape[axis]}:{(half + 1) * shape[axis]}"
-        return self.define(f"{whole}[{part}]", dtype, shape, whole.bound)
-
-    def _gathered_rows(self, dtype, shape, index):
-        """Whole rows, which a table names. A few may be outside the array."""
-        (rows, columns), (row, column) = shape, self.bounded(shape, index)
-        table = self.array("int32", [rows * row.count], kind="aligned")
-        array = self.array(dtype, [50, columns * column.count], kind="aligned")
-        wrap, option = self.choose(*[("% 52 - 1", "")] * 3, ("% 50", ", check_bounds=False"))
-        chosen = f"ct.load({table}, ({row.text},), ({rows},))[:, None] {wrap}"
-        run = f"{column.text} * {columns} + {along(columns, 1, 2)}"
-        text = f"ct.gather({array}, ({chosen}, {run}){option})"
-        return self.define(text, dtype, shape, self.initial_bound())
 
     def _matrix(self, dtype, shape, index):
         if dtype == "tfloat32":
@@ -97,6 +68,7 @@ class Pipelines(Accesses):
             rounded = self._worked(f"{tile}.astype(ct.tfloat32)", tile, tile.bound.cast(dtype))
             return rounded._replace(dtype=dtype)
         ways = [self._plain_load] * 5 + [self._gathered_rows, self._sliced_load]
+        ways += [self._load_of_a_slice, self._gathered_rectangle]
         if not self._is_plain():
             ways = [self.load, self.load, self.load, self._gathered_rows, self.gather]
         tile = self.choose(*ways)(dtype, shape, index)
@@ -201,6 +173,54 @@ class Pipelines(Accesses):
                     totals[place] = self._accumulate(total, left, right, times)
         for total in totals:
             self._finish(total)
+
+    def _scaled_products(self):
+        """Each product is scaled by a small tile before it joins a sum, which may be very wide."""
+        dtype, (row, column) = self.choose(*_HALVES), self._places()
+        rows = self.choose(128, 256, 64)
+        columns = self.choose(*self._affordable((256, 128, 64), rows))
+        total, self.warps = self._zeros((rows, columns)), self.choose(None, 8)
+        with self._looping(4) as (step, times):
+            left = self._matrix(dtype, (rows, 32), [row, step])
+            right = self._matrix(dtype, (32, columns), [step, column])
+            part = self._accumulate(self._zeros((rows, columns)), left, right, 1)
+            scales = self._matrix("float32", (1, columns), [step, column])
+            self.line(f"{total} += {part} * {scales}")
+        bound = part.bound.times(scales.bound).summed(times).rounded("float32", 2 * times)
+        self._finish(total._replace(bound=bound))
+
+    def _five_products(self):
+        """The shape of attention's backward pass. Its exponentials are exactly 0 or 1."""
+        dtype, (row, _), zero = self.choose(*_HALVES), self._places(), Index("0", 1)
+        rows, count, depth = self._size(128, 64), self._size(64, 32), self._size(64, 32)
+        keys, values = (self._matrix(dtype, (rows, depth), [row, zero]) for _ in range(2))
+        first, second = self._zeros((rows, depth)), self._zeros((rows, depth))
+        self.warps, like = self.choose(8, None), Tile("", dtype, (rows, count))
+
+        def by_rows(left, right):
+            flipped = right._replace(name=f"{right}.transpose()", shape=right.shape[::-1])
+            return self._accumulate(self._zeros((rows, count)), left, flipped, 1)
+
+        with self._looping(6) as (step, times):
+            queries, grads = (self._matrix(dtype, (count, depth), [step, zero]) for _ in range(2))
+            scores, limit = (
+                by_rows(keys, queries),
+                self._matrix("float32", (1, count), [zero, step]),
+            )
+            if self.sometimes(3):
+                self._mask(scores, step)
+            text = f"ct.exp(ct.where({scores} > {limit}, 0.0, -float('inf'))).astype(ct.{dtype})"
+            weights = self._worked(text, like, Bound(1))
+            first = self._accumulate(first, weights, grads, times)
+            text = f"ct.where({by_rows(values, grads)} > 0, {weights}, -{weights})"
+            signs = self._worked(text, like, Bound(1))
+            second = self._accumulate(second, signs, queries, times)
+            if self.sometimes():
+                flipped = signs._replace(name=f"{signs}.transpose()", shape=(count, rows))
+                part = self._accumulate(self._zeros((count, depth)), flipped, keys, 1)
+                self._add_to_shared_tile(part, times)
+        self._finish(first)
+        self._finish(second)
 
     def _quantised_products(self):
         """The right operand is unpacked from integers, and may have far more columns than rows."""
@@ -334,19 +354,6 @@ class Pipelines(Accesses):
             flipped = total._replace(shape=total.shape[::-1])
             total = self._worked(f"{total}.transpose()", flipped, total.bound)
         with self.perhaps_under_a_branch(12):
+            if total.dtype == "float32" and self.sometimes(8):
+                return self._add_to_shared_tile(total)
             self._store_in_grid(total) if self._is_plain() else self.store(total)
-
-    def _store_in_grid(self, tile):
-        """At the block's own place, perhaps on top of what is there."""
-        rank = 3 if self.grid[2] > 1 else 2
-        axes, shape = (2, 0, 1)[-rank:], (1, *tile.shape)[-rank:]
-        extents = self.extents(shape, [self.grid[axis] for axis in axes])
-        array = self.array(tile.dtype, extents, written=True, kind="aligned")
-        index, text = as_tuple(f"ct.bid({axis})" for axis in axes), f"{tile}.reshape({shape})"
-        bound = tile.bound
-        if self.sometimes(6):
-            source = self.alias(array, in_place=True) if self.sometimes() else array
-            text += f" + ct.load({source}, {index}, {shape}, padding_mode=ZERO)"
-            bound = bound.plus(self.initial_bound()).cast(tile.dtype)
-        self.arrays[array].bound = bound.error
-        self.line(f"ct.store({array}, {index}, {text})")

@@ -13,14 +13,17 @@ import sys
 from numba_tile.ir.program import If, While
 from numba_tile.ir.queries import backward_slice, is_defined_in, loops_around
 from numba_tile.language.core.base import TileSpec
+from numba_tile.language.core.collective import Scan
 from numba_tile.language.core.memory import Atomic, Gather, Load, NumBlocks, Store, tiles_before
 from numba_tile.language.core.views import Permute
 from numba_tile.language.dtypes import float32, float64
+from numba_tile.language.pieces import Concatenate
 from numba_tile.language.slicing import Slice
 from numba_tile.layout.fragments import has_rows_in_order, outer_and_depth
 from numba_tile.passes import operations
 from numba_tile.passes.analysis.coalescing import access_of, shape_of
 from numba_tile.passes.layouts.assign import products_that_feed_others
+from numba_tile.passes.obstacles import NoMulticast
 from numba_tile.passes.operations import (
     AcquireSlot,
     AwaitGroup,
@@ -28,6 +31,8 @@ from numba_tile.passes.operations import (
     FillByCpAsync,
     FillByTma,
     ReleaseSlot,
+    StoreByTma,
+    ToShared,
     UnitMma,
     WaitMma,
 )
@@ -221,6 +226,33 @@ FEATURES = {
         len(set(map(sharing_key, run.of(ReadWindow)))) < len(run.of(ReadWindow))
     ),
     "a producer": Run.fills,
+    "a producer that scans": lambda run: any(run.plan.in_producer(c.parent) for c in run.of(Scan)),
+    "a windowed load": lambda run: any(c.args[0].spec.windowed for c in run.of(FillByTma)),
+    "a windowed store": lambda run: any(c.args[0].spec.windowed for c in run.of(StoreByTma)),
+    "an add by TMA": lambda run: any(call.operation.adds for call in run.of(StoreByTma)),
+    "a gather by TMA": lambda run: any(
+        isinstance(load.operation, Gather) for load in run.loads_of(run.of(FillByTma))
+    ),
+    "a ring that several loads fill": lambda run: any(
+        fill.operation.ring.loads > 1 and run.plan.most_slot_bytes < math.inf
+        for fill in run.fills()
+    ),
+    "two steps at once": lambda run: (
+        run.fills() and run.plan.pieces and run.plan.most_slot_bytes == math.inf
+    ),
+    "a ring that feeds no product": lambda run: any(
+        f.operation.ring.rides_along for f in run.fills()
+    ),
+    "persistence past a return": lambda run: (
+        run.fills() and NoMulticast.IDLE_BLOCKS in run.plan.obstacles.get(run.program, ())
+    ),
+    "a sum in two halves": lambda run: any(
+        call.result.size == 128 * 256 for call in run.of(Concatenate)
+    ),
+    "a staged operand with two buffers": lambda run: {*run.of(ToShared)} & run.plan.alternating,
+    "wgmma that continues one in flight": lambda run: any(
+        not call.operation.gives_result for call in run.of(WaitMma)
+    ),
     "a producer that fills by cp.async": lambda run: run.fills() and run.of(FillByCpAsync),
     "own copies in several groups": lambda run: any(
         call.operation.groups > 1 for call in run.of(AwaitGroup)
