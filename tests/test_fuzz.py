@@ -63,9 +63,9 @@ def test_a_planted_bug_is_found(bug, tile_mode):
 
 
 def test_a_failure_shrinks_to_a_small_kernel():
-    def refuse_scans(text):
-        assert "cumsum" not in text
+    def refuse_sorts(text):
+        assert "sort(" not in text
 
-    search = Search(check=refuse_scans).run(2000, seed=0, stop_at_failure=True)
+    search = Search(check=refuse_sorts).run(2000, seed=0, stop_at_failure=True)
     ((text, _),) = search.examples.values()
-    assert "cumsum" in text and len(text.partition("def kernel")[2].splitlines()) <= 8, text
+    assert "sort(" in text and len(text.partition("def kernel")[2].splitlines()) <= 8, text

@@ -129,7 +129,7 @@ def deep_product(x):
 
 def many_operations_on_a_large_tile(x):
     tile = ct.load(x, (0,), (1 << 20,))
-    for _ in ct.static_iter(range(100)):
+    for _ in ct.static_iter(range(2000)):
         tile = tile * tile
     ct.store(x, (0,), tile)
 

@@ -38,7 +38,7 @@ class Pipelines(Operands):
         ways += [self._loop_and_a_half, self._float64_products]
         ways += [self._quantised_products, self._chain_of_narrow_products]
         ways += [self._float32_products, self._thin_products]
-        ways += [self._scaled_products, self._five_products]
+        ways += [self._scaled_products, self._five_products, self._short_steps]
         ways += [self._tidy_chain] * (3 * (self.architecture == "sm_80"))
         if self.depth == 1 and self.sometimes(8):
             self.line(f"if ct.bid({self.choose(0, 1)}) > count - 2: return")
@@ -174,11 +174,22 @@ class Pipelines(Operands):
         for total in totals:
             self._finish(total)
 
+    def _short_steps(self):
+        """A plain loop whose tiles have rows of 64 bytes, and so may take two steps at once."""
+        dtype, rows, columns = self.choose(*_HALVES), self._size(64, 128), self._size(64, 32)
+        (row, column), trips = self._places(), self.choose(*_TRIPS[:4])
+        total, step = self._zeros((rows, columns)), Index(self.name("i"), trips.count)
+        with self.suite(f"for {step.text} in range({trips.text}):"):
+            left = self._plain_load(dtype, (rows, 32), [row, step])
+            right = self._plain_load(dtype, (32, columns), [step, column])
+            total = self._accumulate(total, left, right, trips.count)
+        self._finish(total)
+
     def _scaled_products(self):
         """Each product is scaled by a small tile before it joins a sum, which may be very wide."""
         dtype, (row, column) = self.choose(*_HALVES), self._places()
-        rows = self.choose(128, 256, 64)
-        columns = self.choose(*self._affordable((256, 128, 64), rows))
+        sizes = [(128, 128), (64, 64), (128, 64)]
+        rows, columns = self.choose(*sizes, *[(128, 256), (256, 128)] * (self.blocks <= 12))
         total, self.warps = self._zeros((rows, columns)), self.choose(None, 8)
         with self._looping(4) as (step, times):
             left = self._matrix(dtype, (rows, 32), [row, step])
@@ -225,8 +236,8 @@ class Pipelines(Operands):
     def _quantised_products(self):
         """The right operand is unpacked from integers, and may have far more columns than rows."""
         dtype, (row, column) = self.choose(*_HALVES), self._places()
-        rows, depth = self._size(16, 8, 64, 32), self.choose(64, 32, 128)
-        columns = self.choose(*self._affordable((64, 128, 32), rows))
+        rows, depth = self._size(16, 8, 64, 32), self.choose(64, 32, 128, 256)
+        columns = self.choose(*self._affordable((64, 64, 128, 32), rows))
         total = self._zeros((rows, columns))
         with self._looping() as (step, times):
             left = self._matrix(dtype, (rows, depth), [row, step])

@@ -249,6 +249,9 @@ FEATURES = {
     "a sum in two halves": lambda run: any(
         call.result.size == 128 * 256 for call in run.of(Concatenate)
     ),
+    "a product whose warpgroups share K": lambda run: any(
+        call.result.shape[:-1] == (2, 64) and run.plan.swapped for call in run.wgmmas()
+    ),
     "a staged operand with two buffers": lambda run: {*run.of(ToShared)} & run.plan.alternating,
     "wgmma that continues one in flight": lambda run: any(
         not call.operation.gives_result for call in run.of(WaitMma)

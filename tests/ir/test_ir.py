@@ -106,7 +106,7 @@ def test_the_verifier_names_the_pass_and_the_statement(damage, message, monkeypa
 AFTER_LAYOUTS = (
     *(operations.Move, operations.WaitMma, operations.ReleaseSlot, operations.ProxyFence),
     *(operations.Barrier, operations.PingPongWait, operations.PingPongSignal),
-    operations.NextFunction,
+    *(operations.Prefetch, operations.Keep, operations.Recall, operations.NextFunction),
 )
 
 

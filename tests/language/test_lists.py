@@ -51,7 +51,7 @@ def test_aligned_items_are_read_in_vectors():
         ct.store(out, (0,), ct.load(arrays[ct.bid(0)], (0,), (1024,)))
 
     aligned, shifted = numbers(1024), numbers(1025)[1:]
-    assert "ld.global.v4" in copy.compile([aligned, aligned], aligned).ptx
+    assert "ld.global.nc.v4" in copy.compile([aligned, aligned], aligned).ptx
     assert "ld.global.v4" not in copy.compile([aligned, shifted], aligned).ptx
 
 

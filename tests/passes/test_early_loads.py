@@ -31,7 +31,7 @@ def accesses(kernel, size):
 @pytest.mark.usefixtures("compiler")
 def test_only_a_small_load_of_another_array_moves():
     assert accesses(both, 1024) == "load load store store"
-    assert accesses(twice, 1024) == accesses(both, 8192) == "load store load store"
+    assert accesses(twice, 1024) == accesses(both, 16384) == "load store load store"
 
 
 @pytest.mark.parametrize("same", [False, True])

@@ -180,6 +180,14 @@ def short_steps(a, b, out):
     ct.store(out, (0, 0), total)
 
 
+@ct.kernel
+def thin_product(a, b, out):
+    total = ct.zeros((64, 16), ct.float32)
+    for k in range(4):
+        total = ct.mma(-ct.load(a, (0, k), (64, 128)), ct.load(b, (k, 0), (128, 16)), total)
+    ct.store(out, (0, 0), total)
+
+
 def exponential(a, b, total):
     return once(ct.exp(a.astype(ct.float32)).astype(ct.float16), b, total)
 
@@ -200,6 +208,7 @@ EXAMPLES = {
     "arrange_windows": (slices, FLOATS, FLOATS),
     "use_quick_exponentials": product(looping(exponential)),
     "split_wide_sums": product(wide_sum),
+    "share_depth": product(thin_product),
     "split_long_products": product(long_product),
     "take_double_steps": product(short_steps),
     "use_tiled_accesses": product(rectangle),

@@ -42,7 +42,7 @@ class FakeDriver:
             ),
         ]
         *questions, encode, record = (ctypes.cast(each, POINTER).value for each in self.callbacks)
-        plan = SimpleNamespace(persistent=False, threads=128, shared_bytes=16)
+        plan = SimpleNamespace(persistent=False, split=1, threads=128, shared_bytes=16)
         scalars = [SimpleNamespace(spec=TileSpec(each)) for each in (factor, ct.int32, ct.bool_)]
         self.codes = "Qqqqq" * 2 + ("fq?" if factor is ct.float32 else "dq?")
         self.codes = [*self.codes, *["128s"] * len(tensor_maps)]
@@ -88,7 +88,8 @@ def test_it_passes_what_python_would():
 
 @pytest.mark.parametrize("rows, bit", [(511, 0), (512, 1)])
 def test_an_old_driver_s_faulty_bit_is_cleared_for_arrays_under_128_kib(rows, bit):
-    driver = FakeDriver(example(), tensor_maps=[(0, TensorMapSpec(0, (1, 0), (64, 1), 0, False))])
+    spec = TensorMapSpec(0, (1, 0), (64, 1), 0, element_type="", windowed=())
+    driver = FakeDriver(example(), tensor_maps=[(0, spec)])
     assert driver.launch(0, (1,), (torch.zeros(rows, 64), *example()[1:]))
     tensor_map = driver.launches[0][-1][-1]
     assert int.from_bytes(tensor_map, "little") >> 84 & 0b111 == 0b101 | bit << 1
