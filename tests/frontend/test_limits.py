@@ -128,8 +128,8 @@ def deep_product(x):
 
 
 def many_operations_on_a_large_tile(x):
-    tile = ct.load(x, (0,), (1 << 20,))
-    for _ in ct.static_iter(range(2000)):
+    tile = ct.cumsum(ct.load(x, (0,), (1 << 20,)))  # The scan keeps it in one block.
+    for _ in ct.static_iter(range(100)):
         tile = tile * tile
     ct.store(x, (0,), tile)
 

@@ -236,8 +236,10 @@ class Pipelines(Operands):
     def _quantised_products(self):
         """The right operand is unpacked from integers, and may have far more columns than rows."""
         dtype, (row, column) = self.choose(*_HALVES), self._places()
-        rows, depth = self._size(16, 8, 64, 32), self.choose(64, 32, 128, 256)
-        columns = self.choose(*self._affordable((64, 64, 128, 32), rows))
+        rows, depth = self._size(16, 8, 64, 32), self.choose(64, 32, 128)
+        columns = self.choose(*self._affordable((64, 128, 32), rows))
+        if self.sometimes(3):  # Two warpgroups share the depth of such a thin product.
+            rows, columns, depth, self.warps = self.choose(8, 16, 32), 64, 128, None
         total = self._zeros((rows, columns))
         with self._looping() as (step, times):
             left = self._matrix(dtype, (rows, depth), [row, step])

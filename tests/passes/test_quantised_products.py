@@ -137,3 +137,26 @@ def test_swapped_sums_in_nested_loops_and_under_a_branch():
     launch(nested, a, b, out := blank(16, 64))
     a, b = a.float(), b.float()
     assert_same(out, (a[:16] + a[16:]) @ b + a[:16, 32:] @ b[32:])
+
+
+@ct.kernel
+def deep_and_thin(x, packed, out, AXIS: Size, INTERLEAVED: ct.Constant[bool]):
+    total = ct.full((16, 64), 3, ct.float32)
+    for k in range(x.shape[1] // 256):
+        codes = nibbles(ct.load(packed, (k, 0), (128 << AXIS, 64 >> AXIS)), AXIS, INTERLEAVED)
+        total = ct.mma(ct.load(x, (0, k), (16, 256)), codes.astype(x.dtype), total)
+    ct.store(out, (0, 0), total)
+
+
+@pytest.mark.parametrize("how", ["plain", "transposed"])
+@pytest.mark.parametrize("axis, interleaved", [(0, False), (0, True), (1, True)])
+def test_two_warpgroups_share_the_depth_of_a_thin_product(axis, interleaved, how, tile_mode):
+    x, codes = integers(16, 768, dtype=torch.half), integers(3, 256, 64, dtype=torch.uint8, high=16)
+    pairs = codes.unflatten(axis + 1, (-1, 2) if interleaved else (2, -1))
+    low, high = pairs.unbind(axis + 1 + interleaved)
+    args = x, arranged((low | high << 4).flatten(0, 1), how), blank(16, 64), axis, interleaved
+    launch(deep_and_thin, *args)
+    assert_same(args[2], x.float() @ codes.flatten(0, 1).float() + 3)
+    if tile_mode != "simulator":
+        listing = deep_and_thin.compile(*args, target="sm_90").scheduled_ir
+        assert re.search(r"float32\[2, 64, 16\] = wgmma", listing)

@@ -79,7 +79,7 @@ def _common_setup(program: Program, plan: Plan) -> list[Statement]:
         is_of_grid = isinstance(call.operation, BlockId | NumBlocks)
         if call in needed and can_move and is_common and is_small and not is_of_grid:
             setup.append(call)
-    return setup
+    return setup if any(is_call(call, Load) for call in setup) else []  # LLVM hoists the rest.
 
 
 def _add_grid_loop(program: Program, cluster: int) -> tuple[For, list[Value], Value]:
