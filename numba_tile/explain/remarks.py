@@ -187,6 +187,7 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
     ),
     NoMulticast.NO_TMA: ("no tile of 2 KiB or more is loaded by TMA in a loop", ""),
     NoMulticast.THIN_PRODUCT: ("a small product with swapped operands does not wait on L2", ""),
+    NoMulticast.GATHERS: ("an operand is gathered, and two blocks in step would wait for both", ""),
     NoMulticast.READS_ITS_OUTPUT: (
         "the kernel reads an array that it also writes",
         "Write the results to another array.",

@@ -92,6 +92,7 @@ class NoMulticast(Obstacle):
     NO_TMA = auto()
     READS_ITS_OUTPUT = auto()
     THIN_PRODUCT = auto()
+    GATHERS = auto()
 
 
 class NoCluster(Obstacle):

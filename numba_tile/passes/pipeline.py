@@ -35,6 +35,7 @@ from .schedule.ping_pong import ping_pong
 from .schedule.pipelining import add_producer, choose_pipelined_loads
 from .schedule.product_order import order_products
 from .schedule.read_only import mark_read_only_loads
+from .schedule.scaled_maxima import scale_after_maximum
 from .schedule.second_pass import keep_for_second_pass
 from .schedule.share_depth import share_depth
 from .schedule.split_depth import split_long_products
@@ -64,6 +65,7 @@ PASSES: list[Callable[[Program, Plan], None]] = [
     expand_composites,
     share_slices,
     use_quick_exponentials,
+    scale_after_maximum,
     swap_operands,
     split_wide_sums,
     share_depth,

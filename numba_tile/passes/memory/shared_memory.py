@@ -9,9 +9,11 @@ multiprocessor hide each other's pauses, so that is tried first, if the rings st
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from itertools import accumulate
 
 from ...ir.program import Call, Loop, Program, is_call
+from ...ir.queries import loops_around
 from ...language.core.base import Operation
 from ...language.core.collective import Reduce
 from ...layout.shared import SWIZZLE_ALIGNMENT, alignment_for, round_up
@@ -24,7 +26,7 @@ from ..plan import Plan
 from ..schedule.multicast import LARGE_CLUSTER, LARGE_CLUSTER_OCCUPANCY
 from ..schedule.warps import fills_the_registers, registers_allow, share_registers
 
-_DEEPEST_RING = 8
+_DEEPEST_RING, _AMPLE_DEPTH = 8, 4
 # With many more slots than this on a multiprocessor, an H100 runs a short loop at half speed.
 _MOST_SLOTS = 30
 _MBARRIER_PAIR_BYTES = 16
@@ -46,7 +48,7 @@ def allocate_shared_memory(program: Program, plan: Plan) -> None:
     fixed = _place_thread_arrays(program, plan, _place_buffers(program, plan))
     if plan.split > 1:
         fixed = _place_arrivals(program, plan, fixed)
-    blocks = _fit_rings(program, plan, _place_store_buffers(program, plan, fixed))
+    blocks = _fit_stores_and_rings(program, plan, fixed)
     if plan.rings or plan.hints.occupancy or (plan.split == 1 and fills_the_registers(program)):
         plan.blocks_per_sm, plan.registers = blocks, share_registers(program, plan, blocks)
     if plan.hints.stages and not any(ring.depth == plan.hints.stages for ring in plan.rings):
@@ -67,6 +69,27 @@ def _place_arrivals(program: Program, plan: Plan, start: int) -> int:
         for offset in accumulate(plan.scratch_sizes(call)[:-1], initial=plan.offsets[call]):
             plan.arrivals[offset], end = end, end + _MBARRIER_PAIR_BYTES
     return end
+
+
+def _fit_stores_and_rings(program: Program, plan: Plan, fixed: int) -> int:
+    """A store after the loops gives up its second buffer, if shallow rings then gain a slot."""
+
+    def fit() -> tuple[int, int]:
+        blocks = _fit_rings(program, plan, _place_store_buffers(program, plan, fixed))
+        return blocks, max((ring.depth for ring in plan.rings), default=0)
+
+    blocks, depth = fit()
+    stores = {call: call.operation for call in program.calls_of(StoreByTma)}
+    in_a_loop = any(len(loops_around(call.parent)) > plan.persistent for call in stores)
+    if not stores or in_a_loop or depth >= _AMPLE_DEPTH:
+        return blocks
+    for call, store in stores.items():
+        call.operation = replace(store, buffers=1)
+    if fit() == (blocks, depth + 1):
+        return blocks
+    for call, store in stores.items():
+        call.operation = store
+    return fit()[0]
 
 
 def _fit_rings(program: Program, plan: Plan, fixed: int) -> int:

@@ -20,7 +20,7 @@ from ...ir.builder import building_before, insert_after
 from ...ir.program import Call, If, Loop, Program, Value
 from ...ir.queries import backward_slice, forward_slice
 from ...ir.rewriting import replace_uses
-from ...language.core.memory import Access
+from ...language.core.memory import Access, Gather
 from ...layout.shared import SWIZZLE_ALIGNMENT
 from ..analysis.effects import written_arrays
 from ..analysis.tensor_maps import tma_obstacle
@@ -66,9 +66,14 @@ def _choose_peers(program: Program, plan: Plan) -> Obstacle | None:
     looped = [load for load, chosen in plan.pipelined.items() if chosen.in_loop]
     by_tma = [load for load in looped if not tma_obstacle(load, plan.facts, plan.target)]
     loads = [load for load in by_tma if load.result.padded_bytes >= 2 * SWIZZLE_ALIGNMENT]
+
+    def is_gathered_operand(load: Call[Access]) -> bool:
+        return isinstance(load.operation, Gather) and not plan.pipelined[load].rides_along
+
     obstacles: dict[Obstacle, object] = {
         NoMulticast.IDLE_BLOCKS: not blocks_have_equal_work(plan),
         NoMulticast.NO_TMA: not loads,
+        NoMulticast.GATHERS: not plan.hints.cluster and any(map(is_gathered_operand, looped)),
         NoMulticast.READS_ITS_OUTPUT: not _can_repeat_a_block(program, plan),
         NoMulticast.THIN_PRODUCT: not plan.hints.cluster and _is_small_and_swapped(program, plan),
     }

@@ -44,6 +44,7 @@ from .warps import fits_beside_a_producer
 
 _BETWEEN_LOAD_AND_PRODUCT = SharedView | Concatenate | Cast | Bitcast | Elementwise | Select
 _SMALLEST_TILE_BYTES = 512  # A quarter of that will do for TMA, or for a tile that rides along.
+_LARGEST_COPIED_RIDER_BYTES = 2048
 _MOST_INDEX_ELEMENTS = 2048  # The producer has few registers for a tile that it scans or reduces.
 
 
@@ -105,17 +106,24 @@ def _waits_for_others(program: Program) -> list[Statement]:
 def _can_ride_along(
     program: Program, plan: Plan, load: Call[Access], ingredients: Collection[Value]
 ) -> bool:
-    """Whether it is in a loop with products, and costs the producer only a TMA instruction.
+    """Whether it is in a loop with products, and the producer can afford to make it.
 
-    One that goes into an operand, as a scale does, is worth more: a product would wait for it.
+    TMA costs the producer one instruction. Any other way needs all of its warps, and registers that
+    the consumers then lack. That pays for a scale of an operand, which a product would wait for, and
+    for a small tile beside a lone product, which leaves no other work to hide the load behind.
     """
     loops = loops_around(load.parent)
-    if not loops or loops[0].body.loops() or not loops[0].body.calls_of(UnitMma):
+    products = loops[0].body.calls_of(UnitMma) if loops and not loops[0].body.loops() else []
+    if not (products and load.result.is_tile):
         return False
     if not tma_obstacle(load, plan.facts, plan.target):
         return True
-    has_registers = plan.target.has_tma and fits_beside_a_producer(program, plan)
-    return load.result in ingredients and (has_registers or not async_copy_obstacle(plan, load))
+    can_copy = not async_copy_obstacle(plan, load)
+    if load.result in ingredients:
+        return can_copy or (plan.target.has_tma and fits_beside_a_producer(program, plan))
+    is_lone = len({product.location for product in products}) == 1
+    is_small = load.result.padded_bytes <= _LARGEST_COPIED_RIDER_BYTES
+    return can_copy and is_lone and is_small and plan.target.has_tma
 
 
 def _obstacle(
