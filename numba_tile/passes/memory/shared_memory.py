@@ -73,23 +73,23 @@ def _place_arrivals(program: Program, plan: Plan, start: int) -> int:
 
 def _fit_stores_and_rings(program: Program, plan: Plan, fixed: int) -> int:
     """A store after the loops gives up its second buffer, if shallow rings then gain a slot."""
-
-    def fit() -> tuple[int, int]:
-        blocks = _fit_rings(program, plan, _place_store_buffers(program, plan, fixed))
-        return blocks, max((ring.depth for ring in plan.rings), default=0)
-
-    blocks, depth = fit()
     stores = {call: call.operation for call in program.calls_of(StoreByTma)}
+
+    def fit(most_buffers: int) -> int:
+        for call, store in stores.items():
+            call.operation = replace(store, buffers=min(store.buffers, most_buffers))
+        return _fit_rings(program, plan, _place_store_buffers(program, plan, fixed))
+
+    def depth_with(most_buffers: int) -> int:
+        try:
+            return fit(most_buffers) * max(ring.depth for ring in plan.rings)
+        except OutOfSharedMemory:
+            return 0
+
     in_a_loop = any(len(loops_around(call.parent)) > plan.persistent for call in stores)
-    if not stores or in_a_loop or depth >= _AMPLE_DEPTH:
-        return blocks
-    for call, store in stores.items():
-        call.operation = replace(store, buffers=1)
-    if fit() == (blocks, depth + 1):
-        return blocks
-    for call, store in stores.items():
-        call.operation = store
-    return fit()[0]
+    if stores and not in_a_loop and depth_with(2) < min(_AMPLE_DEPTH, depth_with(1)):
+        return fit(1)
+    return fit(2)
 
 
 def _fit_rings(program: Program, plan: Plan, fixed: int) -> int:

@@ -13,31 +13,48 @@ Any other reader of `%2`, such as a softmax's total, gets the same value. An `ex
 
 import math
 
-from ...ir.builder import building_before
+from ...ir.builder import Builder, building_before
 from ...ir.program import Carried, Program, Value
 from ...ir.queries import backward_slice
 from ...language.core.collective import Mma
 from ...language.core.elementwise import Elementwise, Select
 from ...language.core.numbers import Cast
-from ...language.core.views import Permute, Reshape
+from ...language.core.views import Broadcast, Permute, Reshape
 from ...language.dtypes import float32
+from ...transforms.simplify import remove_dead_code
 from ..plan import Plan
+from .scaled_maxima import scaled_product
 
 _IN_HARDWARE = Elementwise("exp2", flush_to_zero=True)
+_LOG2_E = math.log2(math.e)
 
 
 def use_quick_exponentials(program: Program, plan: Plan) -> None:
     operands = [arg for call in program.calls_of(Mma) for arg in call.args[:2]]
     narrow = [operand for operand in operands if operand.dtype.itemsize <= 2]
     rounded = backward_slice(narrow, through=_keeps_relative_error)
-    for call in program.calls_of(Elementwise):
-        if call.result not in rounded or call.result.dtype is not float32:
-            continue
+    calls = [call for call in program.calls_of(Elementwise) if call.result in rounded]
+    for call in (call for call in calls if call.result.dtype is float32):
         if call.operation == Elementwise("exp2"):
             call.become(_IN_HARDWARE, call.args)
         elif call.operation == Elementwise("exp"):
-            with building_before(call) as builder, builder.tile_code(*call.args) as (power,):
-                call.become(_IN_HARDWARE, [builder.value_of(power * math.log2(math.e))])
+            with building_before(call) as builder:
+                call.become(_IN_HARDWARE, [_in_base_two(builder, call.args[0])])
+            remove_dead_code(program)
+
+
+def _in_base_two(builder: Builder, power: Value) -> Value:
+    """For `product * scale - offset`, only the scale and the offset need the factor of log2(e).
+
+    An added mask may be so large that rounding it would show, so this takes only a bare product.
+    """
+    if power.operation == Elementwise("sub") and isinstance(power.sources[1].operation, Broadcast):
+        scaled, offset = power.sources
+        if factors := scaled_product(scaled):
+            with builder.tile_code(*factors, *offset.sources) as (product, scale, small):
+                return builder.value_of(product * (scale * _LOG2_E) - small * _LOG2_E)
+    with builder.tile_code(power) as (tile,):
+        return builder.value_of(tile * _LOG2_E)
 
 
 def _keeps_relative_error(value: Value) -> bool:

@@ -12,22 +12,19 @@ its last block, with their writes switched off.
 """
 
 from ...ir.builder import Builder, insert_before
-from ...ir.program import Call, For, If, Program, Statement, Value, is_call
-from ...ir.queries import dependencies
+from ...ir.program import For, If, Program, Statement, Value
 from ...language.arithmetic import minimum
 from ...language.casts import cast
 from ...language.core.base import TileSpec
-from ...language.core.memory import Access, BlockId, Load, NumBlocks
+from ...language.core.memory import Access, BlockId, NumBlocks
 from ...language.core.numbers import Cast
 from ...language.dtypes import int32, uint32
-from ..analysis.effects import written_arrays
 from ..operations import ResidentBlock
 from ..plan import Plan
 from .block_order import block_ids, sharing_axes
 from .multicast import compare_with_peer, persistence_obstacle
 
 GRID_PARAMETERS = ("grid.x", "grid.y", "grid.z")
-_MOST_SETUP_ELEMENTS = 256  # Such a tile takes two registers of each thread for the whole kernel.
 
 
 def make_persistent(program: Program, plan: Plan) -> None:
@@ -37,9 +34,7 @@ def make_persistent(program: Program, plan: Plan) -> None:
         return plan.record(program, obstacle)
     plan.persistent = True
     looped = [load for load, chosen in plan.pipelined.items() if chosen.in_loop]
-    sharing, setup = sharing_axes(program, looped), _common_setup(program, plan)
-    body = [statement for statement in program.take_all() if statement not in setup]
-    program.append(*setup)
+    sharing, body = sharing_axes(program, looped), program.take_all()
     loop, grid, total = _add_grid_loop(program, plan.cluster)
 
     builder, ids = Builder(loop.body), {}
@@ -59,27 +54,6 @@ def make_persistent(program: Program, plan: Plan) -> None:
             _run_only_if(is_in_grid, call)
     for peer in sorted(ids.keys() - {0}):
         compare_with_peer(program, plan, peer, dict(zip(ids[0], ids[peer])))
-
-
-def _common_setup(program: Program, plan: Plan) -> list[Statement]:
-    """The work on the loads' indices that is the same in every block, such as a table's scan.
-
-    It stays outside the loop over the grid, since the tensor cores would wait for it each time.
-    """
-    needed, written = dependencies(plan.pipelined), written_arrays(program, plan.facts)
-    setup: list[Statement] = []
-    for call in program.statements:
-        if not isinstance(call, Call) or call.operation.has_effect:
-            break
-        is_table = is_call(call, Load) and call not in plan.pipelined
-        is_fixed = is_table and written.isdisjoint(plan.facts.array(call.args[0]).origins)
-        can_move = is_fixed or call.operation.can_speculate
-        is_common = all(arg.definition in (None, *setup) for arg in call.args)
-        is_small = call.result.padded_size <= _MOST_SETUP_ELEMENTS
-        is_of_grid = isinstance(call.operation, BlockId | NumBlocks)
-        if call in needed and can_move and is_common and is_small and not is_of_grid:
-            setup.append(call)
-    return setup if any(is_call(call, Load) for call in setup) else []  # LLVM hoists the rest.
 
 
 def _add_grid_loop(program: Program, cluster: int) -> tuple[For, list[Value], Value]:

@@ -25,7 +25,7 @@ _TIMES = Elementwise("mul")
 
 def scale_after_maximum(program: Program, plan: Plan) -> None:
     maxima = [call for call in program.calls_of(Field) if _is_a_maximum_in_a_loop(call)]
-    found = [(call, factors) for call in maxima if (factors := _factors(call.args[0].sources[0]))]
+    found = [(call, it) for call in maxima if (it := scaled_product(call.args[0].sources[0]))]
     for maximum, (product, scale) in found:
         replace_uses(program.walk(), {maximum.result: _rewrite(maximum, product, scale)})
     if found:
@@ -39,7 +39,7 @@ def _is_a_maximum_in_a_loop(field: Call[Field]) -> bool:
     return len(reduction.args) == 1 and steps == [(Elementwise("maximum"), (0, 1))]
 
 
-def _factors(tile: Value) -> tuple[Value, Value] | None:
+def scaled_product(tile: Value) -> tuple[Value, Value] | None:
     """The result of a product and a scalar, if `tile` is the one times the other."""
     if tile.operation == _TIMES and tile.dtype.is_float:
         for product, scale in (tile.sources, tile.sources[::-1]):
