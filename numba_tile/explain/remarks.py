@@ -175,7 +175,7 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
     ),
     NoMulticast.IDLE_BLOCKS: (
         "some blocks skip the loads, as by an early return, and a cluster must stay in step",
-        "If a return only guards the edge of the grid, make the grid the size of the work.",
+        "Give the grid a second axis that the return does not depend on.",
     ),
     NoOwnCopies.IRREGULAR_LOOP: (
         "the warps that compute can load ahead only by the counter of an innermost range()",

@@ -17,13 +17,20 @@ def _unary(function: str, x: Any, **options: Any) -> Any:
 
 @builtin
 def exp(x: Any, /, *, rounding_mode: Rounding = None) -> Any:
-    """`e ** x`. For float32, `RoundingMode.APPROX` is faster and less exact."""
+    """`e ** x`. For float32, `RoundingMode.APPROX` is faster and less exact.
+
+    That is also the default where a matrix product takes the result in 16 bits or fewer, since the
+    error is then far below that rounding's. `RoundingMode.FULL` is exact everywhere.
+    """
     return _unary("exp", x, rounding=rounding_mode)
 
 
 @builtin
 def exp2(x: Any, /, *, flush_to_zero: bool = False) -> Any:
-    """`2 ** x`. With `flush_to_zero` it is one instruction."""
+    """`2 ** x`. With `flush_to_zero` it is one instruction.
+
+    A result that a matrix product takes in 16 bits or fewer is always flushed.
+    """
     return _unary("exp2", x, flush=flush_to_zero)
 
 

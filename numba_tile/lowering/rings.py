@@ -23,6 +23,7 @@ from ..passes.operations import (
     ProxyFence,
     ReleaseSlot,
     Ring,
+    Unpair,
 )
 from ..primitives import copies, threads
 from ..primitives.assembly import ALWAYS, I16, I32, I64
@@ -206,6 +207,11 @@ def lower_proxy_fence(builder: TileBuilder, call: Call[ProxyFence]) -> None:
     copies.async_proxy_fence(builder)
 
 
+@lowers(Unpair)
+def lower_unpair(builder: TileBuilder, call: Call[Unpair], condition: Operand) -> None:
+    builder.store(builder.zext(condition.scalar, I32), builder.counter(Unpair))
+
+
 @lowers(ReleaseSlot)
 def lower_release_slot(builder: TileBuilder, call: Call[ReleaseSlot]) -> None:
     """Frees the oldest slot that this warp holds, if it holds more than `keep`."""
@@ -218,11 +224,12 @@ def lower_release_slot(builder: TileBuilder, call: Call[ReleaseSlot]) -> None:
     free = cursor.free(builder.add(oldest, wrap))
     lane = builder.and_(builder.thread, I32(WARP_SIZE - 1))
     if cursor.ring.multicasts:
-        # Lane 0 tells this block, and lane 1 its peer.
+        # Lane 0 tells this block, and lane 1 its peer. A block that is unpaired is its own peer.
         signals = builder.and_(releases, builder.icmp_unsigned("<", lane, I32(2)))
+        to_peer = builder.and_(lane, builder.not_(builder.load(builder.counter(Unpair))))
         rank = builder.xor(
             threads.special_register(builder, "cluster_ctarank"),
-            builder.mul(lane, I32(cursor.ring.multicast_peer)),
+            builder.mul(to_peer, I32(cursor.ring.multicast_peer)),
         )
         copies.mbarrier_arrive_in_cluster(builder, free, rank, signals)
     elif cursor.ring.freed_by_every_lane:

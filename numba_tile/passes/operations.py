@@ -348,6 +348,11 @@ class BeginRole(Effect):
 
 
 @dataclass(frozen=True)
+class Unpair(Effect):
+    """If its operand is true, a cluster's blocks are out of step, and each frees its own slots."""
+
+
+@dataclass(frozen=True)
 class EndRole(Effect):
     pass
 

@@ -28,8 +28,8 @@ class kernel(Variants, Launchable):
     It may take hints, each an integer or a `ByTarget`: `occupancy` is how many blocks should
     share a multiprocessor, `num_worker_warps` (4 or 8) how many warps compute, `num_stages`
     (2 to 16) how many slots each ring buffer of a pipelined loop has, `num_ctas` how many blocks
-    form a cluster and share their loads, and `opt_level` how hard ptxas tries. `explain` says if
-    `num_stages` or `num_ctas` could not be obeyed.
+    form a cluster and share their loads or their tiles, and `opt_level` how hard ptxas tries.
+    `explain` says if `num_stages` or `num_ctas` could not be obeyed.
     """
 
     def __new__(cls, function: Any = None, /, **hints: Any) -> Any:

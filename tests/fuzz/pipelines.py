@@ -314,6 +314,9 @@ class Pipelines(Operands):
             if self.sometimes(3):
                 self._mask(scores, step)
             if self.sometimes() and not scores.bound.error:
+                if self.sometimes():
+                    bound = scores.bound.times(Bound(4)).rounded("float32")
+                    scores = self._worked(f"{scores} * ct.float32(count - 2)", scores, bound)
                 scores = self._below_greatest(scores, greatest, total)
             if self.sometimes(3):
                 self.line(f"{sums} += ct.sum({scores}, 1, keepdims=True)")

@@ -13,7 +13,7 @@ import sys
 from numba_tile.ir.program import If, While
 from numba_tile.ir.queries import backward_slice, is_defined_in, loops_around
 from numba_tile.language.core.base import TileSpec
-from numba_tile.language.core.collective import Scan
+from numba_tile.language.core.collective import Reduce, Scan
 from numba_tile.language.core.memory import Atomic, Gather, Load, NumBlocks, Store, tiles_before
 from numba_tile.language.core.views import Permute
 from numba_tile.language.dtypes import float32, float64
@@ -245,6 +245,11 @@ FEATURES = {
     ),
     "persistence past a return": lambda run: (
         run.fills() and NoMulticast.IDLE_BLOCKS in run.plan.obstacles.get(run.program, ())
+    ),
+    "a maximum taken before its scale": lambda run: any(
+        isinstance(call.parent.owner, If) and loops_around(call.parent) and call.args[0].call
+        for call in run.of(Reduce)
+        if isinstance(call.args[0].operation, WaitMma)
     ),
     "a sum in two halves": lambda run: any(
         call.result.size == 128 * 256 for call in run.of(Concatenate)

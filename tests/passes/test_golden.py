@@ -188,6 +188,11 @@ def thin_product(a, b, out):
     ct.store(out, (0, 0), total)
 
 
+def scaled_maximum(a, b, total):
+    scores = ct.mma(a, b, ct.zeros((64, 64), ct.float32)) * ct.num_blocks(0).astype(ct.float32)
+    return (total + ct.max(scores, 1, keepdims=True),)
+
+
 def exponential(a, b, total):
     return once(ct.exp(a.astype(ct.float32)).astype(ct.float16), b, total)
 
@@ -207,6 +212,7 @@ EXAMPLES = {
     "share_slices": (slices, FLOATS, FLOATS),
     "arrange_windows": (slices, FLOATS, FLOATS),
     "use_quick_exponentials": product(looping(exponential)),
+    "scale_after_maximum": product(looping(scaled_maximum)),
     "split_wide_sums": product(wide_sum),
     "share_depth": product(thin_product),
     "split_long_products": product(long_product),

@@ -280,6 +280,7 @@ CASES = {
     NoMulticast.IDLE_BLOCKS: lambda: returning_early(lambda block: block > 3),
     NoMulticast.NO_TMA: lambda: sized(16, 8, 16),
     NoMulticast.THIN_PRODUCT: lambda: sized(16, 64, 64),
+    NoMulticast.GATHERS: lambda: multiplying(gather_rows),
     NoMulticast.READS_ITS_OUTPUT: lambda: multiplying(
         write=lambda out, total: ct.store(out, (0, 0), total + ct.load(out, (0, 0), (64, 64)))
     ),

@@ -216,8 +216,30 @@ def test_loops_that_follow_each_other_and_keep_only_their_last_product():
     assert_same(out, a[:, :SIDE] @ b[-SIDE:] + a @ b + a[:, -SIDE:])
 
 
-def test_gathered_rows_beside_a_load_that_is_multicast():
+@pytest.mark.parametrize("grid", [(5, 1), (5, 2), (4, 3), (19, 4)])
+@pytest.mark.parametrize("busy", [0, 3, 18])
+def test_blocks_that_return_early_share_a_load_along_the_other_axis(grid, busy, tile_mode):
     @ct.kernel
+    def guarded(a, b, out, count):
+        i, j, acc = ct.bid(0), ct.bid(1), zeros()
+        if i >= count:
+            return
+        for k in range(STEPS):
+            acc = ct.mma(tile(a, i, k, 64), tile(b, k, j), acc)
+        ct.store(out, (i, j), acc)
+
+    rows, columns = 64 * grid[0], SIDE * grid[1]
+    a, b = integers(rows, STEPS * SIDE, dtype=HALF), integers(STEPS * SIDE, columns, dtype=HALF)
+    out, expected = blank(rows, columns), a.float() @ b.float()
+    launch(guarded, a, b, out, busy, grid=grid)
+    expected[64 * busy :] = 77
+    assert_same(out, expected)
+    if tile_mode != "simulator":
+        assert guarded.compile(a, b, out, busy, target="sm_90")._plan.cluster == 2
+
+
+def test_gathered_rows_beside_a_load_that_is_multicast():
+    @ct.kernel(num_ctas=2)
     def gathering(a, order, b, out):
         i, j = ct.bid(0) % 2, ct.bid(0) // 2
         rows, acc = ct.load(order, (i,), (128,))[:, None], ct.zeros((128, 256), ct.float32)
@@ -284,3 +306,25 @@ def test_a_split_sum_with_an_atomic_epilogue_is_persistent(order, stages, compil
     assert_same(out, a.float() @ b.float() + 77)
     plan = split.compile(a, b, out, target="sm_90")._plan
     assert plan.persistent and (not stages or {ring.depth for ring in plan.rings} == {stages})
+
+
+@pytest.mark.parametrize("scale", [0.375, -0.375, 0.0])
+def test_a_softmax_of_a_scaled_product_with_any_sign_of_scale(scale):
+    @ct.kernel
+    def weighted(a, b, tops, out, scale):
+        top, acc = ct.full((64, 1), -1e30, ct.float32), zeros()
+        for k in range(3):
+            scores = ct.mma(tile(a, 0, 0, 64), tile(b, k, 0), zeros()) * scale
+            largest = ct.max(scores, 1, keepdims=True)
+            weights = ct.exp(scores - largest).astype(ct.float16)
+            top, acc = max(top, largest), ct.mma(weights, tile(b, k, 0), acc)
+        ct.store(tops, (0, 0), top)
+        ct.store(out, (0, 0), acc)
+
+    a, b = integers(64, SIDE, dtype=HALF), integers(3, SIDE, SIDE, dtype=HALF)
+    tops, out = blank(64, 1), blank(64, SIDE)
+    launch(weighted, a, b.flatten(0, 1), tops, out, scale)
+    scores = a.float() @ b.float() * scale
+    assert_same(tops, scores.amax((0, 2))[:, None])
+    weights = (scores - scores.amax(2, keepdim=True)).exp()
+    torch.testing.assert_close(out, (weights @ b.float()).sum(0), atol=5e-3, rtol=0)

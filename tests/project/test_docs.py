@@ -23,6 +23,7 @@ from pathlib import Path
 import pytest
 
 import numba_tile as ct
+from numba_tile.passes.pipeline import PASSES
 from numba_tile.simulator.thread_maths import LIBDEVICE
 from numba_tile.tune import saved
 
@@ -196,3 +197,12 @@ def test_a_page_links_to_files_that_exist(page):
     text = re.sub(r"`.*?`", "code", prose(page), flags=re.DOTALL)
     links = re.findall(r"\]\((?!https?:)([^)#]+)", text)
     assert [link for link in links if not (PAGES[page].parent / link).exists()] == []
+
+
+def test_the_architecture_names_every_pass_in_order():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    table = page.partition("| Pass | Decides |")[2].partition("\n\n")[0]
+    named = [
+        name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])
+    ]
+    assert named == [each.__name__ for each in PASSES]

@@ -49,6 +49,7 @@ from ..operations import (
     ResidentBlock,
     RingDepth,
     StoreByTma,
+    Unpair,
     WaitMma,
 )
 from ..plan import Plan
@@ -93,7 +94,8 @@ for _kinds in (
     (Assert, Return, WaitForEarlierGrid, LetLaterGridStart, BackOff),
     (CommitGroup, AwaitGroup, RingDepth),
     (Keep, Recall),
-    (IsConsumer, BeginRole, EndRole, FillByTma, FillFromRegisters, AcquireSlot, StoreByTma),
+    (IsConsumer, BeginRole, EndRole, Unpair),
+    (FillByTma, FillFromRegisters, AcquireSlot, StoreByTma),
     (Move, WaitMma, ReleaseSlot, ProxyFence),
 ):
     LAYOUT_RULES.register(*_kinds)(LayoutRule)

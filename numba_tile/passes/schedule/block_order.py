@@ -53,9 +53,13 @@ def grid_axes_behind(values: Iterable[Value]) -> set[int]:
     return {operation.axis for operation in operations if isinstance(operation, BlockId)}
 
 
+def steering_axes(loads: Iterable[Statement]) -> set[int]:
+    """The axes of the grid along which blocks may take different ways around these loads."""
+    return grid_axes_behind(control_values(dependencies(loads)))
+
+
 def blocks_have_equal_work(plan: Plan) -> bool:
-    """Whether every block takes the same way through the loops and branches around the loads."""
-    return not grid_axes_behind(control_values(dependencies(plan.pipelined)))
+    return not steering_axes(plan.pipelined)
 
 
 def blocks_idle_in_runs(plan: Plan) -> bool:
@@ -75,14 +79,18 @@ def blocks_idle_in_runs(plan: Plan) -> bool:
     return len(grid_axes_behind(conditions)) == 1 and not grid_axes_behind(bounds + periodic)
 
 
-def sharing_axes(program: Program, loads: Iterable[Statement]) -> list[int]:
-    """The axes of the grid along which neighbours load the same tiles, most bytes first."""
+def sharing_axes(program: Program, loads: Sequence[Statement]) -> list[int]:
+    """The axes of the grid along which neighbours load the same tiles, most bytes first.
+
+    One along which they may take different ways comes last, since they can't share a cluster.
+    """
     used = {call.operation.axis for call in program.calls_of(BlockId)}
     shared_bytes: Counter[int] = Counter()
     for load in loads:
         for axis in used - grid_axes_behind(load.args):
             shared_bytes[axis] += sum(tile.size * tile.dtype.itemsize for tile in load.results)
-    return sorted(shared_bytes, key=lambda axis: (-shared_bytes[axis], axis))
+    steering = steering_axes(loads)
+    return sorted(shared_bytes, key=lambda axis: (axis in steering, -shared_bytes[axis], axis))
 
 
 def block_ids(number: Tile, grid: Sequence[Tile], sharing: Sequence[int], width: int) -> list[Tile]:

@@ -16,7 +16,7 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 
-from ...ir.builder import building_before, insert_after
+from ...ir.builder import building_before, insert_after, tile_of
 from ...ir.program import Call, If, Loop, Program, Value
 from ...ir.queries import backward_slice, forward_slice
 from ...ir.rewriting import replace_uses
@@ -33,6 +33,7 @@ from .block_order import (
     blocks_idle_in_runs,
     grid_axes_behind,
     sharing_axes,
+    steering_axes,
 )
 
 LARGE_CLUSTER = 4
@@ -66,12 +67,13 @@ def _choose_peers(program: Program, plan: Plan) -> Obstacle | None:
     looped = [load for load, chosen in plan.pipelined.items() if chosen.in_loop]
     by_tma = [load for load in looped if not tma_obstacle(load, plan.facts, plan.target)]
     loads = [load for load in by_tma if load.result.padded_bytes >= 2 * SWIZZLE_ALIGNMENT]
+    sharing, steering = sharing_axes(program, looped), steering_axes(plan.pipelined)
 
     def is_gathered_operand(load: Call[Access]) -> bool:
         return isinstance(load.operation, Gather) and not plan.pipelined[load].rides_along
 
     obstacles: dict[Obstacle, object] = {
-        NoMulticast.IDLE_BLOCKS: not blocks_have_equal_work(plan),
+        NoMulticast.IDLE_BLOCKS: steering and steering.issuperset(sharing[:1]),
         NoMulticast.NO_TMA: not loads,
         NoMulticast.GATHERS: not plan.hints.cluster and any(map(is_gathered_operand, looped)),
         NoMulticast.READS_ITS_OUTPUT: not _can_repeat_a_block(program, plan),
@@ -79,9 +81,9 @@ def _choose_peers(program: Program, plan: Plan) -> Obstacle | None:
     }
     if obstacle := first_of(obstacles):
         return obstacle
-    peers, sharing, wanted = [1] * len(loads), sharing_axes(program, looped), plan.hints.cluster
+    peers, wanted = [1] * len(loads), plan.hints.cluster
     is_large = wanted >= LARGE_CLUSTER if wanted else _is_limited_by_l2(program, loads)
-    if len(sharing) >= 2 and is_large:
+    if len(sharing) >= 2 and is_large and not steering:
         along_each_axis = [1 if sharing[0] in grid_axes_behind(load.args) else 2 for load in loads]
         peers = along_each_axis if len(set(along_each_axis)) == 2 else peers
     plan.cluster = 2 * max(peers)
@@ -113,7 +115,9 @@ def _can_repeat_a_block(program: Program, plan: Plan) -> bool:
     return all(written.isdisjoint(plan.facts.array(call.args[0]).origins) for call in reads)
 
 
-def compare_with_peer(program: Program, plan: Plan, peer: int, ids: Mapping[Value, Value]) -> None:
+def compare_with_peer(
+    program: Program, plan: Plan, peer: int, ids: Mapping[Value, Value], *conditions: Value
+) -> None:
     """Works out whether `peer` loads the same tiles. `ids` maps this block's ids to the peer's."""
     loads = [load for load, chosen in plan.pipelined.items() if chosen.multicast_peer == peer]
     indices = backward_slice(arg for load in loads for arg in load.args)
@@ -123,8 +127,9 @@ def compare_with_peer(program: Program, plan: Plan, peer: int, ids: Mapping[Valu
         own = [arg for arg in (*view_bounds, *load.args[1:]) if arg in peers]
         both = [*own, *(peers[arg] for arg in own)]
         with building_before(load) as builder, builder.tile_code(*both) as tiles:
-            tests = map(operator.eq, tiles[: len(own)], tiles[len(own) :])
-            agrees = functools.reduce(operator.and_, tests) if own else True
+            tests = [*map(operator.eq, tiles[: len(own)], tiles[len(own) :])]
+            tests += map(tile_of, conditions)
+            agrees = functools.reduce(operator.and_, tests) if tests else True
             plan.pipelined[load].peer_agrees = builder.value_of(agrees)
 
 

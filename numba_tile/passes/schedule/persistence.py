@@ -11,7 +11,7 @@ The blocks of a cluster must stay in step. Those of them that fall past the end 
 its last block, with their writes switched off.
 """
 
-from ...ir.builder import Builder, insert_before
+from ...ir.builder import Builder, building_before, insert_after, insert_before
 from ...ir.program import For, If, Program, Statement, Value
 from ...language.arithmetic import minimum
 from ...language.casts import cast
@@ -19,9 +19,9 @@ from ...language.core.base import TileSpec
 from ...language.core.memory import Access, BlockId, NumBlocks
 from ...language.core.numbers import Cast
 from ...language.dtypes import int32, uint32
-from ..operations import ResidentBlock
+from ..operations import ResidentBlock, Unpair
 from ..plan import Plan
-from .block_order import block_ids, sharing_axes
+from .block_order import block_ids, blocks_have_equal_work, sharing_axes
 from .multicast import compare_with_peer, persistence_obstacle
 
 GRID_PARAMETERS = ("grid.x", "grid.y", "grid.z")
@@ -32,7 +32,7 @@ def make_persistent(program: Program, plan: Plan) -> None:
         return
     if obstacle := persistence_obstacle(program, plan):
         return plan.record(program, obstacle)
-    plan.persistent = True
+    plan.persistent, may_idle = True, not blocks_have_equal_work(plan)
     looped = [load for load, chosen in plan.pipelined.items() if chosen.in_loop]
     sharing, body = sharing_axes(program, looped), program.take_all()
     loop, grid, total = _add_grid_loop(program, plan.cluster)
@@ -52,8 +52,27 @@ def make_persistent(program: Program, plan: Plan) -> None:
             call.become(Cast(int32), [sources[call.operation.axis]])
         elif isinstance(call.operation, Access) and call.operation.writes and plan.cluster > 1:
             _run_only_if(is_in_grid, call)
+    if plan.cluster > 1 and may_idle:
+        return _pair_if_even(program, plan, loop, ids[0][sharing[0]], grid[sharing[0]])
     for peer in sorted(ids.keys() - {0}):
         compare_with_peer(program, plan, peer, dict(zip(ids[0], ids[peer])))
+
+
+def _pair_if_even(program: Program, plan: Plan, loop: For, own_id: Value, size: Value) -> None:
+    """Blocks that may return early are in step only if they differ along just the first axis.
+
+    That holds for every pair if the grid's size along that axis is even. If not, each block works
+    alone.
+    """
+    with building_before(loop) as builder, builder.tile_code(size) as (count,):
+        is_even = builder.value_of(count % 2 == 0)
+        builder.emit(Unpair(), builder.value_of(count % 2 == 1))
+    builder = Builder()
+    with builder.tile_code(own_id, is_even) as (own, even):
+        peer_id = builder.value_of(own ^ cast(even, uint32))
+    assert own_id.call
+    insert_after(own_id.call, *builder.region.take_all())
+    compare_with_peer(program, plan, 1, {own_id: peer_id}, is_even)
 
 
 def _add_grid_loop(program: Program, cluster: int) -> tuple[For, list[Value], Value]:

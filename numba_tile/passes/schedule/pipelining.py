@@ -109,8 +109,8 @@ def _can_ride_along(
     """Whether it is in a loop with products, and the producer can afford to make it.
 
     TMA costs the producer one instruction. Any other way needs all of its warps, and registers that
-    the consumers then lack. That pays for a scale of an operand, which a product would wait for, and
-    for a small tile beside a lone product, which leaves no other work to hide the load behind.
+    the consumers then lack. That pays for a scale of an operand, which a product would wait for,
+    and for a small tile beside a lone product, which leaves no other work to hide the load behind.
     """
     loops = loops_around(load.parent)
     products = loops[0].body.calls_of(UnitMma) if loops and not loops[0].body.loops() else []
