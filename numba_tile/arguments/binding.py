@@ -14,7 +14,7 @@ from ..frontend.trees import tuple_kind
 from ..language.annotations import (
     ArrayAnnotation,
 )
-from ..language.core.threads import is_device_function
+from ..language.core.threads import is_thread_code
 from ..language.dtypes import bool_, find_dtype, float32
 from ..limits import MAX_ARGUMENTS, check_nesting
 from .foreign_arrays import ArrayView, overlapping_runs, view_of
@@ -166,7 +166,7 @@ def is_record(value: Any) -> bool:
 
 def _can_be_constant(value: Any) -> bool:
     simple = isinstance(value, int | float | str | enum.Enum | FunctionType)
-    return simple or value is None or is_device_function(value) or find_dtype(value) is not None
+    return simple or value is None or is_thread_code(value) or find_dtype(value) is not None
 
 
 def constant_argument(value: Any) -> ConstantArgument:

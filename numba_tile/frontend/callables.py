@@ -9,11 +9,11 @@ from typing import Any
 
 from ..errors import TileTypeError, TileValueError
 from ..language import mixing
-from ..language.core.threads import is_device_function
+from ..language.core.threads import is_device_function, is_intrinsic, is_thread_code
 from ..language.dtypes import DType
 from ..language.machine import current_machine, is_builtin
 from ..language.values import Tile, describe, loosen
-from . import overloads
+from . import jitted, overloads
 from .frames import Closure
 from .python_builtins import replacement_for
 from .trees import check_record_type, from_host, is_record, make_record, within_limits
@@ -31,17 +31,23 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], inline: Inl
         return _call_python(function, args, kwargs)
     if isinstance(function, Closure):
         return inline(function, args, kwargs)
-    if isinstance(function, FunctionType):
-        return inline(overloads.implementation(function, args, kwargs), args, kwargs)
-    if is_device_function(function):
+    if is_device_function(function) or is_intrinsic(function):
         return _call_python(mixing.map, [function, *args], kwargs)
+    if isinstance(function, FunctionType) or is_thread_code(function) or _is_overloaded(function):
+        chosen = jitted.implementation(function, args, kwargs)
+        return (_call_python if is_builtin(chosen) else inline)(chosen, args, kwargs)
     if isinstance(function, type):
         return _construct(function, args, kwargs)
     if is_record(function) and callable(function):
         return call(type(function).__call__, [function, *args], kwargs, inline)
-    if inspect.isbuiltin(function):
-        raise TileTypeError(f"{function.__name__}() is not supported in device code")
     raise TileTypeError(f"Cannot call an object of type {describe(function)}")
+
+
+def _is_overloaded(function: Any) -> bool:
+    """Of classes, only NumPy's can be, such as `np.finfo`."""
+    if isinstance(function, type):
+        return overloads.package_of(function) == "numpy"
+    return inspect.isbuiltin(function) or overloads.is_library_function(function)
 
 
 def _call_python(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -12,6 +12,7 @@ from ..errors import TileError, TileTypeError, TileUnsupportedFeatureError
 from ..language.core.base import ArraySpec, Operation
 from ..language.core.threads import Map, Simt, ThreadCode
 from ..language.dtypes import DType, dtype_named
+from .jitted import callable_from_threads
 
 _NAMES = "bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64"
 NUMBA_TYPES = {dtype_named(name): getattr(types, name) for name in _NAMES.split()}
@@ -70,7 +71,9 @@ def _shared_arrays(modules: Sequence[Any]) -> dict[str, tuple[int, int]]:
 def prepare(kind: type[Operation], function: Any, specs: Sequence[Any]) -> CompiledThreadCode:
     if not getattr(function, "targetoptions", {}).get("device", True):
         raise TileTypeError(f"{_name_of(function)}() is a kernel. Give it device=True.")
-    code = _compile(function, tuple(_argument_type(spec, kind is Simt) for spec in specs))
+    code = _compile(
+        callable_from_threads(function), tuple(_argument_type(spec, kind is Simt) for spec in specs)
+    )
     if kind is Map and (code.shared_arrays or any(map(_ABOUT_THREADS.match, _callees(code)))):
         raise TileTypeError(
             f"{code}() asks which thread or block it is in, or works with other threads,"

@@ -9,7 +9,7 @@ from ..errors import TileSyntaxError, TileTypeError
 from ..language.strings import Interpolation, join_pieces
 from ..language.values import Tile, describe, loosen
 from ..limits import check_length
-from . import calls, operators, static
+from . import calls, operators, overloads, static
 from .frames import Frame, Unusable, use
 from .joins import RESULT
 from .source import assigned_names
@@ -198,15 +198,28 @@ def _call(node: ast.Call, frame: Frame) -> Any:
     function = evaluate(node.func, frame)
     if function is tuple and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
         return _comprehension(node.args[0], frame)
-    args = list(_spread(node.args, frame))
+    written = _with_tuples if _takes_lists(function) else lambda argument: argument
+    args = list(_spread(list(map(written, node.args)), frame))
     kwargs: dict[str, Any] = {}
     for item in node.keywords:
-        given = {item.arg: evaluate(item.value, frame)} if item.arg else _mapping(item.value, frame)
+        value = written(item.value)
+        given = {item.arg: evaluate(value, frame)} if item.arg else _mapping(value, frame)
         if repeated := given.keys() & kwargs.keys():
             raise TileTypeError(f"Got multiple values for keyword argument {repeated.pop()!r}")
         kwargs.update(given)
     frame.at(node)
     return calls.call(frame.builder, function, args, kwargs)
+
+
+def _takes_lists(function: Any) -> bool:
+    """NumPy's functions never change a list, so a tuple means the same: `np.stack([x, y])`."""
+    return callable(function) and overloads.package_of(function) == "numpy"
+
+
+def _with_tuples(node: ast.expr) -> ast.expr:
+    if not isinstance(node, ast.List | ast.Tuple):
+        return node
+    return ast.copy_location(ast.Tuple(list(map(_with_tuples, node.elts)), ast.Load()), node)
 
 
 def _comprehension(node: ast.GeneratorExp, outer: Frame) -> tuple[Any, ...]:

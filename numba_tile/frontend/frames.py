@@ -62,7 +62,6 @@ class Closure:
 
 @dataclass
 class Loop:
-    is_for: bool
     is_static: bool
     cleanups: int  # how many `with` statements were open around it
     breaks: list[Path] = field(default_factory=list)

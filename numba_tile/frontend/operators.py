@@ -19,6 +19,7 @@ from ..language.matrices import matmul
 from ..language.shapes import reshape
 from ..language.values import Array, Scalar, Tile, describe, is_number, loosen
 from ..limits import check_length
+from . import overloads
 from .snapshots import once, read_attribute
 from .trees import from_host, is_record, node_of
 
@@ -259,10 +260,13 @@ def set_item(owner: Any, index: Any, value: Any) -> None:
     if method := special_method(owner, "setitem"):
         current_machine().call(method, owner, index, value)
     elif isinstance(owner, Array):
-        raise TileTypeError("Arrays do not support item assignment. Use store() or scatter().")
+        owner[index] = value
     else:
         kind = "Tile" if isinstance(owner, Scalar) else type(owner).__name__.capitalize()
-        raise TileTypeError(f"{kind}s are immutable: item assignment is not supported")
+        raise TileTypeError(
+            f"{kind}s are immutable: item assignment is not supported",
+            note="Make a new tile, with np.where() or ct.insert()." * (kind == "Tile"),
+        )
 
 
 def unpack(targets: Sequence[ast.expr], value: Any) -> tuple[Any, ...]:
@@ -307,4 +311,7 @@ def get_attribute(owner: Any, name: str) -> Any:
         pass
     if isinstance(owner, ModuleType):
         raise TileTypeError(f"Module '{owner.__name__}' has no attribute '{name}'")
+    can_be_extended = isinstance(owner, Tile | Array)
+    if can_be_extended and (found := overloads.member(owner, name)) is not NotImplemented:
+        return found
     raise TileTypeError(f"No attribute '{name}' on an object of type {describe(owner)}")

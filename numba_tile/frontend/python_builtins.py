@@ -14,8 +14,8 @@ from ..language.dtypes import float32, int32
 from ..language.lists import ArrayList, list_length
 from ..language.machine import builtin, current_machine
 from ..language.promotion import promote
-from ..language.values import Scalar, Tile, describe, loosen
-from . import operators
+from ..language.values import Array, Scalar, Tile, describe, loosen
+from . import operators, overloads
 from .trees import is_record
 
 
@@ -91,6 +91,8 @@ def _len(value: Any) -> Any:
         return len(value)
     if isinstance(value, ArrayList):
         return list_length(value)
+    if isinstance(value, Tile | Array) and value.ndim:
+        return value.shape[0]
     raise TileTypeError(f"An object of type {describe(value)} has no len()")
 
 
@@ -120,6 +122,17 @@ def _on_constants(function: Callable[..., Any]) -> Callable[..., Any]:
             raise TileValueError(f"{function.__name__}(): {error}") from None
 
     return checked
+
+
+def _folded_or_overloaded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """On constants it is Python's own function, and on tiles it is that function's overload."""
+
+    def call(*args: Any) -> Any:
+        if not any(isinstance(loosen(arg), Tile) for arg in args):
+            return _on_constants(function)(*args)
+        return current_machine().call(overloads.implementation(function, args, {}), *args)
+
+    return call
 
 
 def _number(kind: type, dtype: Any) -> Callable[[Any], Any]:
@@ -177,14 +190,16 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     str: strings.to_string,
     repr: strings.to_repr,
     slice: _on_constants(slice),
-    round: _on_constants(round),
+    round: _folded_or_overloaded(round),
     tuple: _tuple,
     dataclasses.replace: _replace,
     operators.dict_get: operators.dict_get,
-    **{function: _on_constants(function) for function in vars(math).values() if callable(function)},
+    **{it: _folded_or_overloaded(it) for it in vars(math).values() if callable(it)},
     **{function: _operator(function) for function in operators.FUNCTIONS},
 }
 
 
 def replacement_for(function: Any) -> Callable[..., Any] | None:
+    if isinstance(function, type) and overloads.is_from_numba(function):
+        return range if function.__name__ == "prange" else None
     return _REPLACEMENTS.get(function) if callable(function) and not is_record(function) else None

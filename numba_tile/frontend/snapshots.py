@@ -17,6 +17,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ..errors import TileSyntaxError
+from ..language.core.threads import is_jitted
 from ..language.machine import is_builtin, setting
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
@@ -133,6 +134,11 @@ def _helpers(function: FunctionType) -> Iterator[FunctionType]:
                     value = read_name(function, step.argval)
                 elif step.opname in _ATTRIBUTE_LOADS and isinstance(owner, ModuleType | type):
                     value = read_attribute(owner, step.argval)
-            if isinstance(value, FunctionType):
+            if isinstance(value, FunctionType) or is_jitted(value):
                 helpers = value, getattr(value, "__wrapped__", None)
-                yield from (f for f in helpers if isinstance(f, FunctionType) and not is_builtin(f))
+                yield from filter(_is_inlined, helpers)
+
+
+def _is_inlined(value: Any) -> bool:
+    is_numpy_s = str(getattr(value, "__module__", "")).partition(".")[0] == "numpy"
+    return isinstance(value, FunctionType) and not (is_builtin(value) or is_numpy_s)

@@ -1,5 +1,6 @@
 """Turns a kernel, and the types of its arguments, into a program with nothing left of Python."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -9,12 +10,12 @@ from ..errors import Location, TileError, TileInternalError, TileRecursionError,
 from ..ir.program import Program
 from ..language.core.base import ArraySpec, TileSpec
 from ..language.lists import ArrayList, ListSpec
-from ..language.machine import running_on
+from ..language.machine import running_on, setting
 from ..language.python_floats import from_double
 from ..language.values import Array, Tile, describe
-from . import expressions, statements  # noqa: F401  (They register the walker's rules.)
+from . import expressions, statements, static  # noqa: F401  (Two register the walker's rules.)
 from .builder import Builder, Prepare
-from .calls import call
+from .calls import call, closure_of
 from .trees import from_host, node_of
 
 
@@ -34,6 +35,29 @@ class Specialiser(Builder):
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(self, function, args, kwargs)
+
+    def can_inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        return is_tile_code(function, args, kwargs, self._prepare)
+
+
+def is_tile_code(
+    function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any], prepare: Prepare
+) -> bool:
+    """Inlines the function into a program of its own, which is thrown away."""
+    program = Program(function.__name__)
+    builder = Specialiser(program, prepare, allow_breakpoints=True)
+
+    def stand_in(arg: Any) -> Any:
+        is_constant = not isinstance(arg, Tile) or arg.constant is not None
+        return arg if is_constant else _declare(program, Parameter("", arg.spec))
+
+    named = {name: stand_in(arg) for name, arg in kwargs.items()}
+    try:
+        with running_on(builder), setting(static.interceptor, operator.call):
+            call(builder, closure_of(function), list(map(stand_in, args)), named)
+    except TileError:
+        return False
+    return True
 
 
 def specialise(

@@ -80,7 +80,7 @@ def _open_loop(node: ast.For | ast.While, frame: Frame, loop: program.Loop) -> O
 
 
 def _read_body(node: ast.For | ast.While, frame: Frame, loop: OpenLoop, can_end: bool) -> None:
-    builder, jumps = frame.builder, Loop(isinstance(node, ast.For), False, len(frame.cleanups))
+    builder, jumps = frame.builder, Loop(False, len(frame.cleanups))
     frame.loops.append(jumps)
     execute_all(node.body, frame)
     frame.loops.pop()
@@ -120,7 +120,7 @@ def _for(node: ast.For, frame: Frame) -> None:
 
 
 def _unroll(node: ast.For, frame: Frame) -> None:
-    frame.loops.append(Loop(True, True, len(frame.cleanups)))
+    frame.loops.append(Loop(True, len(frame.cleanups)))
     for item in static.items(node.iter, frame):
         frame.at(node.iter)
         assign(node.target, item, frame)
@@ -145,8 +145,8 @@ def _leave_iteration(node: ast.Break | ast.Continue, frame: Frame) -> None:
 @execute.register
 def _return(node: ast.Return, frame: Frame) -> None:
     frame.at(node)
-    if any(loop.is_for for loop in frame.loops):
-        raise TileSyntaxError("Returning from a for loop is not supported")
+    if any(loop.is_static for loop in frame.loops):
+        raise TileSyntaxError("Returning from a for loop is not supported with static_iter()")
     frame.assign(RESULT, evaluate(node.value, frame) if node.value else None)
     contexts.unwind(frame, 0)
     calls.finish(frame)

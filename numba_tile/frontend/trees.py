@@ -13,9 +13,10 @@ import numpy as np
 
 from ..errors import TileTypeError
 from ..language.core.base import TileSpec
-from ..language.core.threads import is_device_function
+from ..language.core.threads import is_thread_code
 from ..language.dtypes import DType, find_dtype
 from ..language.lists import ArrayList
+from ..language.tables import table
 from ..language.values import Array, Tile
 from ..limits import MAX_NESTED_ITEMS, check_nesting
 from .frames import Cell, Closure, FromLoopHead, Unusable
@@ -135,7 +136,9 @@ def _from_host(value: Any) -> Any:
         return dtype
     if isinstance(value, np.generic) and (dtype := find_dtype(value.dtype)):
         return Tile(TileSpec(dtype), constant=np.asarray(value))
-    if isinstance(value, _AS_THEY_ARE) or is_device_function(value):
+    if isinstance(value, np.ndarray):
+        return table(value)
+    if isinstance(value, _AS_THEY_ARE) or is_thread_code(value) or _is_numpy_s_function(value):
         return value
     if is_record(value):
         check_record_type(type(value))
@@ -147,6 +150,10 @@ def _from_host(value: Any) -> Any:
     raise TileTypeError(f"Cannot create constant from value of type {name}.", note=_advice(value))
 
 
+def _is_numpy_s_function(value: Any) -> bool:
+    return callable(value) and type(value).__module__ == "numpy"
+
+
 def _advice(value: Any) -> str:
     owner = value.fget if isinstance(value, property) else type(value)
     package = getattr(owner, "__module__", "").partition(".")[0]
@@ -154,8 +161,6 @@ def _advice(value: Any) -> str:
         return "Pass an array to the kernel as an argument."
     if package == "numba":
         return "Tile code has no threads of its own. Use ct.bid(), or ct.simt() for thread code."
-    if callable(value) and package == "numpy":
-        return "NumPy's functions don't work on tiles. Use this package's, such as ct.exp()."
     if callable(value):
         return "A kernel can call this package's functions and plain Python ones, but not a kernel."
     return ""

@@ -72,6 +72,9 @@ class Builder:
     def prepare(self, kind: type[Operation], function: Any, operands: Sequence[Any]) -> Any:
         raise NotImplementedError("Only the front end compiles device functions")
 
+    def can_inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        raise NotImplementedError("Only the front end inlines functions")
+
     def warn(self, message: str) -> None:
         raise NotImplementedError("Only the user's code gives warnings")
 

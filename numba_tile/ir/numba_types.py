@@ -25,7 +25,7 @@ class SpecType(types.Type):  # type: ignore[misc]
         return self.spec, self.layout
 
 
-class TileType(SpecType):
+class LaidOutTileType(SpecType):
     """Its layout is part of the type, so Numba checks that the incoming values of a phi agree."""
 
 
@@ -65,7 +65,7 @@ def numba_type(value: Value) -> Any:
     if spec is None:
         return types.none
     if isinstance(spec, TileSpec | BundleSpec):
-        return TileType(spec, value.layout)
+        return LaidOutTileType(spec, value.layout)
     if isinstance(spec, WindowSpec):
         return WindowType(spec)
     if isinstance(spec, ListSpec):

@@ -9,7 +9,7 @@ from .core.base import BundleSpec, Operation, Spec, TileSpec
 from .core.collective import Combiner, Combining, Field, Step
 from .core.elementwise import Elementwise, Select
 from .core.numbers import Bitcast, Cast
-from .core.threads import Map, is_device_function
+from .core.threads import Map, is_thread_code
 from .core.views import Broadcast, Permute, Reshape
 from .dtypes import DType
 from .machine import Machine, current_machine, running_on
@@ -40,6 +40,9 @@ class CombinerRecorder:
 
     def prepare(self, kind: type[Operation], function: Any, operands: Sequence[Value]) -> Any:
         return self.outer.prepare(kind, function, operands)
+
+    def can_inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        return self.outer.can_inline(function, args, kwargs)
 
     def warn(self, message: str) -> None:
         self.outer.warn(message)
@@ -88,7 +91,7 @@ def record(kind: str, function: Any, dtypes: Sequence[DType]) -> tuple[Combiner,
     parameters = [Node(dtype) for dtype in (*dtypes, *dtypes)]
     with running_on(recorder):
         returned = recorder.call(function, *(Tile(TileSpec(p.dtype), p) for p in parameters))
-        checked = _check_results(returned, dtypes, is_device_function(function))
+        checked = _check_results(returned, dtypes, is_thread_code(function))
         results = [recorder.source(tile) for tile in checked]
     recorder.remove_dead_nodes(results)
     captures = [reshape(tile, ()) for tile in recorder.captures.values()]

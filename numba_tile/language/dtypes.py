@@ -126,7 +126,7 @@ UNSIGNED = {8: uint8, 16: uint16, 32: uint32, 64: uint64}
 
 
 def find_dtype(value: Any) -> DType | None:
-    """Our name for a dtype of ours, NumPy's or PyTorch's. None if `value` is no such thing."""
+    """Our name for a dtype of ours, NumPy's, Numba's or PyTorch's. None for anything else."""
     if isinstance(value, DType):
         return value
     if isinstance(value, type) and value in np.sctypeDict.values():
@@ -135,6 +135,8 @@ def find_dtype(value: Any) -> DType | None:
         name = value.name if value.isnative else ""
     elif (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
         name = str(value).removeprefix("torch.")
+    elif type(value).__module__.startswith(("numba.", "numba_tile.extending")):
+        name = str(getattr(value, "name", ""))
     else:
         return None
     return _BY_NAME.get("bool_" if name == "bool" else name)

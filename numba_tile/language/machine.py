@@ -29,6 +29,9 @@ class Machine(Protocol):
     def prepare(self, kind: type[Operation], function: Any, operands: Sequence[Value]) -> Any:
         """The `ThreadCode` with which a `Map` or a `Simt` calls a device function."""
 
+    def can_inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Whether the function is valid tile code for these scalars. Nothing is recorded."""
+
     def warn(self, message: str) -> None:
         """Gives a `TileOverflowWarning` at the user's line, however often that line is reached."""
 
@@ -99,9 +102,9 @@ def refuse_in_static_context(name: str) -> None:
         )
 
 
-def builtin(function: F, *, static_ok: bool = False) -> F:
+def builtin(function: F, *, static_ok: bool = False, name: str = "") -> F:
     """Marks a function of the API: the front end calls it directly, and doesn't compile it."""
-    name = function.__name__
+    name = name or function.__name__
     signature = inspect.signature(function)
 
     @functools.wraps(function)
@@ -128,8 +131,17 @@ def arithmetic_builtin(function: F) -> F:
     return builtin(function, static_ok=True)
 
 
+def traced(function: F, *, name: str = "") -> F:
+    """Marks a function that runs as plain Python while a kernel is compiled, and is not inlined.
+
+    It may use any Python, such as lists and NumPy on constants, and the tile operations that it
+    calls are recorded. Its loops are unrolled, and it can't branch on a tile. `name` is for errors.
+    """
+    return builtin(function, name=name)
+
+
 def is_builtin(function: Any) -> bool:
-    """Whether this function was defined in the language package, and so runs as plain Python."""
+    """Whether it runs as plain Python. It does if it, or its wrapper, is from this package."""
     home = getattr(function, "__globals__", {}).get("__name__", "")
     return home.startswith(f"{__package__}.")
 

@@ -1,22 +1,18 @@
 """Calls between tile code and numba.cuda's thread code."""
 
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any
 
 from ..errors import TileTypeError
 from . import checks
 from .casts import as_tile, cast
 from .core.collective import Field
-from .core.threads import AfterSimt, Map, Return, Simt, is_device_function
+from .core.threads import AfterSimt, Map, Return, Simt, is_device_function, is_thread_code
 from .dtypes import float32, float64
 from .machine import apply, builtin, current_machine
 from .shapes import broadcast_together, reshape
 from .values import Array, Tile, describe, is_number
-
-
-def _check_function(fn: Any) -> None:
-    if not is_device_function(fn):
-        raise checks.unexpected("fn", "a function under @cuda.jit(device=True)", fn)
 
 
 def _widened(value: Any, parameter: str, beside: Sequence[Any] = ()) -> Tile:
@@ -30,15 +26,17 @@ def _widened(value: Any, parameter: str, beside: Sequence[Any] = ()) -> Tile:
 
 @builtin
 def map(fn: Any, /, *tiles: Any) -> Any:
-    """Applies a `@cuda.jit(device=True)` function to each element of the tiles, which broadcast.
+    """Applies a function that Numba compiles to each element of the tiles, which broadcast.
 
+    `fn` is under `cuda.jit(device=True)`, `njit`, `register_jitable`, `overload` or `intrinsic`.
     The result has the dtype that `fn` returns, and is a tuple of tiles if `fn` returns a tuple.
     Floats narrower than float32 arrive as float32. Python floats arrive as float64 if another
     operand is one, or if they are the only floats and `fn` returns a float64. `fn` may branch and
     loop, but should have no effects: it may run more than once for an element, or not at all if
     its result is unused.
     """
-    _check_function(fn)
+    if not (is_thread_code(fn) or isinstance(fn, FunctionType)):
+        raise checks.unexpected("fn", "a function under @cuda.jit(device=True) or @njit", fn)
     if not tiles:
         raise TileTypeError("map() needs at least one tile")
     operands = broadcast_together(*(_widened(tile, "tiles", tiles) for tile in tiles))
@@ -62,7 +60,8 @@ def simt(fn: Any, /, *args: Any) -> tuple[Tile, ...]:
     Each tile arrives as an array in shared memory, of float32 if its floats are narrower. Arrays
     and scalars pass as they are. Returns the tiles, as `fn` left them.
     """
-    _check_function(fn)
+    if not is_device_function(fn):
+        raise checks.unexpected("fn", "a function under @cuda.jit(device=True)", fn)
     operands = [arg if isinstance(arg, Array) else _widened(arg, "args", args) for arg in args]
     code = current_machine().prepare(Simt, fn, operands)
     if code.returns is not None:

@@ -195,6 +195,9 @@ class Array:
     def __getitem__(self, index: Any) -> NoReturn:
         raise TileTypeError("Arrays are not directly subscriptable. Use load() or gather().")
 
+    def __setitem__(self, index: Any, value: Any) -> None:
+        raise TileTypeError("Arrays do not support item assignment. Use store() or scatter().")
+
     __iter__ = None
 
     def __repr__(self) -> str:

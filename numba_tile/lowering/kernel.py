@@ -11,9 +11,9 @@ from .._numba import cgutils, models, register_model, types
 from ..ir.numba_types import (
     ArrayType,
     ConstantType,
+    LaidOutTileType,
     ListType,
     TensorMapType,
-    TileType,
     WindowType,
     numba_type,
     typing_registry,
@@ -54,7 +54,7 @@ class _ListModel(models.DataModel):
         return list(values)
 
 
-@register_model(TileType)
+@register_model(LaidOutTileType)
 class TileModel(_ListModel):
     def scalar_types(self) -> list[llvm.Type]:
         return [register_type(self.fe_type.spec.dtype)] * self.fe_type.layout.register_count

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .._numba import imputils, types
-from ..ir.numba_types import ConstantType, TileType, register_typing
+from ..ir.numba_types import ConstantType, LaidOutTileType, register_typing
 from ..ir.program import Call
 from ..language.core.base import ArraySpec, BundleSpec, Operation, Spec, TileSpec
 from ..layout.registers import Layout
@@ -76,6 +76,6 @@ def _constant(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     return context.get_dummy_value()
 
 
-@lowering_registry.lower_cast(TileType, types.Boolean)
+@lowering_registry.lower_cast(LaidOutTileType, types.Boolean)
 def _condition(context: Any, builder: Any, source: Any, result: Any, values: Values) -> Any:
     return values[0]

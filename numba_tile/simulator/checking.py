@@ -18,9 +18,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import TileError, TileTypeError
+from ..errors import TileError, TileSyntaxError, TileTypeError
 from ..frontend import static
-from ..frontend.specialise import Parameter, specialise
+from ..frontend.specialise import Parameter, is_tile_code, specialise
 from ..frontend.trees import map_leaves
 from ..language.core.base import Operation, TileSpec
 from ..language.core.memory import BlockId
@@ -65,6 +65,10 @@ def check(function: FunctionType, args: Sequence[Any]) -> Findings:
             if errors.setdefault((complaint, len(guesses.made)), error) is error:
                 attempts += guesses.wider()
     raise next(iter(errors.values()))
+
+
+def can_inline(function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    return is_tile_code(function, args, kwargs, _Guesses({}).prepare)
 
 
 def _run_front_end(function: FunctionType, args: list[Any], guesses: "_Guesses") -> Findings:
@@ -112,8 +116,8 @@ class _Guesses:
 
     def prepare(self, kind: type[Operation], original: Any, specs: Sequence[Any]) -> ThreadCode:
         try:
-            function = self._functions.rewritten(original)
-        except TileError:  # It has no source, which Numba does not need.
+            function = self._functions.for_elements(original)
+        except TileSyntaxError:  # It has no source, which Numba does not need.
             raise _UnknownType from None
         try:
             inspect.signature(function).bind(*specs)

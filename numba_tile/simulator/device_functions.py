@@ -3,7 +3,9 @@
 import ast
 import builtins
 import copy
+import functools
 import math
+import sys
 from collections.abc import Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NoReturn
@@ -11,15 +13,17 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..errors import TileUnsupportedFeatureError
-from ..frontend.overloads import implementation, is_from_numba, templates_of
+from ..frontend.jitted import callable_from_threads, python_function
+from ..frontend.overloads import implementation, package_of, templates_of
 from ..frontend.source import syntax_tree
-from ..language.core.threads import is_device_function
+from ..language.core.threads import is_intrinsic, is_thread_code
 from .expressions import hook, load, placed
 from .scopes import Host
 from .thread_maths import Libdevice, Math, binary, convert
 from .threads import Cuda, start_iteration
 
 _MODULES = {"math": Math(), "numba.cuda": Cuda(), "numba.cuda.libdevice": Libdevice()}
+_NOT_THE_USER_S = ("numba", "numpy")
 
 
 class _Wrapping(np.ndarray):
@@ -78,6 +82,27 @@ class _Rewriter(ast.NodeTransformer):
         return self.generic_visit(node)
 
 
+@functools.cache
+def _compiled_for_cpu(intrinsic: Any) -> Any:
+    """It has only LLVM to run, so Numba compiles a caller."""
+    numba = sys.modules["numba"]
+    call = numba.njit(lambda args: intrinsic(*args))
+
+    def typed_call(*args: Any) -> Any:
+        result = call(args)
+        return _as_declared(result, call.overloads[(numba.typeof(args),)].signature.return_type)
+
+    typed_call.__name__ = intrinsic.__name__
+    return typed_call
+
+
+def _as_declared(result: Any, kind: Any) -> Any:
+    """Numba hands a number back to Python as an `int` or a `float`, whatever its width."""
+    if isinstance(result, tuple):
+        return tuple(map(_as_declared, result, kind))
+    return np.dtype(kind.name).type(result)
+
+
 class DeviceFunctions:
     """The device functions of one variant. Each keeps the globals that it had at its first use."""
 
@@ -88,7 +113,9 @@ class DeviceFunctions:
     def rewritten(self, device_function: Any) -> FunctionType:
         if device_function in self._rewritten:
             return self._rewritten[device_function]
-        function = getattr(device_function, "py_func", device_function)
+        if is_intrinsic(device_function):
+            return _compiled_for_cpu(device_function)
+        function = python_function(device_function)
         host, node = Host(function), copy.deepcopy(syntax_tree(function))
         tree = ast.Expr(node) if isinstance(node, ast.Lambda) else node
         tree = placed(_Rewriter(host).visit(tree), node)
@@ -102,15 +129,22 @@ class DeviceFunctions:
             namespace[name] = self._stand_in(namespace[name])
         return result
 
+    def for_elements(self, function: Any) -> Any:
+        """What `map` or `simt` calls in place of the function."""
+        return self._stand_in(callable_from_threads(function))
+
     def _stand_in(self, value: Any) -> Any:
-        if is_device_function(value):
+        if is_thread_code(value):
             return self.rewritten(value)
         if type(value).__name__ == "FakeCUDAModule":  # A kernel of Numba's is running.
             return _MODULES["numba.cuda"]
         if isinstance(value, ModuleType):
             return _MODULES.get(value.__name__, value)
-        if isinstance(value, FunctionType) and not is_from_numba(value) and templates_of(value):
-            return lambda *args, **kw: self.rewritten(implementation(value, args, kw))(*args, **kw)
+        is_the_user_s = isinstance(value, FunctionType) and package_of(value) not in _NOT_THE_USER_S
+        if is_the_user_s and templates_of(value):
+            return functools.wraps(value)(
+                lambda *args, **kw: self.rewritten(implementation(value, args, kw))(*args, **kw)
+            )
         home = getattr(value, "__module__", None)
         if callable(value) and home in (math.__name__, "numba.cuda.libdevice"):
             return getattr(_MODULES[home], value.__name__)

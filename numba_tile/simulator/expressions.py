@@ -112,6 +112,10 @@ class Expressions:
     def _Tuple(self, node: ast.Tuple) -> ast.expr:
         return ast.Tuple([self.expression(item) for item in node.elts], ast.Load())
 
+    def _List(self, node: ast.List) -> ast.expr:
+        """The check has refused a list anywhere but as an argument of one of NumPy's functions."""
+        return ast.Tuple([self.expression(item) for item in node.elts], ast.Load())
+
     def _Starred(self, node: ast.Starred) -> ast.expr:
         return ast.Starred(self.expression(node.value), ast.Load())
 

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from ..frontend import callables, overloads, source
+from ..frontend import callables, jitted, source
 from ..frontend.snapshots import frozen
 from ..frontend.trees import from_host
+from ..language.core.threads import is_jitted
 from ..language.machine import is_builtin
 from . import hooks
 from .checking import check
@@ -35,10 +36,11 @@ class Functions:
             return functools.partial(function, *args, **kwargs)
         if isinstance(function, MethodType):
             return self.prepare(function.__func__, [function.__self__, *args], kwargs)
+        is_original = _is_tile_code(function) and not hooks.is_desugared(function.__globals__)
+        if is_original or is_jitted(function):
+            function = jitted.implementation(function, args, kwargs)
         if not _is_tile_code(function):
             return functools.partial(callables.call, function, args, kwargs, self._inline)
-        if not hooks.is_desugared(function.__globals__):
-            function = overloads.implementation(function, args, kwargs)
         if function.__code__ is not _MANAGER_CODE:
             return functools.partial(self._desugar(function), *args, **kwargs)
         # One result may be used by several `with` statements, so each starts its own generator.

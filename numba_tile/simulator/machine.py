@@ -16,6 +16,7 @@ from ..language.machine import running_on, setting
 from ..language.modes import MemoryOrder
 from ..language.values import Array, Value
 from . import effects, memory  # noqa: F401  (They register the meanings of their operations.)
+from .checking import can_inline
 from .elements import Elements, contents
 from .locations import locating_errors
 from .meanings import evaluate
@@ -66,11 +67,15 @@ class Block:
             yield
 
     def prepare(self, kind: type[Operation], function: Any, operands: Sequence[Value]) -> Any:
-        function = self.functions.device_functions.rewritten(function)
+        function = self.functions.device_functions.for_elements(function)
         return ThreadCode(function) if kind is Simt else prepare_map(function, operands)
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self.functions.prepare(function, args, kwargs)()
+
+    def can_inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+        """Asked only where the check saw other types, since a branch hid a constant from it."""
+        return can_inline(function, args, kwargs)
 
     def warn(self, message: str) -> None:
         """Does nothing, because the check has given every warning."""

@@ -96,7 +96,7 @@ def test_mistakes_in_statements(tmp_path, body, words):
     [
         ("assert n > 0", "ct.assert_"),
         ("y = [i for i in (1, 2)]", "tuple("),
-        ("y = np.exp(t)", "ct.exp"),
+        ("y = np.polyfit(t, t, 1)", "extending.md"),
         ("y = t + TABLE", "as an argument"),
         ("y = cuda.threadIdx.x", "ct.simt"),
         ("y = cuda.grid(1)", "ct.bid"),

@@ -305,7 +305,7 @@ def compares_a_tile_with_none(out):
 
 
 def calls_numpy(out):
-    np.sum(out)
+    np.polyfit(out, out, 1)
 
 
 def changes_a_field(out):
@@ -329,7 +329,7 @@ def unpacks_too_few(out):
         (stray_exception, "after `raise`"),
         (walrus, "Unsupported syntax"),
         (compares_a_tile_with_none, "Unsupported operand types for =="),
-        (calls_numpy, "numpy"),
+        (calls_numpy, "polyfit"),
         (changes_a_field, "immutable"),
         (changes_a_dict, "immutable"),
         (unpacks_too_few, "Too few values"),

@@ -8,10 +8,33 @@ from ..dtypes import DType
 from .base import BundleSpec, Effect, Operation, Pure, Shape, TileSpec
 
 
+def _is_one_of_numba_s(value: Any, *classes: str) -> bool:
+    """It goes by names, so that asking never imports Numba."""
+    kinds = type(value).__mro__
+    return any(kind.__name__ in classes and kind.__module__.startswith("numba") for kind in kinds)
+
+
 def is_device_function(value: Any) -> bool:
     """Whether it comes from `cuda.jit` or `cuda.declare_device`, in Numba or in its simulator."""
-    names = {kind.__name__ for kind in type(value).__mro__ if kind.__module__.startswith("numba")}
-    return bool(names & {"CUDADispatcher", "ExternFunction", "FakeCUDAKernel"})
+    return _is_one_of_numba_s(value, "CUDADispatcher", "ExternFunction", "FakeCUDAKernel")
+
+
+def is_jitted(value: Any) -> bool:
+    return _is_one_of_numba_s(value, "CPUDispatcher")
+
+
+def is_vectorised(value: Any) -> bool:
+    return _is_one_of_numba_s(value, "DUFunc")
+
+
+def is_intrinsic(value: Any) -> bool:
+    """Numba's own, such as `cuda.grid`, ask about threads, and so are left out."""
+    return _is_one_of_numba_s(value, "_Intrinsic") and not value.__module__.startswith("numba.")
+
+
+def is_thread_code(value: Any) -> bool:
+    """Whether Numba can compile it for scalars, as it can anything under one of its decorators."""
+    return any(test(value) for test in (is_device_function, is_jitted, is_vectorised, is_intrinsic))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,7 @@
+"""NumPy's functions on tiles, and those of `math`. Importing this registers them all with Numba.
+
+A function called with a tile means what it means with an array of that shape and dtype. Each is
+written in the tile language, and registered through `numba.extending`, as any library's would be.
+"""
+
+from . import arithmetic, methods  # noqa: F401
