@@ -1,0 +1,108 @@
+"""The arguments that NumPy's functions of whole arrays have in common: data, axes and `out`."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ..errors import TileValueError
+from ..language import checks
+from ..language.casts import cast, cast_exactly
+from ..language.creation import astile
+from ..language.dtypes import DType, float32
+from ..language.machine import BadArgument
+from ..language.pieces import cat
+from ..language.shapes import expand_dims
+from ..language.tables import table
+from ..language.values import Array, Tile, is_number
+from .operands import checked, operand, result_type
+from .registry import implements
+
+Implementation = Callable[..., Any]
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def implements_and_folds(*functions: Any) -> Callable[[Implementation], Implementation]:
+    """Like `implements`, but Python numbers alone give a Python number, as in `np.prod(shape)`."""
+
+    def register(implementation: Implementation) -> Implementation:
+        @functools.wraps(implementation)
+        def folding(*args: Any, **kwargs: Any) -> Any:
+            given = leaves((*args, *kwargs.values()))
+            if not any(isinstance(leaf, Tile | Array | DType) for leaf in given):
+                try:
+                    found = np.asarray(functions[0](*args, **kwargs))
+                except (TypeError, ValueError, IndexError) as error:
+                    raise TileValueError(f"{functions[0].__name__}(): {error}") from None
+                if not found.ndim:
+                    return found.item()
+            return implementation(*args, **kwargs)
+
+        implements(*functions)(folding)
+        return implementation
+
+    return register
+
+
+def array_like(value: Any, parameter: str = "a", dtype: DType | None = None) -> Tile:
+    """A tile from a tile, a number or nested sequences of them, as `np.asarray` would make it."""
+    if isinstance(value, np.ndarray):
+        value = table(value)
+    if not isinstance(value, tuple):
+        return (
+            cast_exactly(checked(value, parameter), dtype) if dtype else operand(value, parameter)
+        )
+    elements = list(leaves(value))
+    if not elements:
+        raise BadArgument(parameter, "It has no elements, and a tile can't be empty")
+    dtype = dtype or result_type(*{array_like(leaf, parameter).dtype for leaf in elements})
+    if all(is_number(leaf) or not leaf.shape for leaf in elements):
+        return astile(value, dtype=dtype)
+    return cat(tuple(expand_dims(array_like(item, parameter, dtype), 0) for item in value), 0)
+
+
+def alike(*values: Any) -> list[Tile]:
+    """Tiles of one dtype. Here a Python number counts as an array, and so has 64 bits."""
+    tiles = [array_like(value) for value in values]
+    dtype = result_type(*tiles)
+    return [cast(tile, dtype) for tile in tiles]
+
+
+def widened(x: Tile) -> Tile:
+    """Floats narrower than float32 are summed in float32, and rounded once at the end."""
+    return cast(x, float32) if x.dtype.is_float and x.dtype.bitwidth < 32 else x
+
+
+def axes_of(axis: Any, rank: int, parameter: str = "axis") -> tuple[int, ...]:
+    """Distinct axes, counted from the first. `None` stands for all of them."""
+    given = range(rank) if axis is None else checks.integers(axis, parameter)
+    axes = tuple(checks.axis(number, rank, parameter) for number in given)
+    if len(set(axes)) < len(axes):
+        raise BadArgument(parameter, f"An axis is repeated in {tuple(given)}")
+    return axes
+
+
+def flag(value: Any, parameter: str) -> bool:
+    """NumPy takes 0 and 1 for a flag too."""
+    if checks.is_integer(value):
+        return bool(checks.integer(value, parameter))
+    return checks.boolean(value, parameter)
+
+
+def one_of(value: Any, choices: tuple[Any, ...], parameter: str) -> Any:
+    if isinstance(value, Tile) or value not in choices:
+        raise BadArgument(parameter, f"Expected {' or '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def refuse_out(out: Any) -> None:
+    if out is not None:
+        raise BadArgument("out", "A tile can't be changed in place. Assign the result instead.")
