@@ -1,13 +1,14 @@
 """The functions of the element-wise `TABLE`, each on one integer, float or double."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
 from ..language.core.elementwise import Elementwise
 from ..language.modes import RoundingMode
 from ..primitives.arithmetic import float_instruction, libdevice
-from ..primitives.assembly import F32, Builder
+from ..primitives.assembly import F32, I32, Builder
 
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 _INTEGER_INSTRUCTIONS = {
@@ -19,6 +20,7 @@ _INTEGER_INSTRUCTIONS = {
     "xor": "xor",
     "invert": "not_",
     "negative": "neg",
+    "count_bits": "ctpop",
 }
 _FLOAT_OPCODES = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
 
@@ -34,6 +36,8 @@ def on_integers(builder: Builder, function: str, signed: bool, *operands: ir.Val
         return _shift(builder, function, signed, x, y)
     if function in ("floordiv", "mod"):
         return _divide(builder, signed, x, y)[function == "mod"]
+    if function in ("gcd", "integer_power"):
+        return (_gcd if function == "gcd" else _integer_power)(builder, x, y)
     if function == "abs":
         return builder.select(compare("<", x, x.type(0)), builder.neg(x), x)
     return builder.select(compare("<" if function.startswith("minimum") else ">", x, y), x, y)
@@ -76,6 +80,42 @@ def _divide(builder: Builder, signed: bool, x: ir.Value, y: ir.Value) -> tuple[i
     )
 
 
+def _until_zero(
+    builder: Builder, start: Sequence[ir.Value], step: Callable[..., Sequence[ir.Value]]
+) -> ir.Value:
+    """Replaces the values by their `step` until the last of them is zero, and gives the first."""
+    before = builder.block
+    head, body, after = (builder.append_basic_block() for _ in range(3))
+    builder.branch(head)
+    builder.position_at_end(head)
+    state = [builder.phi(value.type) for value in start]
+    builder.cbranch(builder.icmp_unsigned("==", state[-1], state[-1].type(0)), after, body)
+    builder.position_at_end(body)
+    for phi, first, later in zip(state, start, step(*state)):
+        phi.add_incoming(first, before)
+        phi.add_incoming(later, body)
+    builder.branch(head)
+    builder.position_at_end(after)
+    return state[0]
+
+
+def _gcd(builder: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    return _until_zero(builder, [x, y], lambda a, b: [b, builder.urem(a, b)])
+
+
+def _integer_power(builder: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """Squares the base once for each bit of the exponent."""
+    one = x.type(1)
+
+    def step(power: ir.Value, base: ir.Value, bits: ir.Value) -> list[ir.Value]:
+        factor = builder.select(
+            builder.icmp_unsigned("==", builder.and_(bits, one), one), base, one
+        )
+        return [builder.mul(power, factor), builder.mul(base, base), builder.lshr(bits, one)]
+
+    return _until_zero(builder, [one, x, y], step)
+
+
 def on_floats(builder: Builder, operation: Elementwise, *operands: ir.Value) -> ir.Value:
     function, rounding = operation.function, operation.rounding
     x, y = operands[0], operands[-1]
@@ -102,6 +142,8 @@ def on_floats(builder: Builder, operation: Elementwise, *operands: ir.Value) -> 
         return builder.fsub(x.type(-0.0), x)
     if function in ("floordiv", "mod"):
         return (_float_mod if function == "mod" else _float_floordiv)(builder, x, y)
+    if function == "ldexp":
+        return libdevice(builder, function, [x, builder.fptosi(y, I32)])
     return libdevice(builder, "fabs" if function == "abs" else function, operands)
 
 

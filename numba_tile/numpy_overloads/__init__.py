@@ -4,4 +4,15 @@ A function called with a tile means what it means with an array of that shape an
 written in the tile language, and registered through `numba.extending`, as any library's would be.
 """
 
-from . import arithmetic, methods, reductions, statistics  # noqa: F401
+from . import (  # noqa: F401
+    arithmetic,
+    choices,
+    dtypes,
+    floats,
+    logic,
+    methods,
+    python_math,
+    reductions,
+    statistics,
+    transcendental,
+)

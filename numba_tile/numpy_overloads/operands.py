@@ -4,14 +4,15 @@ They differ from those of the operators, which are cuTile's. Here int32 with flo
 a Python number takes the dtype of the tile that it meets, as in NumPy 2.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import TileTypeError
 from ..language import checks
-from ..language.casts import cast_exactly
-from ..language.dtypes import DType, bfloat16, find_dtype, float16, float32
+from ..language.casts import cast, cast_exactly
+from ..language.dtypes import DType, bfloat16, float16, float32
 from ..language.machine import BadArgument
 from ..language.values import Array, Scalar, Tile, is_number
 
@@ -33,27 +34,49 @@ def checked(value: Any, parameter: str = "x") -> Scalar:
     return checks.operand(value, parameter)
 
 
-def _for_numpy(value: Any) -> Any:
-    """A kernel's float argument is a Python number too, though its value comes at run time."""
+def is_weak(value: Any) -> bool:
+    """Whether it is a Python number. A kernel's float argument is, though it comes at run time."""
     if isinstance(value, Tile):
-        return 0.0 if value.unrounded and not value.shape else value.dtype.numpy
-    return value.numpy if isinstance(value, DType) else value
+        return not value.shape and bool(value.unrounded)
+    return is_number(value)
+
+
+def stand_in(value: Scalar | DType) -> Any:
+    """What NumPy is shown in its place: a dtype, in which float16 is for bfloat16, or a number."""
+    if not isinstance(value, Tile | DType):
+        return value
+    if is_weak(value):
+        return 0.0
+    dtype = value.dtype if isinstance(value, Tile) else value
+    if dtype.is_restricted:
+        raise TileTypeError(f"{dtype} has no arithmetic. Cast it with astype().")
+    return (float16 if dtype is bfloat16 else dtype).numpy
+
+
+def _dtypes_of(values: Sequence[Any]) -> set[DType]:
+    typed = [value for value in values if isinstance(value, Tile | DType)]
+    return {value.dtype if isinstance(value, Tile) else value for value in typed}
+
+
+def our_dtype(found: np.dtype, values: Sequence[Any]) -> DType:
+    """The dtype that NumPy's answer means, when it was shown the `stand_in`s of these values."""
+    dtype, given = checks.dtype(found), _dtypes_of(values)
+    if dtype is float16 and bfloat16 in given:
+        return float32 if float16 in given else bfloat16
+    return dtype
 
 
 def result_type(*values: Scalar | DType) -> DType:
     """`np.result_type`, in which bfloat16 behaves as float16 does, and the two give float32."""
-    typed = [value for value in values if isinstance(value, Tile | DType)]
-    dtypes = {value.dtype if isinstance(value, Tile) else value for value in typed}
+    dtypes = _dtypes_of(values)
     if len(dtypes) == 1 and not any(map(is_number, values)):
         return dtypes.pop()
-    if restricted := [dtype for dtype in dtypes if dtype.is_restricted]:
-        raise TileTypeError(f"{restricted[0]} has no arithmetic. Cast it with astype().")
-    given = [float16 if getattr(it, "dtype", it) is bfloat16 else it for it in values]
-    found = find_dtype(np.result_type(*map(_for_numpy, given)))
-    assert found
-    if found is float16 and bfloat16 in dtypes:
-        return float32 if float16 in dtypes else bfloat16
-    return found
+    return our_dtype(np.result_type(*map(stand_in, values)), values)
+
+
+def widened(tile: Tile) -> Tile:
+    """A 16-bit float as float32, in which NumPy too computes a formula of several steps."""
+    return cast(tile, float32) if tile.dtype in (float16, bfloat16) else tile
 
 
 def operand(value: Any, parameter: str = "x") -> Tile:

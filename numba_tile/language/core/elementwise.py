@@ -1,5 +1,6 @@
 """Operations on each element alone, as the rows of one table."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,32 @@ def _ordering_zeros(choose: np.ufunc, zero: float) -> Callable[..., Any]:
         return np.where(x == y, np.where(np.signbit(x) == np.signbit(zero), x, y), choose(x, y))
 
     return extremum
+
+
+def _from_math(function: Callable[[float], float], on_error: Callable[[float], float]) -> Row:
+    """For a function that NumPy lacks. Where Python raises, C gives `on_error(x)`."""
+
+    def of_one(x: float) -> float:
+        try:
+            return function(x)
+        except (OverflowError, ValueError):
+            return on_error(x)
+
+    return Row(np.vectorize(of_one, otypes=[np.float64]))
+
+
+def _gamma_out_of_range(x: float) -> float:
+    return math.nan if x <= -1 else math.copysign(math.inf, x)
+
+
+def _binary_exponent(x: np.ndarray) -> Any:
+    return np.where(np.isfinite(x) & (x != 0), np.frexp(x)[1] - 1, np.log2(np.abs(x)))
+
+
+def _integer_power(x: np.ndarray, y: np.ndarray) -> Any:
+    """The exponent's bits are read as an unsigned number."""
+    unsigned = f"u{x.itemsize}"
+    return np.power(x.astype(unsigned), y.astype(unsigned))
 
 
 # Integers wrap. Division by zero gives 0, and a shift by the width or more shifts every bit out.
@@ -74,6 +101,32 @@ TABLE = {
     "sinh": Row(np.sinh),
     "cosh": Row(np.cosh),
     "tanh": Row(np.tanh, roundings=_PRECISIONS),
+    # These have C's names, by which the lowering finds them in libdevice.
+    "asin": Row(np.arcsin),
+    "acos": Row(np.arccos),
+    "atan": Row(np.arctan),
+    "asinh": Row(np.arcsinh),
+    "acosh": Row(np.arccosh),
+    "atanh": Row(np.arctanh),
+    "expm1": Row(np.expm1),
+    "log1p": Row(np.log1p),
+    "log10": Row(np.log10),
+    "cbrt": Row(np.cbrt),
+    "hypot": Row(np.hypot),
+    "rint": Row(np.rint),
+    "trunc": Row(np.trunc),
+    "fmod": Row(np.fmod),
+    "logb": Row(_binary_exponent),
+    "erf": _from_math(math.erf, lambda x: math.nan),
+    "erfc": _from_math(math.erfc, lambda x: math.nan),
+    "tgamma": _from_math(math.gamma, _gamma_out_of_range),
+    "lgamma": _from_math(math.lgamma, lambda x: math.inf),
+    # The exponent is a float too, which holds a small whole number.
+    "ldexp": Row(lambda x, exponent: np.ldexp(x, exponent.astype(np.int32))),
+    # These are only for integers, and the last two only for unsigned ones.
+    "integer_power": Row(_integer_power),
+    "gcd": Row(np.gcd),
+    "count_bits": Row(np.bitwise_count),
 }
 
 
