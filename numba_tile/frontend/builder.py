@@ -14,7 +14,7 @@ To join some of them is to go on after the root of their tree. If another path w
 a phi records which path was taken, and a new branch on that phi gives the waiting path a region.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,7 @@ from ..ir.program import Call, If, Loop, Region, Value
 from ..ir.queries import enclosing, home
 from ..language import values
 from ..language.combiners import CombinerRecorder
-from ..language.core.base import Operation
+from ..language.core.base import Operation, TileSpec
 from ..language.core.numbers import Undefined
 from ..language.core.threads import ThreadCode
 from ..language.machine import current_machine
@@ -51,6 +51,8 @@ class Builder(builder.Builder):
         self.path = Path(region, {})
         # False after `break`, `continue` or `return`, until another path is taken up.
         self.reachable = True
+        # For each loop in a jitted function, the wider types that its variables turned out to need.
+        self.widened: dict[Hashable, dict[str, TileSpec]] = {}
         self._waiting: list[Path] = []
         self._exported: dict[Value, Value] = {}
         self._warned: set[tuple[str, str, int]] = set()

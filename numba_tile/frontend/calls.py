@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import Location, TileRecursionError, TileTypeError
 from ..limits import MAX_CALL_DEPTH
-from . import callables, source
+from . import callables, jitted, source
 from .builder import Builder, Path
 from .callables import bind
 from .frames import Cell, Closure, Frame, FromLoopHead, Unusable, content
@@ -18,6 +18,7 @@ from .joins import RESULT, join
 from .snapshots import frozen
 from .trees import from_host, map_leaves
 from .walker import evaluate, execute_all
+from .widening import widen_before_join
 
 _Parameter = inspect.Parameter
 _STEPS_OF_A_CALL = 4
@@ -103,6 +104,7 @@ def open_frame(
         closure.captures,
         builder.location,
     )
+    frame.widens = jitted.is_inlined_for_a_tile(closure.home, [*args, *kwargs.values()])
     for parameter, value in bind(name, _signature(closure), args, kwargs).items():
         frame.assign(parameter, value)
     return frame
@@ -154,6 +156,7 @@ def _inline(builder: Builder, closure: Closure, args: Sequence[Any], kwargs: dic
     if not frame.returns:
         builder.resume(before)  # It never returns, so what follows is never run.
         return None
+    widen_before_join(frame, frame.returns)
     join(builder, frame.returns)
     result = builder.path.variables.pop((frame, RESULT))
     if isinstance(result, Unusable):

@@ -16,6 +16,8 @@ from .source import assigned_names
 from .trees import from_host
 from .walker import assign, choose, condition, evaluate
 
+_CHOSEN = "the result"  # The variable in which the arms of a conditional expression are joined.
+
 
 @evaluate.register
 def _constant(node: ast.Constant, frame: Frame) -> Any:
@@ -110,7 +112,7 @@ def _either(frame: Frame, test: bool | Tile, *arms: Callable[[], Any]) -> Any:
     """The value of one arm or the other. Only the chosen one is evaluated."""
     if isinstance(test, bool):
         return arms[not test]()
-    builder, location, key = frame.builder, frame.builder.location, (object(), RESULT)
+    builder, location, key = frame.builder, frame.builder.location, (frame, _CHOSEN)
 
     def run(arm: Callable[[], Any]) -> None:
         value = arm()
@@ -120,7 +122,7 @@ def _either(frame: Frame, test: bool | Tile, *arms: Callable[[], Any]) -> Any:
     builder.location = location
     value = use(builder.path.variables.pop(key))
     if isinstance(value, Unusable):
-        raise TileTypeError(value.error.message.replace(RESULT, "the result"))
+        raise TileTypeError(value.error.message.replace(f"`{_CHOSEN}`", _CHOSEN))
     return value
 
 

@@ -86,6 +86,7 @@ class Frame:
         self.local = local
         self.captures = captures
         self.caller = caller
+        self.widens = False  # whether its scalars may change type: see `widening.py`
         self.loops: list[Loop] = []
         self.returns: list[Path] = []
         self.cleanups: list[Callable[[], None]] = []

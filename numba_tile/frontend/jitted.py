@@ -9,8 +9,9 @@ import ast
 import functools
 import inspect
 import sys
+import weakref
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from .snapshots import once
 
 Signature = Sequence[DType | None]  # the parameters' dtypes, and then the result's
 
+_written_for_numba: weakref.WeakSet[CodeType] = weakref.WeakSet()
 _VIEWS = {"T", "mT", "real", "imag", "reshape", "ravel", "transpose", "swapaxes", "squeeze"}
 
 
@@ -37,11 +39,18 @@ def implementation(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         return _as_thread_code(function)
     if is_jitted(function):
         _refuse_changes_in_place(function.py_func, args, kwargs)
+        _written_for_numba.add(function.py_func.__code__)
         return function.py_func
     chosen = overloads.implementation(function, args, kwargs)
-    if on_scalars and overloads.is_jitable(function) and not _inlines(function, args, kwargs):
-        return _as_thread_code(function)
+    if overloads.is_jitable(function):
+        _written_for_numba.add(function.__code__)
+        if on_scalars and not _inlines(function, args, kwargs):
+            return _as_thread_code(function)
     return chosen
+
+
+def is_inlined_for_a_tile(function: FunctionType, args: Sequence[Any]) -> bool:
+    return function.__code__ in _written_for_numba and not all(map(_is_scalar, args))
 
 
 def _is_scalar(value: Any) -> bool:

@@ -63,6 +63,27 @@ class ReversedRange(Range):
         return cast(to_bits(self.start) + distance, self.start.dtype)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rows(Range):
+    """The parts of a tile along its first axis, as a loop over an array has them."""
+
+    tile: Tile
+
+    def item(self, index: Tile) -> Tile:
+        return self.tile[index]
+
+
+def steps_of(looped: Any) -> Range:
+    """What a `for` loop goes over."""
+    if isinstance(looped, Tile) and looped.shape:
+        return Rows(*range(looped.shape[0]).bounds(), looped)
+    if not isinstance(looped, Range):
+        raise TileTypeError(
+            f"A `for` loop needs range() or static_iter(), or a tile, not {describe(looped)}"
+        )
+    return looped
+
+
 @builtin
 def range(*bounds: Any) -> Range:
     if not 1 <= len(bounds) <= 3:

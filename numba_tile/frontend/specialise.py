@@ -1,7 +1,8 @@
 """Turns a kernel, and the types of its arguments, into a program with nothing left of Python."""
 
+import contextlib
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
@@ -17,6 +18,7 @@ from . import expressions, statements, static  # noqa: F401  (Two register the w
 from .builder import Builder, Prepare
 from .calls import call, closure_of
 from .trees import from_host, node_of
+from .widening import ReadAgain
 
 
 @dataclass(eq=False)
@@ -55,7 +57,7 @@ def is_tile_code(
     try:
         with running_on(builder), setting(static.interceptor, operator.call):
             call(builder, closure_of(function), list(map(stand_in, args)), named)
-    except TileError:
+    except (TileError, ReadAgain):
         return False
     return True
 
@@ -64,8 +66,16 @@ def specialise(
     function: FunctionType, args: Sequence[Any], prepare: Prepare, allow_breakpoints: bool = False
 ) -> Program:
     """`args` are constants, `Parameter`s, and tuples and dataclasses of those."""
-    program = Program(function.__name__)
-    builder = Specialiser(program, prepare, allow_breakpoints)
+    widened: dict[Hashable, dict[str, TileSpec]] = {}
+    while True:
+        builder = Specialiser(program := Program(function.__name__), prepare, allow_breakpoints)
+        builder.widened = widened
+        with contextlib.suppress(ReadAgain):
+            _read(builder, program, function, args)
+            return program
+
+
+def _read(builder: Builder, program: Program, function: FunctionType, args: Sequence[Any]) -> None:
     try:
         with running_on(builder):
             result = call(builder, function, [_declare(program, arg) for arg in args], {})
@@ -75,13 +85,12 @@ def specialise(
         error.location = error.location or builder.location
         # The frames of the compiler itself would only bury the user's.
         raise error.with_traceback(None) from error.__cause__
-    except Warning:  # The user has asked for warnings to be errors.
+    except (ReadAgain, Warning):  # The user may have asked for warnings to be errors.
         raise
     except RecursionError:
         raise too_deep_for_python(builder.location) from None
     except Exception as error:
         raise TileInternalError(f"{type(error).__name__}: {error}", builder.location) from error
-    return program
 
 
 def too_deep_for_python(location: Location | None) -> TileRecursionError:

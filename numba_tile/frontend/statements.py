@@ -2,20 +2,21 @@
 
 import ast
 
-from ..errors import TileSyntaxError, TileTypeError
+from ..errors import TileSyntaxError
 from ..ir import program
 from ..ir.builder import tile_of
 from ..language.combiners import CombinerRecorder
+from ..language.core.base import TileSpec
 from ..language.machine import current_machine
-from ..language.values import describe
 from . import calls, contexts, operators, static
 from .builder import Path
 from .frames import Frame, Loop
 from .joins import RESULT
 from .loops import OpenLoop
-from .python_builtins import Range
+from .python_builtins import steps_of
 from .source import assigned_names
 from .walker import assign, choose, condition, evaluate, execute, execute_all
+from .widening import widen_before_loop, widen_before_repeat
 
 
 @execute.register
@@ -79,13 +80,22 @@ def _open_loop(node: ast.For | ast.While, frame: Frame, loop: program.Loop) -> O
     return OpenLoop(frame, loop, assigned_names([node]))
 
 
-def _read_body(node: ast.For | ast.While, frame: Frame, loop: OpenLoop, can_end: bool) -> None:
+def _read_body(
+    node: ast.For | ast.While,
+    frame: Frame,
+    loop: OpenLoop,
+    widened: dict[str, TileSpec],
+    can_end: bool,
+) -> None:
     builder, jumps = frame.builder, Loop(False, len(frame.cleanups))
     frame.loops.append(jumps)
     execute_all(node.body, frame)
     frame.loops.pop()
     frame.at(node)
-    loop.close(jumps.continues + [builder.path] * builder.reachable, jumps.breaks, can_end)
+    continuing = jumps.continues + [builder.path] * builder.reachable
+    head = Path(loop.loop.body, loop.variables)
+    widen_before_repeat(frame, head, continuing + jumps.breaks, widened)
+    loop.close(continuing, jumps.breaks, can_end)
 
 
 @execute.register
@@ -93,30 +103,31 @@ def _while(node: ast.While, frame: Frame) -> None:
     builder = frame.builder
     frame.at(node)
     _check_loop_is_allowed()
+    widened = widen_before_loop(frame, node)
     loop = _open_loop(node, frame, statement := program.While(builder.location))
     builder.resume(Path(statement.test, dict(loop.variables)))
     test = condition(node.test, frame)
     statement.args = [builder.merge(statement.test, {builder.path: test})]
     builder.resume(Path(statement.body, dict(loop.variables)))
     builder.reachable = test is not False
-    _read_body(node, frame, loop, can_end=test is not True)
+    _read_body(node, frame, loop, widened, can_end=test is not True)
 
 
 @execute.register
 def _for(node: ast.For, frame: Frame) -> None:
     if static.is_static_iter(node.iter, frame):
         return _unroll(node, frame)
-    builder, steps = frame.builder, evaluate(node.iter, frame)
+    builder, looped = frame.builder, evaluate(node.iter, frame)
     frame.at(node.iter)
-    if not isinstance(steps, Range):
-        raise TileTypeError(f"A `for` loop needs range() or static_iter(), not {describe(steps)}")
+    steps = steps_of(looped)
     frame.at(node)
     _check_loop_is_allowed()
     start, stop, step = map(builder.value_of, steps.bounds())
+    widened = widen_before_loop(frame, node)
     loop = _open_loop(node, frame, statement := program.For(start, stop, step, builder.location))
     builder.resume(Path(statement.body, dict(loop.variables)))
     assign(node.target, steps.item(tile_of(statement.index)), frame)
-    _read_body(node, frame, loop, can_end=True)
+    _read_body(node, frame, loop, widened, can_end=True)
 
 
 def _unroll(node: ast.For, frame: Frame) -> None:

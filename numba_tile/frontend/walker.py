@@ -17,6 +17,7 @@ from .frames import Frame
 from .joins import join
 from .source import unsupported_syntax
 from .trees import within_limits
+from .widening import widen_before_join
 
 
 @functools.singledispatch
@@ -69,4 +70,5 @@ def choose(frame: Frame, condition: bool | Tile, *arms: Callable[[], None]) -> N
         arm()
         if builder.reachable:
             ends.append(builder.path)
+    widen_before_join(frame, ends)
     join(builder, ends)

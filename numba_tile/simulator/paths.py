@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..frontend.python_builtins import Range, ReversedRange
+from ..frontend.python_builtins import Range, ReversedRange, Rows, steps_of
 from ..frontend.trees import map_leaves, node_of
 from ..language.casts import as_tile
 from ..language.combiners import CombinerRecorder
@@ -50,8 +50,8 @@ def joined(test: Any, value: Any) -> Any:
 class Loop:
     """One execution of a loop statement. A `while` loop has no `steps`."""
 
-    def __init__(self, steps: Range | None = None) -> None:
-        self.steps = steps
+    def __init__(self, looped: Range | Tile | None = None) -> None:
+        self.steps = None if looped is None else steps_of(looped)
         self.first: Sequence[Any] | None = None
         if self.steps is not None:
             bounds = self.steps.start, self.steps.stop, self.steps.step
@@ -73,6 +73,8 @@ class Loop:
         number = next(self.indices, None)
         if number is not None and self.steps is not None:
             self.index = scalar(number, self.steps.start.dtype)
+            if isinstance(self.steps, Rows):
+                self.index = self.steps.item(self.index)
         return number is not None
 
 

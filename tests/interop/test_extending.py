@@ -102,6 +102,45 @@ def test_a_jitted_function_can_loop_over_a_tile_and_return_from_the_loop():
         assert found[0] == first_above(x, limit)
 
 
+@numba.njit
+def sum_of_squares(x):
+    total = 0
+    for element in x:
+        total += element * element
+    return total
+
+
+@numba.njit
+def longest_rise(x):
+    best = rise = 0
+    for i in range(1, len(x)):
+        rise = rise + x[i] - x[i - 1] if x[i] > x[i - 1] else 0
+        if rise > best:
+            best = rise
+    if best > 100:
+        return 100
+    return best
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize("function", [sum_of_squares, longest_rise])
+def test_a_scalar_of_a_jitted_function_widens_as_in_numba(function, dtype):
+    x = np.array([3, 1.5, 2, 7.25, 4, 5], dtype)
+    assert applied(lambda x: function(x), x)[0] == function(x)
+
+
+def test_a_scalar_of_a_jitted_function_can_become_a_tile():
+    np.testing.assert_array_equal(applied(lambda x: sum_of_squares(x))[0], (X * X).sum(0))
+    assert_refused(lambda x: plain_sum(x), "depends on path")
+
+
+def plain_sum(x):
+    total = 0
+    for row in x:
+        total += row
+    return total
+
+
 def test_a_change_to_an_argument_in_place_is_refused():
     @numba.njit
     def centre(x):

@@ -83,6 +83,22 @@ def test_an_edited_helper_or_a_moved_line_is_compiled_again(tmp_path, links):
         assert len(links) == count
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "@numba.njit\ndef helper(t):\n    return t + 1\n",
+        "@numba.vectorize\ndef helper(t):\n    return t + numba.float32(1)\n",
+        "def helper(t): ...\n@overload(helper)\ndef _(t):\n    return lambda t: t + 1\n",
+    ],
+    ids=["njit", "vectorize", "overload"],
+)
+def test_an_edited_function_of_numba_s_is_compiled_again(source, tmp_path, links):
+    source = "import numba\nfrom numba.extending import overload\n" + source
+    edits = [source, source.replace("1", "22"), source]
+    cubins = [applying(load_module(tmp_path, text).helper).compile(X).cubin for text in edits]
+    assert cubins[0] == cubins[2] != cubins[1] and len(links) == 2
+
+
 def test_thread_code_is_in_the_key(links):
     from numba import cuda
 

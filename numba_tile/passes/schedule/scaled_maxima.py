@@ -21,6 +21,7 @@ from ...transforms.simplify import remove_dead_code
 from ..plan import Plan
 
 _TIMES = Elementwise("mul")
+_MAXIMA = (Elementwise("maximum"), Elementwise("maximum_or_nan"))
 
 
 def scale_after_maximum(program: Program, plan: Plan) -> None:
@@ -36,7 +37,7 @@ def _is_a_maximum_in_a_loop(field: Call[Field]) -> bool:
     if not (is_call(reduction := field.args[0].definition, Reduce) and loops_around(field.parent)):
         return False
     steps = [(step.operation, step.operands) for step in reduction.operation.combiner.steps]
-    return len(reduction.args) == 1 and steps == [(Elementwise("maximum"), (0, 1))]
+    return len(reduction.args) == 1 and steps in ([(each, (0, 1))] for each in _MAXIMA)
 
 
 def scaled_product(tile: Value) -> tuple[Value, Value] | None:

@@ -1,0 +1,98 @@
+"""Lets a scalar in a jitted function take a wider type on another path, as Numba does.
+
+In tile code a variable has one type on all paths. But code that was written for Numba starts a sum
+with `total = 0`, whatever it goes on to add, and may `return 0` on one path and a float on another.
+There, the narrower values are converted before the paths join.
+
+A loop's body shows the wider type only once it has been read. So the front end notes the type, and
+reads the whole kernel again.
+"""
+
+import ast
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from ..errors import TileTypeError
+from ..language.casts import as_tile, cast
+from ..language.core.base import TileSpec
+from ..language.promotion import promote
+from ..language.shapes import broadcast
+from ..language.values import Tile, is_number
+from .builder import Path
+from .frames import Frame, use
+from .joins import value_in
+
+
+class ReadAgain(Exception):
+    """The builder has learnt of a wider type for a variable of a loop."""
+
+
+def _spec_of(value: Any) -> TileSpec | None:
+    return as_tile(value).spec if is_number(value) or isinstance(value, Tile) else None
+
+
+def _widest(specs: Sequence[TileSpec | None]) -> TileSpec | None:
+    """The type that holds them all, if they differ and only scalars need to change."""
+    known = {spec for spec in specs if spec}
+    tiles = {spec for spec in known if spec.shape}
+    if None in specs or len(known) < 2 or len(tiles) > 1:
+        return None
+    try:
+        dtype = functools.reduce(promote, (spec.dtype for spec in known))
+    except TileTypeError:
+        return None
+    widest = TileSpec(dtype, next((spec.shape for spec in tiles), ()))
+    return widest if tiles <= {widest} else None
+
+
+def _convert(frame: Frame, path: Path, name: str, spec: TileSpec) -> None:
+    if _spec_of(value_in(entry := path.variables[frame, name])) != spec:
+        builder = frame.builder
+        here = builder.path, builder.region, builder.reachable
+        builder.resume(path)
+        frame.assign(name, broadcast(cast(use(entry), spec.dtype), spec.shape))
+        builder.path, builder.region, builder.reachable = here
+
+
+def _specs_on(frame: Frame, paths: Sequence[Path], name: str) -> list[TileSpec | None]:
+    return [_spec_of(value_in(path.variables.get((frame, name)))) for path in paths]
+
+
+def _names(frame: Frame, path: Path) -> list[str]:
+    return [name for owner, name in path.variables if owner is frame]
+
+
+def widen_before_join(frame: Frame, paths: Sequence[Path]) -> None:
+    for name in _names(frame, paths[0]) if frame.widens and paths else ():
+        if spec := _widest(_specs_on(frame, paths, name)):
+            for path in paths:
+                _convert(frame, path, name, spec)
+
+
+def widen_before_loop(frame: Frame, node: ast.stmt) -> dict[str, TileSpec]:
+    """Applies what earlier readings learnt, and returns the place for this one's findings."""
+    if not frame.widens:
+        return {}
+    path = frame.builder.path
+    key: Hashable = node, *(_specs_on(frame, [path], name)[0] for name in _names(frame, path))
+    learnt = frame.builder.widened.setdefault(key, {})
+    for name, spec in learnt.items():
+        _convert(frame, path, name, spec)
+    return learnt
+
+
+def widen_before_repeat(
+    frame: Frame, head: Path, paths: Sequence[Path], learnt: dict[str, TileSpec]
+) -> None:
+    """`head` is the start of an iteration, and `paths` are those that end one."""
+    before = dict(learnt)
+    for name in _names(frame, head) if frame.widens else ():
+        specs = _specs_on(frame, [head, *paths], name)
+        if (spec := _widest(specs)) and spec != specs[0]:
+            learnt[name] = spec
+        elif spec:
+            for path in paths:
+                _convert(frame, path, name, spec)
+    if learnt != before:
+        raise ReadAgain
