@@ -11,6 +11,7 @@ from .errors import TileRecursionError, TileTypeError
 
 MAX_TILE_ELEMENTS = 1 << 20  # with each side rounded up to a power of two
 MAX_RANK = 32  # of a tile or an array
+MAX_TABLE_BYTES = 1 << 22  # of a NumPy array that a kernel captures
 
 MAX_ITERATIONS = 1000  # of one `static_iter`
 MAX_CALL_DEPTH = 200

@@ -42,6 +42,9 @@ class MachineCode:
     def address_of(self, function: str) -> int:
         return self._engine.get_function_address(function)
 
+    def address_of_variable(self, name: str) -> int:
+        return self._engine.get_global_value_address(name)
+
 
 def _simplify(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
     passes = llvm.create_new_module_pass_manager()

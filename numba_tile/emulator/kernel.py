@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from ..errors import TileExecutionError, TileValueError
 from ..primitives.assembly import F32, F64
+from ..primitives.constants import CONSTANT_PREFIX
 from ..primitives.copies import TENSOR_MAP_BYTES
 from ..primitives.tensor_map import TensorMap
 from . import fibers
@@ -24,6 +25,15 @@ MAX_THREADS = 1024
 
 # There is one emulated processor, and kernels have its address built in.
 _lock = threading.Lock()
+
+
+def _expose_constants(module: ir.Module) -> dict[str, int]:
+    """The size of each constant array, by name. Only an external variable's address can be had."""
+    variables = [each for each in module.global_values if each.name.startswith(CONSTANT_PREFIX)]
+    for variable in variables:
+        variable.linkage = ""
+        variable._clear_string_cache()
+    return {variable.name: variable.value_type.count for variable in variables}
 
 
 class EmulatedKernel:
@@ -57,7 +67,10 @@ class EmulatedKernel:
             retargeter = Retargeter(module, linked.definitions if linked else ())
             retargeter.run()
             entry = add_entry(kernel, self._parameters.ctypes.data)
+            constants = _expose_constants(module)
             self._code = MachineCode(str(module), *others)
+            starts = map(self._code.address_of_variable, constants)
+            self._constants = [(at, at + size) for at, size in zip(starts, constants.values())]
             self._program = Program(
                 self._code.address_of(entry), retargeter.sites, threads, shared_bytes, cluster
             )
@@ -77,7 +90,7 @@ class EmulatedKernel:
         # Overflows and NaNs are a kernel's own business, so NumPy must not warn of them.
         with _lock, np.errstate(all="ignore"):
             tensor_maps = self._set_parameters(parameters)
-            bounds = np.array(regions, np.int64).reshape(-1, 2)
+            bounds = np.array([*regions, *self._constants], np.int64).reshape(-1, 2)
             run_grid(Launch(self._program, (x, y, z), bounds, tensor_maps))
 
     def _set_parameters(self, values: Sequence[int | float | TensorMap]) -> dict[int, TensorMap]:

@@ -8,7 +8,7 @@ from ..ir.program import Call, Program, Value, is_call
 from ..ir.queries import backward_slice
 from ..language.core.base import ArraySpec, Operation
 from ..language.core.collective import Combining
-from ..language.core.memory import Access
+from ..language.core.memory import Access, ConstantArray
 from ..language.core.views import Pick
 from ..language.lists import ListSpec
 from ..language.slicing import Slice
@@ -133,9 +133,9 @@ class Describer:
         if isinstance(array.spec, TensorMapSpec):
             return self._program.parameters[array.spec.array].name
         sources = backward_slice([array], through=_is_array)
-        return " or ".join(
-            p.name for p in self._program.parameters if p in sources and _is_array(p)
-        )
+        names = [p.name for p in self._program.parameters if p in sources and _is_array(p)]
+        is_table = any(isinstance(each.operation, ConstantArray) for each in sources)
+        return " or ".join(names + ["a constant table"] * is_table)
 
     def _width(self, call: Call[Operation]) -> str:
         plan = self._plan.accesses[call]

@@ -16,6 +16,8 @@ from collections.abc import Callable, Hashable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from ..errors import TileSyntaxError
 from ..language.core.threads import is_jitted
 from ..language.machine import is_builtin, setting
@@ -53,17 +55,43 @@ class Snapshot:
 
 
 def _copied(value: Any, depth: int = 4) -> Any:
-    """Copies the outer containers, and shares all else. A container may hold itself."""
+    """Copies arrays and the outer containers, and shares all else. A container may hold itself."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
     if depth and type(value) in (list, tuple, set):
         return type(value)(_copied(item, depth - 1) for item in value)
     if depth and type(value) is dict:
         return {key: _copied(item, depth - 1) for key, item in value.items()}
+    if depth and isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(_copied(item, depth - 1) for item in value)
+    if depth and (fields := _fields(value)):
+        record = object.__new__(type(value))
+        vars(record).update(_copied(fields, depth))
+        return record
     return value
 
 
+def _fields(value: Any) -> dict[str, Any]:
+    """Those of a frozen dataclass, which can't change itself, but may hold an array that can."""
+    is_frozen = getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False)
+    fields = getattr(value, "__dict__", {}) if is_frozen else {}
+    return fields if any(isinstance(item, np.ndarray) for item in fields.values()) else {}
+
+
 def _is_equal(value: Any, copy: Any) -> bool:
+    if value is copy or type(value) is not type(copy):
+        return value is copy
+    if isinstance(value, np.ndarray):
+        is_alike = (value.dtype, value.shape) == (copy.dtype, copy.shape)
+        return is_alike and value.tobytes() == copy.tobytes()
+    if isinstance(value, list | tuple):
+        return len(value) == len(copy) and all(map(_is_equal, value, copy))
+    if isinstance(value, dict):
+        return _is_equal(list(value.items()), list(copy.items()))
+    if _fields(value):
+        return _is_equal(vars(value), vars(copy))
     try:
-        return value is copy or value == copy
+        return bool(value == copy)
     except (ValueError, RuntimeError):  # It has a new array, whose `==` gives no single bool.
         return False
 

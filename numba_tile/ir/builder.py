@@ -48,10 +48,12 @@ class Builder:
         return call.result
 
     def value_of(self, operand: values.Value | values.Number) -> Value:
-        """The IR's value for one of the language's. A constant gets its statement here."""
+        """The IR's value for one of the language's. A constant or a table is emitted here."""
         held = as_tile(operand) if isinstance(operand, values.Number) else operand
         if isinstance(held, values.Tile) and held.constant is not None:
             return self.emit(values.literal_of(held))
+        if isinstance(held.handle, Operation):
+            return self.emit(held.handle)
         assert isinstance(held.handle, Value)
         return held.handle
 

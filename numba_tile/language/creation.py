@@ -5,42 +5,48 @@ from typing import Any
 from ..errors import TileTypeError
 from . import checks
 from .arithmetic import where
-from .casts import cast, cast_exactly
+from .casts import as_tile, cast, cast_exactly
 from .core.base import Shape
 from .core.views import Iota
-from .dtypes import Kind, float32, float64, int32
+from .dtypes import DType, Kind, float32, float64, int32
 from .machine import BadArgument, apply, builtin
+from .promotion import common_dtype
 from .shapes import broadcast, reshape
 from .values import Scalar, Tile, describe, is_number
 
 
 @builtin
-def full(shape: Any, fill_value: Any, dtype: Any) -> Tile:
-    """A tile with `fill_value`, converted to `dtype`, in every element."""
-    shape, dtype = checks.tile_shape(shape), checks.dtype(dtype)
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tile:
+    """A tile with `fill_value` in every element, converted to `dtype` if that is given."""
+    shape = checks.tile_shape(shape)
+    dtype = as_tile(fill_value, "fill_value").dtype if dtype is None else checks.dtype(dtype)
     if isinstance(fill_value, Tile) and fill_value.spec.size == 1:
         fill_value = reshape(fill_value, ())
     return broadcast(cast(checks.scalar(fill_value, "fill_value"), dtype), shape)
 
 
 @builtin
-def zeros(shape: Any, dtype: Any) -> Tile:
+def zeros(shape: Any, dtype: Any = float32) -> Tile:
     """A tile of zeros."""
     return full(checks.tile_shape(shape), 0, checks.dtype(dtype))
 
 
 @builtin
-def ones(shape: Any, dtype: Any) -> Tile:
+def ones(shape: Any, dtype: Any = float32) -> Tile:
     """A tile of ones."""
     return full(checks.tile_shape(shape), 1, checks.dtype(dtype))
 
 
 @builtin
-def arange(size: int, /, *, dtype: Any, start: Any = 0, step: Any = 1) -> Tile:
-    """The `size` values `start`, `start + step` and so on."""
-    size, dtype = checks.integer(size, "size"), checks.dtype(dtype)
+def arange(size: int, /, *, dtype: Any = None, start: Any = 0, step: Any = 1) -> Tile:
+    """The `size` values `start`, `start + step` and so on.
+
+    By default they are int32, unless `start` or `step` is a float or a wider integer.
+    """
+    size = checks.integer(size, "size")
     checks.tile_shape(size, "size")
     start, step = checks.scalar(start, "start"), checks.scalar(step, "step")
+    dtype = _counting_dtype(start, step) if dtype is None else checks.dtype(dtype)
     if dtype.kind == Kind.BOOL:
         raise BadArgument("dtype", "Expected a numeric dtype, got bool_")
     # Narrow floats hold few integers exactly, so the values are rounded only at the end.
@@ -51,6 +57,11 @@ def arange(size: int, /, *, dtype: Any, start: Any = 0, step: Any = 1) -> Tile:
     if not (is_number(start) and start == 0):
         values = values + cast_exactly(start, working)
     return cast(values, dtype)
+
+
+def _counting_dtype(start: Scalar, step: Scalar) -> DType:
+    dtype = common_dtype(start, step)
+    return dtype if dtype.is_float or dtype.bitwidth >= 32 else int32
 
 
 def positions(shape: Shape, axis: int) -> Tile:

@@ -11,6 +11,7 @@ from .core.memory import Gather, IndexedAccess, Scatter
 from .dtypes import bool_
 from .machine import apply, builtin
 from .shapes import broadcast, common_shape
+from .tables import in_memory
 from .tiled_access import as_index, check_latency
 from .values import Array, Tile
 
@@ -65,7 +66,8 @@ def gather(
     `padding_value`. With `check_bounds=False`, every index that `mask` allows must be in bounds.
     """
     check_latency(latency)
-    padding = cast_implicitly(padding_value, checks.array(array).dtype, "padding_value")
+    array = checks.array(in_memory(array))
+    padding = cast_implicitly(padding_value, array.dtype, "padding_value")
     return access(Gather, array, indices, [padding], mask, check_bounds)
 
 

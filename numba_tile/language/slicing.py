@@ -16,6 +16,7 @@ from .machine import apply, builtin
 from .python_floats import apply_unrounded_too
 from .reductions import join_bits
 from .shapes import pick, reshape
+from .tables import is_table, table
 from .values import Tile, describe, loosen
 
 
@@ -149,6 +150,11 @@ def _sliced(item: slice, axis: int, size: int) -> range:
 @builtin
 def subscript(tile: Tile, index: Any) -> Tile:
     items = _one_for_each_axis(index, tile.ndim)
+    if is_table(tile) and not any(isinstance(item, Tile) for item in items):
+        taking = [item for item in items if item is not None]
+        for axis, item in enumerate(taking):
+            _chosen(item, axis, tile.shape[axis])
+        return table(tile.handle.array[(*items, ...)])
     taking = [item for item in items if item is not None]
     taken = take(tile, [_chosen(item, axis, tile.shape[axis]) for axis, item in enumerate(taking)])
     sizes, shape = iter(taken.shape), []

@@ -16,6 +16,7 @@ from .machine import BadArgument, apply, builtin
 from .modes import MemoryOrder, MemoryScope, PaddingMode
 from .promotion import casts_implicitly
 from .shapes import permute, reshape
+from .tables import in_memory
 from .values import Array, Tile, literal_of
 
 _PADDING = {
@@ -138,7 +139,8 @@ def load(
     them. Elements outside the array are given by `padding_mode`; with `check_bounds=False` there
     must be none. By default they are undetermined, and on a CPU they are NaNs or large integers.
     """
-    rank, shape = checks.array(array).ndim, checks.tile_shape(shape)
+    array = checks.array(in_memory(array))
+    rank, shape = array.ndim, checks.tile_shape(shape)
     index, sizes = tile_index(index, rank), full_rank(shape, rank, "shape")
     order = _axis_order(order, rank)
     box = tuple(sizes[axis] for axis in _inverse(order))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import enum
 from collections.abc import Callable
@@ -30,6 +31,14 @@ def _method(name: str, *, reflected: bool = False) -> Callable[..., Any]:
 
 def _operator_pair(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _method(name), _method(name, reflected=True)
+
+
+def _numpy_dtype(name: Any) -> Any:
+    """The dtype that NumPy takes a string or a Python type for. Anything else, as it is."""
+    if isinstance(name, str) or any(name is kind for kind in (bool, int, float, complex)):
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
+            return np.dtype(name)
+    return name
 
 
 class Unrounded(NamedTuple):
@@ -72,21 +81,31 @@ class Tile:
         """The only element of this tile, as a scalar."""
         return registered.reshape(self, ())
 
-    def reshape(self, shape: Any) -> Tile:
-        """The same as `ct.reshape(self, shape)`."""
-        return registered.reshape(self, shape)
+    def reshape(self, shape: Any, *sizes: int) -> Tile:
+        """The same as `ct.reshape(self, shape)`. As in NumPy, `x.reshape(4, 8)` works too."""
+        return registered.reshape(self, (shape, *sizes) if sizes else shape)
 
     def permute(self, axes: Any) -> Tile:
         """The same as `ct.permute(self, axes)`."""
         return registered.permute(self, axes)
 
-    def transpose(self, axis0: int | None = None, axis1: int | None = None) -> Tile:
-        """The same as `ct.transpose(self, axis0, axis1)`."""
+    def transpose(self, axis0: Any = None, axis1: int | None = None, *axes: int) -> Tile:
+        """With two axes, swaps them, as `ct.transpose` does. Any other form is NumPy's.
+
+        With no axes it reverses them all. With a tuple, or with three or more, it permutes them.
+        """
+        rank = len(getattr(self, "shape", ()))  # `self` may be a Python number.
+        if axes:
+            return registered.permute(self, (axis0, axis1, *axes))
+        if axis1 is None and axis0 is None:
+            return registered.permute(self, tuple(reversed(range(rank))))
+        if axis1 is None and (isinstance(axis0, tuple) or rank == 1):
+            return registered.permute(self, axis0)
         return registered.transpose(self, axis0, axis1)
 
     def astype(self, dtype: Any, *, rounding_mode: RoundingMode | None = None) -> Tile:
-        """The same as `ct.astype(self, dtype)`."""
-        return registered.astype(self, dtype, rounding_mode=rounding_mode)
+        """The same as `ct.astype(self, dtype)`. As in NumPy, `float` and `"float32"` work too."""
+        return registered.astype(self, _numpy_dtype(dtype), rounding_mode=rounding_mode)
 
     def extract(self, index: Any, shape: Any) -> Tile:
         """The same as `ct.extract(self, index, shape)`."""

@@ -7,9 +7,19 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ..ir.program import Call
-from ..language.core.memory import BlockId, Extent, FlatArray, NumBlocks, SliceArray, Stride
+from ..language.core.memory import (
+    BlockId,
+    ConstantArray,
+    Extent,
+    FlatArray,
+    NumBlocks,
+    SliceArray,
+    Stride,
+)
+from ..layout.registers import VECTOR_BYTES
 from ..passes.operations import ResidentBlock
-from ..primitives.assembly import I64
+from ..primitives.assembly import I32, I64
+from ..primitives.constants import address_of_constant
 from ..primitives.threads import special_register
 from .builder import TileBuilder
 from .elements import register_type
@@ -56,6 +66,13 @@ def lower_flat_array(builder: TileBuilder, call: Call[FlatArray], array: ArrayOp
     index = array.spec.index_dtype
     kind = register_type(index)
     return [ArrayFields.of(array).address, kind(index.limits[1]), kind(1)]
+
+
+@lowers(ConstantArray)
+def lower_constant_array(builder: TileBuilder, call: Call[ConstantArray]) -> Values:
+    array = call.operation
+    address = address_of_constant(builder, array.data, VECTOR_BYTES)
+    return [address, *map(I32, (*array.shape, *array.strides))]
 
 
 @lowers(SliceArray)

@@ -16,6 +16,7 @@ from ..frontend.frames import Closure
 from ..frontend.trees import node_of
 from ..language.dtypes import DType
 from ..language.lists import ArrayList
+from ..language.tables import is_table
 from ..language.values import Array, Tile, literal_of
 
 _CONSTANTS = (NoneType, int, float, str, enum.Enum, DType)
@@ -25,6 +26,8 @@ def static_key(value: Any) -> Hashable:
     """Two values with one key look the same to compile-time code. The caller keeps them alive."""
     if node := node_of(value):
         return node.kind, *map(static_key, node.children)
+    if is_table(value):
+        return value.handle
     if isinstance(value, Tile):
         return value.spec if value.constant is None else literal_of(value)
     if isinstance(value, Array | ArrayList):
@@ -35,7 +38,7 @@ def static_key(value: Any) -> Hashable:
 
 def _is_constant(value: Any) -> bool:
     if isinstance(value, Tile):
-        return value.constant is not None
+        return value.constant is not None or is_table(value)
     if not isinstance(value, Closure) and (node := node_of(value)):
         return all(map(_is_constant, node.children))
     return isinstance(value, _CONSTANTS)

@@ -1,10 +1,13 @@
 """Operations on the grid and on arrays in global memory. An array is always the first operand."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
-from ..dtypes import int32
+import numpy as np
+
+from ..dtypes import DType, int32
 from ..modes import MemoryOrder, MemoryScope
 from .base import ArraySpec, Operation, Pure, Shape, TileSpec
 from .numbers import Literal
@@ -64,6 +67,29 @@ class FlatArray(Pure):
 
     def result(self, array: ArraySpec) -> ArraySpec:
         return ArraySpec(array.dtype, 1, array.index_dtype)
+
+
+@dataclass(frozen=True)
+class ConstantArray(Pure):
+    """An array that is part of the kernel's code, and is only read. It is in row-major order."""
+
+    dtype: DType
+    shape: Shape
+    data: bytes = field(repr=False)
+
+    @property
+    def elements(self) -> np.ndarray:
+        return np.frombuffer(self.data, self.dtype.numpy).reshape(self.shape)
+
+    @property
+    def strides(self) -> Shape:
+        return tuple(math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
+
+    def result(self) -> ArraySpec:
+        return ArraySpec(self.dtype, len(self.shape), int32)
+
+    def evaluate(self, specs: list[TileSpec], values: list[np.ndarray]) -> np.ndarray:
+        return self.elements
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,6 +23,7 @@ from ...language.core.elementwise import AssumeDivisible, Elementwise, Select
 from ...language.core.memory import (
     Atomic,
     BlockId,
+    ConstantArray,
     Extent,
     FlatArray,
     Gather,
@@ -38,6 +39,7 @@ from ...language.lists import ListItem, ListLength, ListSpec
 from ...language.slicing import Slice
 from ...layout import linear
 from ...layout.linear import Shape
+from ...layout.registers import VECTOR_BYTES
 from ..operations import AcquireSlot, IsConsumer, ResidentBlock, RingDepth, UnitMma
 from ..window_operations import AwaitCopies, ReadWindow, WriteWindow
 from . import integer_facts
@@ -229,6 +231,15 @@ def _flat_array(call: Call[FlatArray], facts: Facts) -> ArrayFacts:
     array = facts.array(call.args[0])
     flat = ArrayTraits(array.traits.alignment, (AxisTraits(unit_stride=True),))
     return ArrayFacts(flat, array.origins, None)
+
+
+@FACT_RULES.register(ConstantArray)
+def _constant_array(call: Call[ConstantArray], facts: Facts) -> ArrayFacts:
+    axes = tuple(
+        AxisTraits(stride == 1, power_of_two_in(stride), power_of_two_in(size), single=size == 1)
+        for size, stride in zip(call.operation.shape, call.operation.strides)
+    )
+    return ArrayFacts(ArrayTraits(VECTOR_BYTES, axes), frozenset(), None)
 
 
 @FACT_RULES.register(SliceArray)

@@ -15,6 +15,7 @@ from ...language.core.effects import Assert, LetLaterGridStart, Print, WaitForEa
 from ...language.core.elementwise import AssumeDivisible, Elementwise, Select
 from ...language.core.memory import (
     BlockId,
+    ConstantArray,
     Extent,
     FlatArray,
     NumBlocks,
@@ -90,7 +91,7 @@ class LayoutRule:
 LAYOUT_RULES = RuleTable[type[LayoutRule]]("layout rule", __name__)
 for _kinds in (
     (Literal, BlockId, NumBlocks, ResidentBlock),
-    (Extent, Stride, SliceArray, FlatArray, ListLength, ListItem),
+    (Extent, Stride, SliceArray, FlatArray, ConstantArray, ListLength, ListItem),
     (Assert, Return, WaitForEarlierGrid, LetLaterGridStart, BackOff),
     (CommitGroup, AwaitGroup, RingDepth),
     (Keep, Recall),
