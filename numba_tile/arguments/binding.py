@@ -14,6 +14,7 @@ from ..frontend.trees import tuple_kind
 from ..language.annotations import (
     ArrayAnnotation,
 )
+from ..language.complex_values import ComplexTile, Pairing
 from ..language.core.threads import is_thread_code
 from ..language.dtypes import bool_, find_dtype, float32
 from ..limits import MAX_ARGUMENTS, check_nesting
@@ -21,6 +22,7 @@ from .foreign_arrays import ArrayView, overlapping_runs, view_of
 from .parameters import Expectation, Parameters
 from .signature import (
     ArrayArgument,
+    ComplexArrayArgument,
     CompoundArgument,
     ConstantArgument,
     ListArgument,
@@ -30,6 +32,7 @@ from .signature import (
     TooLarge,
     array_argument,
     common_argument,
+    static_sizes,
 )
 
 
@@ -95,6 +98,9 @@ class Arguments:
             return constant_argument(value)
         if isinstance(value, int | float):
             return self._take_scalar(value, expected)
+        if isinstance(value, complex):
+            parts = (self._take_scalar(part, expected) for part in (value.real, value.imag))
+            return CompoundArgument(ComplexTile, tuple(parts))
         if isinstance(value, list):
             return self._take_list(value, expected.element)
         array = self._view(value, self.stream)
@@ -102,10 +108,21 @@ class Arguments:
             reason = "only accepted for parameters annotated as Constant"
             reason = reason if _can_be_constant(value) else "not supported"
             raise TileTypeError(f"Objects of type '{type(value).__name__}' are {reason}.")
+        if array.dtype.is_complex:
+            return self._take_complex_array(array, expected.array)
+        return self._take_array(array, expected.array)
+
+    def _take_array(self, array: ArrayView, annotation: ArrayAnnotation, grain: int = 1) -> Any:
         self.arrays.append(array)
         self.sources.append([array])
         self.values += (array.address, *array.shape, *array.strides)
-        return _array_argument(array, expected.array)
+        return _array_argument(array, annotation, grain)
+
+    def _take_complex_array(self, array: ArrayView, annotation: ArrayAnnotation) -> Any:
+        floats, pairing = as_floats(array)
+        if not pairing.folded:  # A negative axis would now count from the pairs' own.
+            annotation = _with_positive_axes(annotation, array.shape)
+        return ComplexArrayArgument(self._take_array(floats, annotation, grain=2), pairing)
 
     def _take_list(self, items: list[Any], annotation: ArrayAnnotation) -> ListArgument:
         if not items:
@@ -117,6 +134,8 @@ class Arguments:
                     f"A list can only hold arrays, but item #{position} is of type"
                     f" '{type(item).__name__}'. Use a tuple."
                 )
+            if array.dtype.is_complex:
+                raise TileTypeError("A list can't hold complex arrays. Use a tuple.")
             arrays.append(array)
         kinds = dict.fromkeys(_array_argument(array, annotation) for array in arrays)
         element = functools.reduce(common_argument, kinds)
@@ -156,8 +175,29 @@ class Arguments:
 _scalar_argument = functools.cache(ScalarArgument)
 
 
-def _array_argument(array: ArrayView, annotation: ArrayAnnotation) -> ArrayArgument:
-    return array_argument(array.dtype, array.shape, array.strides, array.address % 16, annotation)
+def _array_argument(array: ArrayView, annotation: ArrayAnnotation, grain: int = 1) -> ArrayArgument:
+    misalignment = array.address % 16
+    return array_argument(array.dtype, array.shape, array.strides, misalignment, annotation, grain)
+
+
+def as_floats(array: ArrayView) -> tuple[ArrayView, Pairing]:
+    """A complex array's memory, as a real array."""
+    units = [axis for axis, stride in enumerate(array.strides) if stride == 1]
+    longest_last = sorted(units, key=lambda axis: array.shape[axis] > 1)
+    pairing = Pairing(longest_last[-1], True) if units else Pairing(len(array.shape), False)
+    shape = pairing.with_axis(array.shape, 1)
+    strides = pairing.with_axis((2 * stride for stride in array.strides), 1)
+    shape[pairing.axis], strides[pairing.axis] = 2 * shape[pairing.axis], 1
+    floats = array._replace(dtype=array.dtype.part, shape=tuple(shape), strides=tuple(strides))
+    return floats, pairing
+
+
+def _with_positive_axes(annotation: ArrayAnnotation, shape: tuple[int, ...]) -> ArrayAnnotation:
+    changes: dict[str, Any] = {
+        name: tuple(axis for axis, _ in static_sizes(shape, getattr(annotation, name), name))
+        for name in ("static_shape_dims", "static_stride_dims")
+    }
+    return dataclasses.replace(annotation, **changes)
 
 
 def is_record(value: Any) -> bool:
@@ -165,7 +205,7 @@ def is_record(value: Any) -> bool:
 
 
 def _can_be_constant(value: Any) -> bool:
-    simple = isinstance(value, int | float | str | enum.Enum | FunctionType)
+    simple = isinstance(value, int | float | complex | str | enum.Enum | FunctionType)
     return simple or value is None or is_thread_code(value) or find_dtype(value) is not None
 
 

@@ -122,6 +122,11 @@ def _from_torch(tensor: Any) -> ArrayView:
             "Only plain strided tensors are supported: not sparse or nested ones,"
             " nor views that are lazily negated"
         )
+    if tensor.is_conj():
+        raise TileTypeError(
+            "This tensor is lazily conjugated, so its memory does not hold its values."
+            " Pass its resolve_conj(), or conjugate the tile in the kernel."
+        )
     address, dtype = _address_of(tensor), _dtype(tensor.dtype)
     shape, bump = tuple(tensor.shape), functools.partial(version_bumper(), (tensor,))
     return ArrayView(address, dtype, shape, tensor.stride(), tensor.get_device(), note_write=bump)
@@ -191,6 +196,7 @@ _DLPACK_NAMES = {
     1: "uint{}",
     2: "float{}",
     4: "bfloat{}",
+    5: "complex{}",
     6: "bool_",
     10: "float8_e4m3fn",
     12: "float8_e5m2",

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import TileTypeError, TileValueError
 from ..frontend.trees import make_record
 from ..language.annotations import ArrayAnnotation
+from ..language.complex_values import ComplexTile, Pairing
 from ..language.core.base import ArraySpec
 from ..language.dtypes import DType
 from ..layout.registers import VECTOR_BYTES
@@ -32,7 +34,8 @@ class ConstantArgument:
 
     @classmethod
     def of(cls, value: Any) -> ConstantArgument:
-        return cls((type(value), value.hex() if isinstance(value, float) else value), value)
+        key = repr(value) if isinstance(value, complex) else value
+        return cls((type(value), value.hex() if isinstance(value, float) else key), value)
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,12 @@ class ArrayArgument:
 
 
 @dataclass(frozen=True)
+class ComplexArrayArgument:
+    floats: ArrayArgument
+    pairing: Pairing
+
+
+@dataclass(frozen=True)
 class ListArgument:
     """`element` has only what holds for every array in the list."""
 
@@ -66,7 +75,7 @@ class ListArgument:
 
 @dataclass(frozen=True)
 class CompoundArgument:
-    """A tuple or a dataclass."""
+    """A tuple, a dataclass, or the parts of a complex number."""
 
     kind: Any
     items: tuple[Any, ...]
@@ -75,6 +84,8 @@ class CompoundArgument:
         """An instance of `kind` with these values for its items."""
         if issubclass(self.kind, tuple):
             return tuple.__new__(self.kind, values)
+        if self.kind is ComplexTile:
+            return ComplexTile(*values)
         names = (field.name for field in dataclasses.fields(self.kind))
         return make_record(self.kind, dict(zip(names, values)))
 
@@ -91,8 +102,12 @@ def array_argument(
     strides: tuple[int, ...],
     misalignment: int,
     annotation: ArrayAnnotation,
+    grain: int = 1,
 ) -> ArrayArgument:
-    """Only a few facts go into this, so that a kernel has few variants."""
+    """Only a few facts go into this, so that a kernel has few variants.
+
+    The elements come in runs of `grain`, which is 2 for the parts of complex numbers.
+    """
     check_rank(len(shape), "An array")
     vector = VECTOR_BYTES // dtype.itemsize
     if misalignment % dtype.itemsize:
@@ -105,8 +120,8 @@ def array_argument(
     axes = tuple(
         AxisTraits(
             unit_stride=stride == 1,
-            stride_divisor=1 if stride % vector else vector,
-            extent_divisor=vector if stride == 1 and size % vector == 0 else 1,
+            stride_divisor=math.gcd(stride, grain) if stride % vector else vector,
+            extent_divisor=vector if stride == 1 and size % vector == 0 else math.gcd(size, grain),
             single=size <= 1 and stride % vector != 0,
         )
         for size, stride in zip(shape, strides)
@@ -115,7 +130,8 @@ def array_argument(
         size == 1 or (size > 1 and 0 < stride * dtype.itemsize < _LARGEST_TMA_STRIDE)
         for size, stride in zip(shape, strides)
     )
-    traits = ArrayTraits(dtype.itemsize if misalignment else VECTOR_BYTES, axes, regular)
+    alignment = math.gcd(misalignment, dtype.itemsize * grain) if misalignment else VECTOR_BYTES
+    traits = ArrayTraits(alignment, axes, regular)
     return ArrayArgument(
         ArraySpec(dtype, len(shape), annotation.index_dtype),
         traits,

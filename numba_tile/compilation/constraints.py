@@ -15,6 +15,11 @@ from ..limits import check_nesting
 
 ConstantValue = bool | int | float | str | enum.Enum | DType | None
 
+COMPLEX_REFUSAL = (
+    "An exported kernel can't take complex arguments. Pass the parts as floats, and join them"
+    " in the kernel with complex(real, imag)."
+)
+
 
 def _normalise(constraint: Any, **fields: Any) -> None:
     for name, value in fields.items():
@@ -24,6 +29,8 @@ def _normalise(constraint: Any, **fields: Any) -> None:
 def _dtype(value: Any) -> DType:
     if (dtype := find_dtype(value)) is None:
         raise TileTypeError(f"Expected a dtype, got {value!r}")
+    if dtype.is_complex:
+        raise TileTypeError(COMPLEX_REFUSAL)
     return dtype
 
 

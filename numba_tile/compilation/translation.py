@@ -10,6 +10,7 @@ from ..arguments.foreign_arrays import ArrayView
 from ..arguments.parameters import Expectation, Parameters
 from ..arguments.signature import (
     ArrayArgument,
+    ComplexArrayArgument,
     CompoundArgument,
     ConstantArgument,
     ListArgument,
@@ -19,10 +20,12 @@ from ..arguments.signature import (
 )
 from ..errors import TileError, TileTypeError, TileValueError
 from ..language.annotations import ArrayAnnotation
+from ..language.complex_values import ComplexTile
 from ..language.core.base import ArraySpec
 from ..layout.registers import VECTOR_BYTES
 from ..passes.analysis.traits import ArrayTraits, AxisTraits
 from .constraints import (
+    COMPLEX_REFUSAL,
     ArrayConstraint,
     ConstantConstraint,
     DataclassConstraint,
@@ -111,6 +114,8 @@ def to_constraint(
     argument: Any, sources: Iterator[list[ArrayView]], with_shapes: bool
 ) -> ParameterConstraint:
     """What a launch would assume. `sources` has the arrays of each array or list, in order."""
+    if isinstance(argument, ComplexArrayArgument) or getattr(argument, "kind", None) is ComplexTile:
+        raise TileTypeError(COMPLEX_REFUSAL)
     if isinstance(argument, CompoundArgument):
         items = [to_constraint(item, sources, with_shapes) for item in argument.items]
         if issubclass(argument.kind, tuple):

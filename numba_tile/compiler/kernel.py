@@ -12,6 +12,7 @@ from typing import Any
 from .._numba import global_compiler_lock
 from ..arguments.signature import (
     ArrayArgument,
+    ComplexArrayArgument,
     CompoundArgument,
     ListArgument,
     Overlaps,
@@ -24,6 +25,7 @@ from ..frontend.specialise import Parameter, specialise
 from ..frontend.trees import node_of
 from ..ir.printer import format_program
 from ..ir.program import Program
+from ..language.complex_values import ComplexArray
 from ..language.core.base import ArraySpec, TileSpec
 from ..language.core.memory import BlockId
 from ..language.core.threads import Simt
@@ -78,6 +80,8 @@ def _stand_in(name: str, argument: Any, traits: dict[str, ArrayTraits]) -> Any:
         return Parameter(
             name, argument.spec, dict(argument.static_shape), dict(argument.static_strides)
         )
+    if isinstance(argument, ComplexArrayArgument):
+        return ComplexArray(_stand_in(name, argument.floats, traits), argument.pairing)
     if isinstance(argument, ListArgument):
         element = _stand_in(name, argument.element, traits)
         return dataclasses.replace(element, spec=ListSpec(element.spec))

@@ -23,6 +23,7 @@ from . import overloads
 from .snapshots import once, read_attribute
 from .trees import from_host, is_record, node_of
 
+Operand = Scalar | complex
 _BINARY: dict[type, tuple[str, str, Callable[..., Any]]] = {
     ast.Add: ("+", "add", arithmetic.add),
     ast.Sub: ("-", "sub", arithmetic.sub),
@@ -102,7 +103,7 @@ def binary(op: ast.operator, left: Any, right: Any) -> Any:
     symbol, name, function = _BINARY[type(op)]
     if (result := _by_method(left, name, right, f"r{name}")) is not NotImplemented:
         return result
-    if isinstance(left, Scalar) and isinstance(right, Scalar):
+    if isinstance(left, Operand) and isinstance(right, Operand):
         return function(left, right)
     for sequence in (tuple, str):
         if symbol == "+" and isinstance(left, sequence) and isinstance(right, sequence):
@@ -128,7 +129,7 @@ def unary(op: ast.unaryop, operand: Any) -> Any:
         return arithmetic.bitwise_not(truth(operand))
     if method := special_method(operand, _UNARY[type(op)]):
         return current_machine().call(method, operand)
-    if not isinstance(operand, Scalar):
+    if not isinstance(operand, Operand):
         raise TileTypeError(f"Unsupported operand type for a unary operator: {describe(operand)}")
     if isinstance(op, ast.UAdd):
         return operand
@@ -145,7 +146,7 @@ def compare(op: ast.cmpop, left: Any, right: Any) -> Any:
     name = function.__name__
     if (result := _by_method(left, name, right, _MIRRORED[name])) is not NotImplemented:
         return result
-    if isinstance(left, Scalar) and isinstance(right, Scalar):
+    if isinstance(left, Operand) and isinstance(right, Operand):
         return function(left, right)
     if isinstance(left, tuple) and isinstance(right, tuple) and symbol not in ("==", "!="):
         raise TileTypeError(f"Operator '{symbol}' is not supported for tuples")
@@ -177,7 +178,7 @@ def _equal(left: Any, right: Any, not_scalar: str) -> Any:
             )
         if isinstance(value, Tile) and value.shape:
             raise TileTypeError(not_scalar)
-    if isinstance(left, Scalar) and isinstance(right, Scalar):
+    if isinstance(left, Operand) and isinstance(right, Operand):
         return loosen(left == right)
     first, second = _compared_parts(left), _compared_parts(right)
     if not (first and second):
@@ -295,6 +296,8 @@ def get_attribute(owner: Any, name: str) -> Any:
         method = getattr(Tile, name, None)
         if isinstance(method, FunctionType):
             return MethodType(method, owner)
+        owner = as_tile(owner)
+    if isinstance(owner, complex) and name not in ("real", "imag"):
         owner = as_tile(owner)
     hidden = isinstance(owner, Tile | Array | ArrayList) and name not in dir(type(owner))
     member = None if name in getattr(owner, "__dict__", ()) else _class_member(owner, name)

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import TileTypeError, TileValueError
-from ..language import arithmetic, checks, printing, strings
+from ..language import arithmetic, checks, complex_numbers, printing, strings
 from ..language.casts import as_float, as_tile, cast, cast_exactly, is_python_number, to_bits
 from ..language.dtypes import float32, int32
 from ..language.lists import ArrayList, list_length
 from ..language.machine import builtin, current_machine
 from ..language.promotion import promote
-from ..language.values import Array, Scalar, Tile, describe, loosen
+from ..language.values import Array, Tile, describe, loosen
 from . import operators, overloads
 from .trees import is_record
 
@@ -187,7 +187,7 @@ def _replace(record: Any, /, **changes: Any) -> Any:
 
 def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
     def checked(*operands: Any) -> Any:
-        if not all(isinstance(operand, Scalar) for operand in operands):
+        if not all(isinstance(operand, operators.Operand) for operand in operands):
             raise TileTypeError(f"operator.{function.__name__}() needs tiles or numbers")
         on_tiles = any(isinstance(operand, Tile) for operand in operands)
         return (function if on_tiles else _on_constants(function))(*operands)
@@ -208,6 +208,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     bool: lambda value: operators.truth(value),
     int: _number(int, int32),
     float: _number(float, float32),
+    complex: complex_numbers.make_complex,
     str: strings.to_string,
     repr: strings.to_repr,
     slice: _on_constants(slice),

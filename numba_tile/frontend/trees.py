@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import TileTypeError
+from ..language.casts import cast, rebuild_complex
+from ..language.complex_values import ComplexArray, ComplexTile
 from ..language.core.base import TileSpec
 from ..language.core.threads import is_thread_code
 from ..language.dtypes import DType, find_dtype
@@ -26,6 +28,7 @@ _AS_THEY_ARE = (
     bool,
     int,
     float,
+    complex,
     str,
     slice,
     type(...),
@@ -62,6 +65,10 @@ def node_of(value: Any) -> Node | None:
     if isinstance(value, tuple):
         kind = tuple_kind(value)
         return Node((kind, len(value)), value, lambda items: tuple.__new__(kind, items))
+    if kind is ComplexTile or kind is complex:
+        return Node(complex, [value.real, value.imag], rebuild_complex)
+    if kind is ComplexArray:
+        return Node(value.pairing, [value.floats], lambda one: ComplexArray(one[0], value.pairing))
     if isinstance(value, dict):
         return Node(tuple(value), list(value.values()), lambda items: dict(zip(value, items)))
     if isinstance(value, MethodType):
@@ -135,6 +142,8 @@ def _from_host(value: Any) -> Any:
     if dtype := find_dtype(value):
         return dtype
     if isinstance(value, np.generic) and (dtype := find_dtype(value.dtype)):
+        if dtype.is_complex:
+            return cast(value.item(), dtype)
         return Tile(TileSpec(dtype), constant=np.asarray(value))
     if isinstance(value, np.ndarray):
         return table(value)

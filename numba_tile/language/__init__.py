@@ -1,5 +1,6 @@
 """What a kernel can say. Nothing here imports a compiler."""
 
+from . import complex_numbers as complex_numbers  # It registers its rules.
 from . import microscaling as microscaling  # It registers its casts.
 from . import nibbles as nibbles
 from . import random as random
@@ -68,6 +69,8 @@ from .dtypes import (
     DType,
     bfloat16,
     bool_,
+    complex64,
+    complex128,
     float4_e2m1fn,
     float8_e4m3fn,
     float8_e5m2,
@@ -172,6 +175,8 @@ __all__ = [
     "cat",
     "cdiv",
     "ceil",
+    "complex128",
+    "complex64",
     "cos",
     "cosh",
     "cumprod",

@@ -1,15 +1,19 @@
 """Changing a value's dtype, and giving one to a loose constant."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from ..errors import TileTypeError, TileValueError
 from . import checks, methods
+from .complex_values import ComplexTile, is_complex
 from .core.base import TileSpec
 from .core.elementwise import Select
 from .core.numbers import Bitcast, Cast
 from .core.rounding import DIRECTED
+from .core.views import Broadcast
 from .dtypes import (
     FLOAT8,
     UNSIGNED,
@@ -30,7 +34,7 @@ from .machine import apply, builtin, current_machine
 from .modes import RoundingMode
 from .promotion import casts_implicitly
 from .python_floats import python_float, to_double, with_unrounded
-from .values import Number, Scalar, Tile, describe
+from .values import Number, Scalar, Tile, describe, is_number
 
 _SINGLE_DIGITS = 24
 # The rounding modes that each result has besides RN. A conversion that is always exact takes any.
@@ -61,6 +65,8 @@ def constant(number: Number, dtype: DType) -> Tile:
 
 
 def as_tile(value: Any, parameter: str = "x") -> Tile:
+    if isinstance(value, complex):
+        return ComplexTile(as_float(value.real), as_float(value.imag))
     value = checks.operand(value, parameter)
     if isinstance(value, Tile):
         return value
@@ -80,6 +86,8 @@ def as_float(value: Scalar) -> Tile:
 
 
 def cast(value: Scalar, dtype: DType, rounding: RoundingMode | None = None) -> Tile:
+    if dtype.is_complex or is_complex(value):
+        return _cast_complex(value, dtype)
     if not isinstance(value, Tile):
         return constant(value, dtype)
     if value.unrounded:
@@ -95,6 +103,32 @@ def cast(value: Scalar, dtype: DType, rounding: RoundingMode | None = None) -> T
     if dtype in CODECS:
         return CODECS[dtype].encode(value, rounding or RoundingMode.RN)
     return apply(Cast(dtype, rounding), value)
+
+
+def _cast_complex(value: Any, dtype: DType) -> Tile:
+    if not is_complex(value):
+        real, zero = cast(value, dtype.part), constant(0, dtype.part)
+        return ComplexTile(real, apply(Broadcast(real.shape), zero) if real.shape else zero)
+    z: Any = as_tile(complex(value) if isinstance(value, np.generic) else value)
+    if dtype is bool_:
+        return cast(z.real, bool_) | cast(z.imag, bool_)
+    if not dtype.is_complex:
+        raise TileTypeError(
+            f"Cannot cast {z.dtype} to {dtype}, which would lose the imaginary part",
+            note="Take .real, .imag or abs() first.",
+        )
+    return ComplexTile(cast(z.real, dtype.part), cast(z.imag, dtype.part))
+
+
+def rebuild_complex(parts: Sequence[Any]) -> Any:
+    """A complex value whose parts have been replaced, perhaps only one of them by a constant."""
+    if all(map(is_number, parts)):
+        return complex(*parts)
+    if any(map(is_number, parts)):
+        (like,) = (part for part in parts if not is_number(part))
+        convert = as_float if like.unrounded else functools.partial(cast, dtype=like.dtype)
+        parts = [convert(part) if is_number(part) else part for part in parts]
+    return ComplexTile(*parts)
 
 
 def _round_to_odd(tile: Tile, dtype: DType) -> Tile:
@@ -126,7 +160,8 @@ def cast_exactly(value: Scalar, dtype: DType) -> Tile:
 
 
 def cast_implicitly(value: Any, dtype: DType, parameter: str) -> Tile:
-    if not casts_implicitly(checks.operand(value, parameter), dtype):
+    operand: Any = value if isinstance(value, complex) else checks.operand(value, parameter)
+    if not casts_implicitly(operand, dtype):
         raise TileTypeError(
             f"`{parameter}` has the wrong dtype: cannot implicitly cast"
             f" {as_tile(value).dtype} to {dtype}. Use astype()."
@@ -143,7 +178,7 @@ def make_scalar(value: Any, dtype: DType) -> Tile:
             value = float(value)
         except ValueError:
             raise TileTypeError(f"Cannot make a {dtype} from {value!r}") from None
-    if not isinstance(value, Scalar):
+    if not isinstance(value, Scalar | complex):
         raise TileTypeError(f"Cannot make a {dtype} from {describe(value)}")
     return cast(value, dtype)
 

@@ -22,8 +22,9 @@ class Kind(enum.IntEnum):
     BOOL = 0
     INTEGER = 1
     FLOAT = 2
-    RESTRICTED_FLOAT = 3
-    RESTRICTED_INTEGER = 4
+    COMPLEX = 3
+    RESTRICTED_FLOAT = 4
+    RESTRICTED_INTEGER = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +70,15 @@ class DType:
         return self.kind in (Kind.FLOAT, Kind.RESTRICTED_FLOAT)
 
     @property
+    def is_complex(self) -> bool:
+        return self.kind == Kind.COMPLEX
+
+    @property
+    def part(self) -> DType:
+        """The dtype of the real and imaginary parts. A real dtype is its own."""
+        return _BY_NAME[f"float{self.bitwidth // 2}"] if self.is_complex else self
+
+    @property
     def is_restricted(self) -> bool:
         return self.kind >= Kind.RESTRICTED_FLOAT
 
@@ -109,6 +119,8 @@ float16 = _define("float16", 16, Kind.FLOAT)
 bfloat16 = _define("bfloat16", 16, Kind.FLOAT)
 float32 = _define("float32", 32, Kind.FLOAT)
 float64 = _define("float64", 64, Kind.FLOAT)
+complex64 = _define("complex64", 64, Kind.COMPLEX)
+complex128 = _define("complex128", 128, Kind.COMPLEX)
 tfloat32 = _define("tfloat32", 32, Kind.RESTRICTED_FLOAT, "float32")
 float8_e4m3fn = _define("float8_e4m3fn", 8, Kind.RESTRICTED_FLOAT)
 float8_e5m2 = _define("float8_e5m2", 8, Kind.RESTRICTED_FLOAT)
@@ -122,6 +134,7 @@ uint4 = _define("uint4", 4, Kind.RESTRICTED_INTEGER, "uint8")
 NIBBLES = (int4, uint4)
 MICROSCALING = (float8_e8m0fnu, float8_e5m3fnu, float4_e2m1fn)
 FLOAT8 = (float8_e4m3fn, float8_e5m2)
+COMPLEX_OF = {float32: complex64, float64: complex128}
 UNSIGNED = {8: uint8, 16: uint16, 32: uint32, 64: uint64}
 
 
@@ -148,6 +161,8 @@ def default_dtype(number: float) -> DType:
         return bool_
     if isinstance(number, float):
         return float32
+    if isinstance(number, complex):
+        return complex64
     for dtype in (int32, int64, uint64):
         if fits(number, dtype):
             return dtype

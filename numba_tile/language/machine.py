@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 from ..errors import TileStaticEvalError, TileTypeError
 from ..limits import check_tile_shape
+from .complex_values import is_complex
 from .core.base import ArraySpec, BundleSpec, Operation, Spec, TileSpec
 from .values import Array, Bundle, Tile, Value
 
@@ -39,6 +40,9 @@ class Machine(Protocol):
 _machine: contextvars.ContextVar[Machine] = contextvars.ContextVar("machine")
 # Names the compile-time expression that is being evaluated, such as "static_eval()".
 static_context: contextvars.ContextVar[str] = contextvars.ContextVar("static_context", default="")
+
+# What each function of the API does if an argument is complex. `complex_numbers` fills it in.
+COMPLEX_RULES: dict[Any, Callable[..., Any]] = {}
 
 
 @contextlib.contextmanager
@@ -67,6 +71,8 @@ def current_machine() -> Machine:
 
 def apply(operation: Operation, *operands: Value) -> Any:
     """Applies a core operation. One that gives a scalar from constants is folded."""
+    if is_complex(operands):
+        raise real_only("This operation")
     spec = operation.result(*(operand.spec for operand in operands))
     if isinstance(spec, TileSpec) and not spec.shape and _can_fold(operation, operands):
         tiles = cast(Sequence[Tile], operands)
@@ -79,6 +85,13 @@ def apply(operation: Operation, *operands: Value) -> Any:
     if isinstance(spec, ArraySpec):
         return Array(spec, handle)
     return Bundle(spec, handle) if isinstance(spec, BundleSpec) else None
+
+
+def real_only(what: str) -> TileTypeError:
+    return TileTypeError(
+        f"{what} is not supported for complex numbers",
+        note="Apply it to a complex tile's .real, .imag or abs(). See docs/complex.md.",
+    )
 
 
 def _can_fold(operation: Operation, operands: Sequence[Value]) -> bool:
@@ -102,8 +115,11 @@ def refuse_in_static_context(name: str) -> None:
         )
 
 
-def builtin(function: F, *, static_ok: bool = False, name: str = "") -> F:
-    """Marks a function of the API: the front end calls it directly, and doesn't compile it."""
+def builtin(function: F, *, static_ok: bool = False, name: str = "", generic: bool = False) -> F:
+    """Marks a function of the API: the front end calls it directly, and doesn't compile it.
+
+    A call with a complex argument goes to its rule in `COMPLEX_RULES`, unless it is `generic`.
+    """
     name = name or function.__name__
     signature = inspect.signature(function)
 
@@ -116,9 +132,12 @@ def builtin(function: F, *, static_ok: bool = False, name: str = "") -> F:
             signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TileTypeError(f"{name}(): {error}") from None
+        needs_rule = not generic and is_complex((*args, *kwargs.values()))
+        if not (chosen := COMPLEX_RULES.get(checked) if needs_rule else function):
+            raise real_only(f"{name}()")
         try:
             with setting(static_context, ""):
-                return function(*args, **kwargs)
+                return chosen(*args, **kwargs)
         except BadArgument as error:
             label = _label(signature, error.parameter)
             raise TileTypeError(f"Invalid argument {label} of {name}(): {error.message}") from None
@@ -137,7 +156,7 @@ def traced(function: F, *, name: str = "") -> F:
     It may use any Python, such as lists and NumPy on constants, and the tile operations that it
     calls are recorded. Its loops are unrolled, and it can't branch on a tile. `name` is for errors.
     """
-    return builtin(function, name=name)
+    return builtin(function, name=name, generic=True)
 
 
 def is_builtin(function: Any) -> bool:

@@ -1,7 +1,7 @@
 """Which dtype an operation works in, and which conversions happen without being asked for."""
 
 from ..errors import TileTypeError
-from .dtypes import DType, default_dtype
+from .dtypes import COMPLEX_OF, DType, default_dtype, float64
 from .values import Scalar, Tile
 
 
@@ -17,7 +17,7 @@ def promote(first: DType, second: DType) -> DType:
         raise TileTypeError(
             f"Implicit promotion of {first} and {second} is not supported. Cast one with astype()."
         )
-    return higher
+    return COMPLEX_OF[float64] if higher.is_complex and lower is float64 else higher
 
 
 def common_dtype(first: Scalar, second: Scalar) -> DType:
@@ -28,6 +28,8 @@ def common_dtype(first: Scalar, second: Scalar) -> DType:
         return common_dtype(second, first)
     loose = default_dtype(first)
     if isinstance(second, Tile):
+        if loose.is_complex and second.dtype is float64:
+            return COMPLEX_OF[float64]
         return loose if loose.kind > second.dtype.kind else second.dtype
     return max(loose, default_dtype(second), key=lambda dtype: (dtype.kind, dtype.bitwidth))
 
@@ -35,6 +37,8 @@ def common_dtype(first: Scalar, second: Scalar) -> DType:
 def casts_implicitly(value: Scalar, dtype: DType) -> bool:
     """Whether `value` may go, with no `astype`, where a `dtype` is wanted."""
     if not isinstance(value, Tile):
+        if dtype.is_complex or isinstance(value, complex):
+            return dtype.is_complex
         return dtype.is_float or (isinstance(value, int) and (dtype.is_integer or value in (0, 1)))
     try:
         return promote(value.dtype, dtype) is dtype

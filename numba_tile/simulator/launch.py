@@ -1,7 +1,6 @@
 """Turns a launch's arguments into tiles and arrays, and runs each block on them."""
 
 import ctypes
-import dataclasses
 from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any
@@ -10,10 +9,17 @@ import numpy as np
 
 from ..arguments.binding import Arguments
 from ..arguments.foreign_arrays import CPU, ArrayView
-from ..arguments.signature import ArrayArgument, CompoundArgument, ListArgument, ScalarArgument
+from ..arguments.signature import (
+    ArrayArgument,
+    ComplexArrayArgument,
+    CompoundArgument,
+    ListArgument,
+    ScalarArgument,
+)
 from ..errors import TileValueError
 from ..frontend.snapshots import Snapshot, current_snapshot, once
-from ..frontend.trees import from_host, make_record
+from ..frontend.trees import from_host
+from ..language.complex_values import ComplexArray
 from ..language.lists import ArrayList, ListSpec
 from ..language.machine import setting
 from ..language.values import Array
@@ -67,17 +73,16 @@ def _value(argument: Any, numbers: Iterator[Any], views: Iterator[list[ArrayView
         (view,) = next(views)
         _skip(numbers, 1 + 2 * argument.spec.ndim)
         return _with_static_sizes(Array(argument.spec, _as_numpy(view)), argument)
+    if isinstance(argument, ComplexArrayArgument):
+        return ComplexArray(_value(argument.floats, numbers, views), argument.pairing)
     if isinstance(argument, ListArgument):
         _skip(numbers, 2)
         arrays = ArrayList(ListSpec(argument.element.spec), list(map(_as_numpy, next(views))))
         return _with_static_sizes(arrays, argument.element)
     if not isinstance(argument, CompoundArgument):
         return from_host(argument.value)
-    items = [_value(item, numbers, views) for item in argument.items]
-    if issubclass(argument.kind, tuple):
-        return tuple.__new__(argument.kind, items)
-    names = (field.name for field in dataclasses.fields(argument.kind))
-    return from_host(make_record(argument.kind, dict(zip(names, items))))
+    compound = argument.rebuild([_value(item, numbers, views) for item in argument.items])
+    return compound if isinstance(compound, tuple) else from_host(compound)
 
 
 def _skip(numbers: Iterator[Any], count: int) -> None:

@@ -20,7 +20,7 @@ class _Parts(NamedTuple):
     items: tuple[Any, ...]
 
 
-_SCALARS = (int, float, np.generic)
+_SCALARS = (int, float, complex, np.generic)
 
 
 def outline(

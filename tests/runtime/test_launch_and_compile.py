@@ -63,7 +63,7 @@ def test_an_array_on_the_wrong_device_is_refused():
 
 
 def test_arrays_and_numbers_that_a_kernel_cannot_hold_are_refused():
-    refused(TypeError, "complex", blank(8, dtype=torch.complex64), blank(8), 2, 8)
+    refused(TypeError, "complex", blank(8, dtype=torch.complex32), blank(8), 2, 8)
     refused(Exception, "factor", blank(8), blank(8), 2**70, 8)
 
 
