@@ -6,13 +6,21 @@ written in the tile language, and registered through `numba.extending`, as any l
 
 from . import (  # noqa: F401
     arithmetic,
+    axes,
     choices,
+    creation,
     dtypes,
     floats,
+    joining,
     logic,
     methods,
+    products,
     python_math,
+    rearranging,
     reductions,
+    refusals,
+    searching,
     statistics,
     transcendental,
+    ufunc_methods,
 )

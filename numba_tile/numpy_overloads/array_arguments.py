@@ -1,4 +1,4 @@
-"""The arguments that NumPy's functions of whole arrays have in common: data, axes and `out`."""
+"""The arguments that NumPy's functions of whole arrays have in common: data, axes and flags."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ from ..errors import TileValueError
 from ..language import checks
 from ..language.casts import cast, cast_exactly
 from ..language.creation import astile
-from ..language.dtypes import DType, float32
+from ..language.dtypes import DType
 from ..language.machine import BadArgument
 from ..language.pieces import cat
 from ..language.shapes import expand_dims
@@ -76,11 +76,6 @@ def alike(*values: Any) -> list[Tile]:
     return [cast(tile, dtype) for tile in tiles]
 
 
-def widened(x: Tile) -> Tile:
-    """Floats narrower than float32 are summed in float32, and rounded once at the end."""
-    return cast(x, float32) if x.dtype.is_float and x.dtype.bitwidth < 32 else x
-
-
 def axes_of(axis: Any, rank: int, parameter: str = "axis") -> tuple[int, ...]:
     """Distinct axes, counted from the first. `None` stands for all of them."""
     given = range(rank) if axis is None else checks.integers(axis, parameter)
@@ -101,8 +96,3 @@ def one_of(value: Any, choices: tuple[Any, ...], parameter: str) -> Any:
     if isinstance(value, Tile) or value not in choices:
         raise BadArgument(parameter, f"Expected {' or '.join(map(repr, choices))}, got {value!r}")
     return value
-
-
-def refuse_out(out: Any) -> None:
-    if out is not None:
-        raise BadArgument("out", "A tile can't be changed in place. Assign the result instead.")

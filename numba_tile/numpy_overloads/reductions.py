@@ -13,9 +13,10 @@ from ..language.core.base import Shape
 from ..language.dtypes import DType, bool_, int32, int64, uint64
 from ..language.machine import BadArgument
 from ..language.values import Tile
-from .array_arguments import array_like, axes_of, flag, implements_and_folds, refuse_out
+from .array_arguments import array_like, axes_of, flag, implements_and_folds
 from .operands import as_dtype, checked
 from .registry import implements, method
+from .ufuncs import refuse_out
 
 
 def count_along(shape: Shape, axis: Any) -> int:

@@ -1,4 +1,4 @@
-"""Means, variances and medians."""
+"""Means, variances, medians, and comparisons of whole tiles."""
 
 from typing import Any
 
@@ -7,12 +7,14 @@ import numpy as np
 from .. import language as ct
 from ..language.casts import cast
 from ..language.dtypes import DType, bool_, float32, float64
-from ..language.machine import BadArgument
+from ..language.machine import BadArgument, current_machine
 from ..language.values import Tile, is_number
-from .array_arguments import array_like, implements_and_folds, refuse_out, widened
-from .operands import as_dtype, checked
-from .reductions import count_along, masked, sum_
+from .array_arguments import array_like, axes_of, flag, implements_and_folds
+from .axes import expand_dims, moveaxis, with_rank
+from .operands import as_dtype, checked, result_type, widened
+from .reductions import all_, count_along, masked, sum_
 from .registry import method
+from .ufuncs import refuse_out
 
 
 def _mean_dtype(x: Tile, dtype: Any) -> DType:
@@ -84,3 +86,70 @@ def _spread(finish: Any) -> Any:
 
 method("var")(implements_and_folds(np.var)(_spread(lambda variance: variance)))
 method("std")(implements_and_folds(np.std)(_spread(ct.sqrt)))
+
+
+@implements_and_folds(np.nanmean)
+def nanmean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False
+) -> Tile:
+    x = array_like(a)
+    return mean(x, axis, dtype, out, keepdims, where=x == x)
+
+
+def _weights_for(x: Tile, weights: Tile, axis: Any) -> Tile:
+    """Weights have the shape of the tile, or that of the axes to average over."""
+    if weights.shape == x.shape:
+        return weights
+    axes = axes_of(axis, x.ndim)
+    if axis is None or weights.shape != tuple(x.shape[number] for number in axes):
+        raise BadArgument("weights", f"The shape {weights.shape} suits neither `a` nor `axis`")
+    return moveaxis(with_rank(weights, x.ndim), tuple(range(-len(axes), 0)), axes)
+
+
+@implements_and_folds(np.average)
+def average(
+    a: Any, axis: Any = None, weights: Any = None, returned: Any = False, *, keepdims: Any = False
+) -> Any:
+    x = array_like(a)
+    if weights is None:
+        found = mean(x, axis, keepdims=keepdims)
+        weight = cast(count_along(x.shape, axis), found.dtype)
+    else:
+        weights = _weights_for(x, array_like(weights, "weights"), axis)
+        dtype = result_type(_mean_dtype(x, None), weights.dtype)
+        x, weights = (widened(cast(tile, dtype)) for tile in (x, weights))
+        weight = sum_(weights, axis, keepdims=keepdims)
+        found = cast(sum_(x * weights, axis, keepdims=keepdims) / weight, dtype)
+    if not flag(returned, "returned"):
+        return found
+    return found, ct.broadcast_to(cast(weight, found.dtype), found.shape)
+
+
+@implements_and_folds(np.median)
+def median(
+    a: Any, axis: Any = None, out: Any = None, overwrite_input: Any = False, keepdims: Any = False
+) -> Tile:
+    refuse_out(out)
+    x = array_like(a)
+    axes, count = axes_of(axis, x.ndim), count_along(x.shape, axis)
+    kept = tuple(size for number, size in enumerate(x.shape) if number not in axes)
+    rows = ct.sort(ct.reshape(moveaxis(x, axes, tuple(range(-len(axes), 0))), (*kept, count)))
+    found = mean(rows[..., (count - 1) // 2 : count // 2 + 1], -1)
+    if x.dtype.is_float:  # A NaN is sorted last.
+        found = ct.where(ct.isnan(rows[..., -1]), rows[..., -1], found)
+    return expand_dims(found, axes) if flag(keepdims, "keepdims") else found
+
+
+@implements_and_folds(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Tile:
+    a, b = (array_like(it) if isinstance(it, tuple) else it for it in (a, b))
+    return all_(current_machine().call(np.isclose, a, b, rtol, atol, equal_nan))
+
+
+@implements_and_folds(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+    x, y = array_like(a1, "a1"), array_like(a2, "a2")
+    if x.shape != y.shape:
+        return False
+    same = current_machine().call(np.equal, x, y)
+    return all_(same | ((x != x) & (y != y)) if flag(equal_nan, "equal_nan") else same)
