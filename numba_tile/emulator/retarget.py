@@ -8,7 +8,7 @@ from llvmlite import ir
 from ..errors import Location, TileUnsupportedFeatureError
 from ..primitives.assembly import F32, I64, Primitive, declare
 from ..primitives.memory import SHARED_MEMORY
-from . import arithmetic, fibers, memory, thread_code, threads
+from . import arithmetic, fibers, memory, tally, thread_code, threads
 from .sites import Site
 from .twin import FiberBuilder, Record, Twin, result_types
 from .warp_intrinsics import MASKED_TWINS
@@ -29,6 +29,7 @@ _NATIVE_TWINS: dict[str, Callable[[Twin], None]] = {
     "load": memory.load,
     "store": memory.store,
     "atomic": memory.atomic,
+    "add_in_shared": tally.add_in_shared,
     "copy_async": memory.copy_async,
     "special_register": threads.special_register,
     "elect": threads.elect,

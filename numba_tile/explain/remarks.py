@@ -160,7 +160,7 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
         _SHORTER_ROWS,
     ),
     NoSplit.MOVES_TILES: (
-        "a scan, or a move of a whole tile, would pass too much between the blocks",
+        "a scan, a histogram or a move of a whole tile would pass too much between the blocks",
         _SHORTER_ROWS,
     ),
     NoPersistence.ORDER_SHOWS: (

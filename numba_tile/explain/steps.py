@@ -9,6 +9,7 @@ from ..ir.queries import backward_slice
 from ..language.core.base import ArraySpec, Operation
 from ..language.core.collective import Combining
 from ..language.core.memory import Access, ConstantArray
+from ..language.core.tally import Tally
 from ..language.core.views import Pick
 from ..language.lists import ListSpec
 from ..language.slicing import Slice
@@ -75,6 +76,8 @@ class Describer:
             return self._step(call, operation.name, call.args[0], self._reach(call))
         if is_call(call, WriteWindow) or is_call(call, ReadWindow):
             return self._window(call)
+        if isinstance(operation, Tally):
+            return self._step(call, "count", call.args[0], "by atomic adds in shared memory")
         if isinstance(operation, Pick):
             return self._step(call, "rearrange", result, self._route(call))
         if isinstance(operation, Slice | Move) and call.args[0].is_tile:

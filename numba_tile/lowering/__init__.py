@@ -20,6 +20,7 @@ from . import (  # noqa: F401
     roles,
     scalars,
     shelves,
+    tally,
     thread_code,
     tma_stores,
     window_copies,

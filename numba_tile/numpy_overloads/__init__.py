@@ -8,6 +8,7 @@ from . import (  # noqa: F401
     arithmetic,
     axes,
     choices,
+    counting,
     creation,
     dtypes,
     floats,

@@ -124,7 +124,8 @@ def linspace(
     (count,) = checks.tile_shape(checks.integer(num, "num"), "num")
     gaps, index = count - flag(endpoint, "endpoint"), positions((count, *first.shape), 0)
     step = (last - first) / max(gaps, 1)
-    values = cast(index, first.dtype) * step + first
+    # A fused multiply-add would round only once, and so could differ from NumPy's in the last bit.
+    values = ct.mul(cast(index, first.dtype), step, rounding_mode=ct.RoundingMode.RN) + first
     if 0 < gaps < count:
         values = ct.where(index == gaps, last, values)
     dtype = _dtype_or(dtype, natural)

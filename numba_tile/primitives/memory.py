@@ -148,6 +148,14 @@ def atomic(
     )
 
 
+def add_in_shared(
+    builder: Builder, address: ir.Value, amount: ir.Value, predicate: ir.Value | None
+) -> None:
+    """Adds an i32 or a double to a word of shared memory, atomically among the block's threads."""
+    text = f"red.relaxed.cta.shared.add.{'u32' if amount.type == I32 else 'f64'} [$0], $1;"
+    emit_if(builder, predicate, "add_in_shared", text, [address, amount])
+
+
 def fence(builder: Builder, scope: str) -> None:
     """Makes the relaxed accesses before it acquire, and those after it release."""
     emit(builder, "fence", f"fence.acq_rel.{scope};")

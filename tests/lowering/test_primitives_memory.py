@@ -172,6 +172,26 @@ def test_atomics(device, operation, kind):
     assert olds.tolist() == np.where(active, before, operands[0]).tolist()
 
 
+@pytest.mark.parametrize("dtype, register", [(np.int32, I32), (np.float64, F64)])
+def test_sums_in_shared_memory(device, dtype, register):
+    size = np.dtype(dtype).itemsize
+
+    def kernel(k, amounts, out):
+        own, common = (k.at(k.shared, index, size) for index in (k.tid, k.and_(k.tid, I32(3))))
+        amount = k.read(k.at(amounts, k.tid, size), register)
+        k.write(own, amount)
+        threads.barrier(k, I32(0), 64)
+        memory.add_in_shared(k, common, amount, k.below(k.tid, 50))
+        threads.barrier(k, I32(0), 64)
+        k.write(k.at(out, k.tid, size), k.read(own, register))
+
+    amounts = (np.arange(64) * 1.5 - 20).astype(dtype)
+    out, expected = np.zeros_like(amounts), amounts.copy()
+    np.add.at(expected, np.arange(50) % 4, amounts[:50])
+    run(device, kernel, amounts, out, threads=64, shared_bytes=64 * size)
+    assert out.tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize("reads", [True, False], ids=["atom", "red"])
 @pytest.mark.parametrize("count", [1, 2, 4])
 @pytest.mark.parametrize("kind", ["f32", "f16x2", "bf16x2"])

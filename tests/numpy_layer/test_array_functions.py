@@ -278,6 +278,27 @@ def einstein_sums(draw):
     ), x, y  # fmt: skip
 
 
+@family(ulps=4)
+def counting(draw):
+    bins, size = draw.choice([(7, 300), (1, 5), (256, 1), (5000, 70), (33, 1000)])
+    whole = np.abs(draw.array((size,), draw.dtype("iBq?"), small=True).astype(int)) * (bins // 5)
+    whole = whole.astype(draw.dtype("iHq"))
+    x, weights = (
+        draw.array((size, 3)),
+        draw.array((size, 3), draw.dtype("fdh"), finite=True, small=True),
+    )
+    low, high = draw.choice([(-1.5, 2), (0, 1), (1, 1), (-100, 300.1)])
+    edges = np.unique(draw.array((6,), draw.dtype("fd"), finite=True).tolist() + [-1, 3])
+    y = draw.array((size,), draw.dtype("fdi"), finite=True, small=True)
+    return lambda whole, x, weights, edges, y: (
+        *(np.bincount(whole, minlength=bins), np.bincount(whole, weights[:, 0], bins)),
+        *np.histogram(x, min(bins, 33), (low, high)),
+        *np.histogram(x, 4, range=(low, high), weights=weights),
+        *(*np.histogram(x, edges), *np.histogram(x, [-1, 0, 0, 2])),
+        *np.histogram(y, density=True),
+    ), whole, x, weights, edges, y  # fmt: skip
+
+
 @family()
 def builtins(draw):
     x = draw.array(draw.shape((1, 2)))

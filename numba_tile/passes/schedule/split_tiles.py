@@ -12,6 +12,7 @@ The IR does not change. The launch starts a whole cluster for each point of the 
 from ...ir.program import Program
 from ...language.core.collective import Scan
 from ...language.core.elementwise import Elementwise
+from ...language.core.tally import Tally
 from ...target import WARP_SIZE
 from ..analysis.effects import thread_code_in
 from ..obstacles import NoSplit, first_of
@@ -42,7 +43,7 @@ def split_over_cluster(program: Program, plan: Plan) -> None:
             NoSplit.EXPORTED: not plan.target.can_widen_grid,
             NoSplit.SMALL_TILE: largest < wanted * WARP_SIZE * 8,
             NoSplit.ORDER_SHOWS: thread_code_in(program) or not blocks_are_independent(program),
-            NoSplit.MOVES_TILES: not plan.may_split or program.calls_of(Scan),
+            NoSplit.MOVES_TILES: not plan.may_split or any(map(program.calls_of, (Scan, Tally))),
         }
     )
     if obstacle:
