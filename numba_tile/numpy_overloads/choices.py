@@ -52,9 +52,8 @@ def clip_between(
         operands = [cast(value, as_dtype(dtype)) for value in operands]
     if all(map(is_number, operands)):
         return folded(np.clip, a, min, max)
-    result, *limits = (
-        map(as_float, operands) if all(map(is_weak, operands)) else promoted(*operands)
-    )
+    is_python_float = all(map(is_weak, operands))
+    result, *limits = map(as_float, operands) if is_python_float else promoted(*operands)
     for choose, limit in zip(bounds, limits):
         result = choose(result, limit)
     return result

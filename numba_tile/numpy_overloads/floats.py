@@ -60,7 +60,7 @@ def round_to_decimals(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         return a if decimals >= 0 else cast(round_to_decimals(cast(a, float64), decimals), a.dtype)
     if not decimals:
         return rint(a)
-    scale = float(f"1e{abs(decimals)}")
+    scale = float(f"1e{abs(decimals)}")  # It is infinite where `10.0 ** n` would raise.
     return rint(a * scale) / scale if decimals > 0 else rint(a / scale) * scale
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from ..language import checks
 from ..language.arithmetic import elementwise, where
 from ..language.casts import cast
-from ..language.dtypes import bool_, fits, uint64
+from ..language.dtypes import bool_, fits, float64, uint64
 from ..language.values import Tile, is_number
 from .arithmetic import magnitude
 from .floats import isfinite, isnan
-from .operands import checked, promoted, result_type
+from .operands import checked, promoted
 from .registry import implements
 from .ufuncs import call_ufunc, folded, ufunc, ufuncs_from_table
 
@@ -79,11 +79,14 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any =
     equal_nan = checks.boolean(equal_nan, "equal_nan")
     if all(map(is_number, map(checked, (a, b, rtol, atol), ("a", "b", "rtol", "atol")))):
         return folded(np.isclose, a, b, rtol, atol, equal_nan)
-    b = float(b) if isinstance(b, int) else b if is_number(b) else cast(b, result_type(b, 1.0))
+    if is_number(b):
+        b = float(b)
+    elif not b.dtype.is_float:
+        b = cast(b, float64)
     allowed = _weakly(operator.add, atol, _weakly(operator.mul, rtol, abs(b)))
     a, b = promoted(a, b)
-    close = _weakly(operator.le, abs(a - b), allowed) & isfinite(b) | (a == b)
-    return close | isnan(a) & isnan(b) if equal_nan else close
+    close = (_weakly(operator.le, abs(a - b), allowed) & isfinite(b)) | (a == b)
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
 def _weakly(operation: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:

@@ -4,7 +4,9 @@ They differ from those of the operators, which are cuTile's. Here int32 with flo
 a Python number takes the dtype of the tile that it meets, as in NumPy 2.
 """
 
-from collections.abc import Sequence
+import functools
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,10 @@ import numpy as np
 from ..errors import TileTypeError
 from ..language import checks
 from ..language.casts import cast, cast_exactly
-from ..language.dtypes import DType, bfloat16, float16, float32
+from ..language.dtypes import DType, bfloat16, float16, float32, float64
 from ..language.machine import BadArgument
-from ..language.values import Array, Scalar, Tile, is_number
+from ..language.python_floats import python_float, with_unrounded
+from ..language.values import Array, Scalar, Tile, Unrounded, is_number
 
 
 def as_dtype(value: Any, parameter: str = "dtype") -> DType:
@@ -41,11 +44,16 @@ def is_weak(value: Any) -> bool:
     return is_number(value)
 
 
+def _is_certainly_weak(tile: Tile) -> bool:
+    """After `total = 0.0`, a loop may leave a float32 in `total`, which must not be narrowed."""
+    return bool(tile.unrounded and not tile.shape and tile.unrounded.applies.constant)
+
+
 def stand_in(value: Scalar | DType) -> Any:
     """What NumPy is shown in its place: a dtype, in which float16 is for bfloat16, or a number."""
     if not isinstance(value, Tile | DType):
         return value
-    if is_weak(value):
+    if isinstance(value, Tile) and _is_certainly_weak(value):
         return 0.0
     dtype = value.dtype if isinstance(value, Tile) else value
     if dtype.is_restricted:
@@ -72,6 +80,26 @@ def result_type(*values: Scalar | DType) -> DType:
     if len(dtypes) == 1 and not any(map(is_number, values)):
         return dtypes.pop()
     return our_dtype(np.result_type(*map(stand_in, values)), values)
+
+
+def in_both_precisions(compute: Callable[[DType], Any], operands: Sequence[Scalar]) -> Any:
+    """Computes in float32 and in float64, so that each float result is a Python float.
+
+    The one that the kernel does not use is dead code. See `language/python_floats.py`.
+    """
+    flags = [it.unrounded.applies for it in operands if isinstance(it, Tile) and it.unrounded]
+    unknown = [flag for flag in flags if flag.constant is None or not flag.constant]
+
+    def joined(single: Any, double: Any) -> Any:
+        if isinstance(double, tuple):
+            return tuple(map(joined, single, double))
+        if double.dtype is not float64:
+            return double
+        if not unknown:
+            return python_float(single, double)
+        return with_unrounded(single, Unrounded(double, functools.reduce(operator.and_, unknown)))
+
+    return joined(compute(float32), compute(float64))
 
 
 def widened(tile: Tile) -> Tile:

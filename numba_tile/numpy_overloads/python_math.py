@@ -12,26 +12,21 @@ from typing import Any
 from ..language import checks
 from ..language.arithmetic import elementwise, promoted
 from ..language.casts import as_tile, cast, is_python_number
-from ..language.dtypes import DType, float32, float64, int64
+from ..language.dtypes import DType, float64, int64
 from ..language.promotion import promote
-from ..language.python_floats import python_float
 from ..language.values import Scalar, Tile
 from . import arithmetic, floats, transcendental
-from .operands import checked, widened
+from .operands import checked, in_both_precisions, widened
 from .registry import implements
 
 
 def _on_floats(body: Callable[..., Any], *operands: Any) -> Any:
     """Calls `body` with float tiles of one dtype, and gives any float result that dtype too."""
-    operands = tuple(map(checked, operands))
-    if not all(map(is_python_number, operands)):
-        tiles = [each for each in operands if not is_python_number(each)]
-        dtype = functools.reduce(promote, (tile.dtype for tile in tiles))
-        return _in_dtype(body, operands, dtype)
-    singles, doubles = (_in_dtype(body, operands, dtype) for dtype in (float32, float64))
-    if isinstance(singles, tuple):
-        return tuple(map(_as_python_number, singles, doubles))
-    return _as_python_number(singles, doubles)
+    for operand in operands:
+        checked(operand)
+    if typed := [each.dtype for each in operands if not is_python_number(each)]:
+        return _in_dtype(body, operands, functools.reduce(promote, typed))
+    return in_both_precisions(functools.partial(_in_dtype, body, operands), operands)
 
 
 def _in_dtype(body: Callable[..., Any], operands: Sequence[Scalar], dtype: DType) -> Any:
@@ -40,10 +35,6 @@ def _in_dtype(body: Callable[..., Any], operands: Sequence[Scalar], dtype: DType
 
     results = body(*(cast(operand, dtype) for operand in operands))
     return tuple(map(narrowed, results)) if isinstance(results, tuple) else narrowed(results)
-
-
-def _as_python_number(single: Tile, double: Tile) -> Tile:
-    return python_float(single, double) if double.dtype.is_float else double
 
 
 def _register(function: Any, body: Callable[..., Any], operands: int = 1) -> None:
@@ -128,9 +119,13 @@ def _to_integer(row: str, x: Any, /) -> Tile:
     return cast(elementwise(row, cast(x, float64) if x.unrounded else x), int64)
 
 
-implements(math.floor)(functools.partial(_to_integer, "floor"))
-implements(math.ceil)(functools.partial(_to_integer, "ceil"))
-implements(math.trunc)(functools.partial(_to_integer, "trunc"))
+def _rounding(function: Any, row: str) -> None:
+    implements(function)(lambda x, /: _to_integer(row, x))
+
+
+_rounding(math.floor, "floor")
+_rounding(math.ceil, "ceil")
+_rounding(math.trunc, "trunc")
 
 
 @implements(round)

@@ -7,8 +7,9 @@ import numpy as np
 
 from ..language.arithmetic import elementwise, where
 from ..language.casts import cast
+from ..language.dtypes import float64
 from ..language.values import Tile, is_number
-from .operands import checked, promoted, widened
+from .operands import checked, widened
 from .registry import implements
 from .ufuncs import folded, ufunc, ufuncs_from_table
 
@@ -72,6 +73,6 @@ def degrees(x: Tile) -> Tile:
 def sinc(x: Any) -> Any:
     if is_number(checked(x)):
         return folded(np.sinc, x)
-    x = x if x.dtype.is_float else promoted(x, math.pi)[0]
+    x = x if x.dtype.is_float else cast(x, float64)
     angle = x * math.pi
-    return where(x == 0, cast(1, x.dtype), elementwise("sin", angle) / angle)
+    return where(x == 0, 1, elementwise("sin", angle) / angle)

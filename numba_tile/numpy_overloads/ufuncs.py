@@ -18,11 +18,10 @@ import numpy as np
 from ..errors import TileTypeError, TileValueError
 from ..language.arithmetic import elementwise
 from ..language.casts import cast, cast_exactly
-from ..language.dtypes import DType, float32, float64
+from ..language.dtypes import DType
 from ..language.machine import BadArgument
-from ..language.python_floats import python_float
-from ..language.values import Scalar, Tile, is_number, loosen
-from .operands import as_dtype, checked, is_weak, our_dtype, stand_in
+from ..language.values import Scalar, is_number, loosen
+from .operands import as_dtype, checked, in_both_precisions, is_weak, our_dtype, stand_in
 from .registry import implements
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -67,19 +66,11 @@ def _loop(
     return [our_dtype(each, deciding) for each in found]
 
 
-def _in_loop(body: Body, operands: Sequence[Scalar], loop: Sequence[DType]) -> list[Tile]:
+def _in_loop(body: Body, operands: Sequence[Scalar], loop: Sequence[DType]) -> Any:
     results = body(*map(cast_exactly, operands, loop))
-    results = results if isinstance(results, tuple) else (results,)
-    return list(map(cast, results, loop[len(operands) :]))
-
-
-def _on_python_floats(body: Body, operands: Sequence[Scalar], loop: Sequence[DType]) -> list[Tile]:
-    """A Python float has a value in each precision, of which the unused one is dead code."""
-    singles = _in_loop(body, operands, [float32 if each is float64 else each for each in loop])
-    return [
-        python_float(single, double) if double.dtype is float64 else double
-        for single, double in zip(singles, _in_loop(body, operands, loop))
-    ]
+    if isinstance(results, tuple):
+        return tuple(map(cast, results, loop[len(operands) :]))
+    return cast(results, loop[-1])
 
 
 def folded(function: Callable[..., Any], *numbers: Any, **options: Any) -> Any:
@@ -103,9 +94,13 @@ def call_ufunc(function: np.ufunc, body: Body, operands: Sequence[Any], **option
     if not dtype and all(map(is_number, operands)):
         return folded(function, *operands)
     loop = _loop(function, operands, dtype, options.get("casting", "same_kind"))
-    is_python = not dtype and all(map(is_weak, operands))
-    results = (_on_python_floats if is_python else _in_loop)(body, operands, loop)
-    return results[0] if function.nout == 1 else tuple(results)
+    if dtype or not all(map(is_weak, operands)):
+        return _in_loop(body, operands, loop)
+
+    def compute(precision: DType) -> Any:
+        return _in_loop(body, operands, [precision if each.is_float else each for each in loop])
+
+    return in_both_precisions(compute, operands)
 
 
 def _with_numpy_s_signature(function: np.ufunc, body: Body) -> Callable[..., Any]:
