@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import TileTypeError
 from ..language import arithmetic, checks
-from ..language.casts import as_float, cast
+from ..language.casts import as_float, as_tile, cast
 from ..language.dtypes import finfo
 from ..language.machine import BadArgument
 from ..language.values import Tile, is_number, loosen
@@ -27,8 +27,9 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     operands = checked(condition, "condition"), checked(x), checked(y, "y")
     if all(map(is_number, operands)):
         return folded(np.where, *operands)
-    if is_weak(x) and is_weak(y) and not getattr(condition, "shape", ()):
-        return arithmetic.where(condition, x, y)  # This leaves Python's numbers as an `if` would.
+    is_python_float = is_weak(x) and is_weak(y) and not (is_number(x) and is_number(y))
+    if is_python_float and not as_tile(condition).shape:
+        return arithmetic.where(condition, x, y)
     return arithmetic.where(condition, *promoted(x, y))
 
 
@@ -93,5 +94,6 @@ def nan_to_num(
         ("posinf", isposinf, largest if posinf is None else posinf),
         ("neginf", isneginf, -largest if neginf is None else neginf),
     ):
-        result = arithmetic.where(test(x), cast(checked(value, name), x.dtype), result)
+        filler = value if is_number(checked(value, name)) else cast(value, x.dtype)
+        result = arithmetic.where(test(x), filler, result)
     return result
