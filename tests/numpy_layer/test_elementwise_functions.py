@@ -344,7 +344,8 @@ def test_a_python_number_is_weak(code, number, data):
 @SEEDED
 @given(y=columns("f"))
 def test_a_python_number_comes_first(y):
-    check([case for case in NUMPY if any(it.ndim for it in results_of(case, 2.5, y))], 2.5, y)
+    cases = [case for case in NUMPY if getattr(case.function, "nin", 0) == 2]
+    check([case for case in cases if any(it.ndim for it in results_of(case, 2.5, y))], 2.5, y)
 
 
 @settings(SEEDED, max_examples=6)
