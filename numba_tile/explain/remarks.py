@@ -55,7 +55,8 @@ _SHORT_ROWS = (
 )
 _MISALIGNED_TILES = (
     "tiles start at steps that are not multiples of 16 bytes",
-    "Along the contiguous axis, choose a tile size, or a step, that is one.",
+    "Along the contiguous axis, choose a tile size, or a step, that is one."
+    " If an offset is one, say so with ct.assume_divisible_by.",
 )
 _SHORTER_ROWS = "Loop over tiles of up to 16,384 elements."
 _ORDERED = ("it has a memory order", "")
@@ -214,7 +215,8 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
     NoTma.FORBIDDEN: ("the call has allow_tma=False", "Remove that argument."),
     NoTma.ORDERED: _ORDERED,
     NoTma.VIEW: (
-        "the array is an item of a list, or a choice between arrays",
+        "the array is an item of a list, a choice between arrays, a constant table, or a view with"
+        " a step or a new axis",
         "Put the arrays one after another in a single argument, and slice that.",
     ),
     NoTma.RAGGED_VIEW: (

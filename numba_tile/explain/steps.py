@@ -8,7 +8,7 @@ from ..ir.program import Call, Program, Value, is_call
 from ..ir.queries import backward_slice
 from ..language.core.base import ArraySpec, Operation
 from ..language.core.collective import Combining
-from ..language.core.memory import Access, ConstantArray
+from ..language.core.memory import Access, ConstantArray, Load
 from ..language.core.tally import Tally
 from ..language.core.views import Pick
 from ..language.lists import ListSpec
@@ -144,6 +144,8 @@ class Describer:
         plan = self._plan.accesses[call]
         size = call.args[0].dtype.itemsize << len(plan.vector)
         edges = "" if plan.whole_vectors else ", or one element at a ragged edge"
+        if isinstance(call.operation, Load) and call.operation.extension:
+            edges = ", and element by element at an edge"
         return _at_a_time(size) + edges
 
     def _reach(self, call: Call[Combining]) -> str:

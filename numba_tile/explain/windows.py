@@ -26,6 +26,7 @@ class WindowCosts:
         means = "by cp.async" if usual.size >= LEAST_ASYNC_BYTES else "through registers"
         wider = " or ".join(str(path.size) for path in lucky)
         luck = f", or {wider} if the rows are so aligned" if lucky else ""
+        luck += ", and element by element at an edge" * bool(call.operation.load.extension)
         return f"{place}, {means}, {usual.size} byte{'s' * (usual.size > 1)} at a time{luck}"
 
     def read(self, call: Call[ReadWindow]) -> str:

@@ -1,5 +1,6 @@
 """What a kernel can say. Nothing here imports a compiler."""
 
+from . import array_subscripts as array_subscripts  # It registers `Array.__getitem__`.
 from . import complex_numbers as complex_numbers  # It registers its rules.
 from . import microscaling as microscaling  # It registers its casts.
 from . import nibbles as nibbles

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..errors import TileTypeError
 from . import checks, methods
+from .array_views import View, parts, view_of
 from .casts import cast_exactly
 from .core.effects import LetLaterGridStart, WaitForEarlierGrid
 from .core.memory import BlockId, Extent, NumBlocks, SliceArray, Stride
@@ -42,8 +43,13 @@ def grid_dependency_control_launch_dependents() -> None:
 
 
 def extent(array: Array, axis: int) -> Any:
-    known = array.static_shape
-    return known[axis] if axis in known else apply(Extent(axis), array)
+    return _size(Extent, array, axis, array.static_shape)
+
+
+def _size(kind: type[Extent | Stride], array: Array, axis: int, known: dict[int, int]) -> Any:
+    base, axes, _ = parts(array)
+    behind = axes[axis]
+    return known[axis] if behind is None or axis in known else apply(kind(behind), base)
 
 
 @methods.register
@@ -53,16 +59,17 @@ def extents(array: Array) -> tuple[Any, ...]:
 
 @methods.register
 def strides(array: Array) -> tuple[Any, ...]:
-    known = array.static_strides
-    return tuple(
-        known[axis] if axis in known else apply(Stride(axis), array) for axis in range(array.ndim)
-    )
+    return tuple(_size(Stride, array, axis, array.static_strides) for axis in range(array.ndim))
 
 
 @methods.register
 @builtin
 def slice(array: Array, axis: int, start: Any, stop: Any) -> Array:
     axis = checks.axis(axis, array.ndim)
+    if isinstance(array, View):
+        base, axes, fixed = parts(array)
+        if (behind := axes[axis]) is not None:
+            return view_of(slice(base, behind, start, stop), axes, fixed)
     start, stop = checks.signed_scalar(start, "start"), checks.signed_scalar(stop, "stop")
     for name, bound in (("start", loosen(start)), ("stop", loosen(stop))):
         if is_number(bound) and bound < 0:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import TileTypeError
 from . import checks
+from .array_views import Place
 from .arrays import extent
 from .casts import as_tile, cast_implicitly
 from .core.memory import Gather, IndexedAccess, Scatter
@@ -34,6 +35,8 @@ def access(
         )
     indices = [as_index(item, "indices") for item in items]
     shape = common_shape(*(index.shape for index in indices))
+    place = Place(array, indices)
+    array, indices = place.base, place.index
     masks = []
     if mask is not None:
         if as_tile(mask, "mask").dtype is not bool_:

@@ -17,7 +17,10 @@ class RoundingMode(enum.Enum):
 
 
 class PaddingMode(enum.Enum):
-    """What a load gives for the elements of a tile that lie outside its array."""
+    """What a load gives for the elements of a tile that lie outside its array.
+
+    `EDGE`, `WRAP` and `REFLECT` give elements of the array itself, as they do in `np.pad`.
+    """
 
     UNDETERMINED = "undetermined"
     ZERO = "zero"
@@ -25,6 +28,12 @@ class PaddingMode(enum.Enum):
     NAN = "nan"
     POS_INF = "pos_inf"
     NEG_INF = "neg_inf"
+    EDGE = "edge"
+    WRAP = "wrap"
+    REFLECT = "reflect"
+
+
+EXTENSIONS = (PaddingMode.EDGE, PaddingMode.WRAP, PaddingMode.REFLECT)
 
 
 class MemoryOrder(enum.Enum):

@@ -4,20 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from ..errors import TileTypeError
 from . import checks, methods
 from .arithmetic import maximum, minimum, where
 from .casts import as_tile, cast, from_bits, to_bits
 from .core.base import Composite, Shape, TileSpec, padded
-from .core.effects import Assert
 from .creation import arange, positions
-from .dtypes import int32, int64
+from .dtypes import int32
+from .indexed_access import gather
 from .machine import apply, builtin
 from .python_floats import apply_unrounded_too
 from .reductions import join_bits
-from .shapes import pick, reshape
-from .tables import is_table, table
-from .values import Tile, describe, loosen
+from .shapes import broadcast, pick, reshape
+from .subscripts import Span, Subscript, position
+from .tables import in_memory, is_table, table
+from .values import Tile, loosen
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,8 @@ def choose_piece(tile: Tile, index: Sequence[Any], piece: Shape) -> tuple[Tile, 
     """`tile` with each axis split into (which piece, where in it), and a mask of one piece."""
     counts = [size // part for size, part in zip(tile.shape, piece)]
     chosen: Any = True
-    for axis, (count, position) in enumerate(zip(counts, index)):
-        matches = arange(count, dtype=int32) == cast(position, int32)
+    for axis, (count, wanted) in enumerate(zip(counts, index)):
+        matches = arange(count, dtype=int32) == cast(wanted, int32)
         chosen = chosen & reshape(matches, (count,) + (1,) * (2 * (tile.ndim - axis) - 1))
     return reshape(tile, interleave(counts, piece)), chosen
 
@@ -100,36 +103,14 @@ def take(tile: Tile, chosen: list[range | Tile]) -> Tile:
     return apply(Slice(tuple(part.start for part in ranges), steps, tuple(map(len, ranges))), tile)
 
 
-def _one_for_each_axis(index: Any, rank: int) -> list[Any]:
-    items = [loosen(item) for item in (index if isinstance(index, tuple) else (index,))]
-    dots = [position for position, item in enumerate(items) if item is ...]
-    missing = rank - sum(item is not None and item is not ... for item in items)
-    if missing < 0 or len(dots) > 1:
-        raise TileTypeError(f"Too many indices, or more than one `...`, for a tile of rank {rank}")
-    at = dots[0] if dots else len(items)
-    return [*items[:at], *[slice(None)] * missing, *items[at + 1 :]]
-
-
 def _chosen(item: Any, axis: int, size: int) -> range | Tile:
-    """The positions that `item` takes along an axis: a range of constants, or one scalar."""
+    """The positions that `item` takes along an axis: a range of constants, or a tile of them."""
     if isinstance(item, slice):
         return _sliced(item, axis, size)
-    if not checks.is_integer(item) or bool(getattr(item, "shape", ())):
-        raise TileTypeError(
-            "A tile's indices must be integer scalars, slices, `None` or `...`,"
-            f" not {describe(item)}"
-        )
-    message = f"is out of bounds for axis {axis}, of size {size}"
+    found = position(item, axis, size)
     if not isinstance(item, Tile):
-        if not -size <= item < size:
-            raise TileTypeError(f"Index {item} {message}")
-        return range(item % size, item % size + 1)
-    signed = item.dtype.is_signed_integer
-    wide = cast(item, int64) if item.dtype.bitwidth < 64 else item
-    inside = (wide >= -size) & (wide < size) if signed else wide < size
-    apply(Assert(f"the tile's index {message}", on_gpu=False), inside)
-    position = maximum(where(wide < 0, wide + size, wide), 0) if signed else wide
-    return cast(minimum(position, size - 1), int32)
+        return range(loosen(found), loosen(found) + 1)
+    return found if is_table(found) else cast(minimum(maximum(found, 0), size - 1), int32)
 
 
 def _sliced(item: slice, axis: int, size: int) -> range:
@@ -139,8 +120,6 @@ def _sliced(item: slice, axis: int, size: int) -> range:
                 "A slice's start, stop and step must be integer constants, since they decide the"
                 " tile's shape. For a piece at a run-time position, use extract()."
             )
-    if item.step == 0:
-        raise TileTypeError("A slice's step can't be zero")
     if not range(size)[item]:
         raise TileTypeError(f"The slice takes nothing from axis {axis}, and a tile can't be empty")
     return range(size)[item]
@@ -149,16 +128,32 @@ def _sliced(item: slice, axis: int, size: int) -> range:
 @methods.register
 @builtin
 def subscript(tile: Tile, index: Any) -> Tile:
-    items = _one_for_each_axis(index, tile.ndim)
-    if is_table(tile) and not any(isinstance(item, Tile) for item in items):
-        taking = [item for item in items if item is not None]
-        for axis, item in enumerate(taking):
-            _chosen(item, axis, tile.shape[axis])
-        return table(tile.handle.array[(*items, ...)])
-    taking = [item for item in items if item is not None]
-    taken = take(tile, [_chosen(item, axis, tile.shape[axis]) for axis, item in enumerate(taking)])
+    given = Subscript(index, tile.ndim, "a tile")
+    chosen = [_chosen(item, axis, tile.shape[axis]) for axis, item in enumerate(given.by_axis)]
+    if is_table(tile) and all(isinstance(it, range) or is_table(it) for it in chosen):
+        items = index if isinstance(index, tuple) else (index,)
+        on_host = tuple(it.handle.array if is_table(it) else loosen(it) for it in items)
+        return table(np.asarray(tile.handle.array[on_host]))
+    if given.has_tiles or is_table(tile):
+        return _picked(tile, given, chosen)
+    taken = take(tile, chosen)
     sizes, shape = iter(taken.shape), []
-    for item in items:
+    for item in given.items:
         size = 1 if item is None else next(sizes)
         shape += [size] * (item is None or isinstance(item, slice))
     return reshape(taken, tuple(shape))
+
+
+def _picked(tile: Tile, given: Subscript, chosen: list[range | Tile]) -> Tile:
+    """Each element has an index of its own. A table stays in memory, and is gathered from."""
+
+    def as_span(item: Any, part: range | Tile) -> Any:
+        if not isinstance(part, range):
+            return part
+        return Span(part.start, part.step, len(part)) if isinstance(item, slice) else part.start
+
+    indices, shape = given.coordinates(list(map(as_span, given.by_axis, chosen)))
+    if is_table(tile):
+        every = tuple(broadcast(index, shape) for index in indices)
+        return gather(in_memory(tile), every, check_bounds=False)
+    return pick(tile, indices, shape)

@@ -13,6 +13,7 @@ import numpy as np
 from ..errors import TileTypeError
 from ..limits import MAX_TABLE_BYTES, check_rank, check_tile_shape
 from .casts import as_tile
+from .complex_values import ComplexTile
 from .core.base import Composite, TileSpec
 from .core.memory import ConstantArray, Load
 from .core.numbers import Literal
@@ -57,6 +58,8 @@ def table(values: np.ndarray) -> Tile:
             note="Pass the array to the kernel as an argument.",
         )
     check_rank(values.ndim, "A constant table")
+    if dtype.is_complex:
+        return ComplexTile(table(values.real), table(values.imag))
     source = ConstantArray(dtype, values.shape, np.asarray(values, native).tobytes())
     if not values.shape:
         return Tile(TileSpec(dtype), constant=source.elements)
@@ -64,6 +67,7 @@ def table(values: np.ndarray) -> Tile:
 
 
 def is_table(value: Any) -> bool:
+    """Whether it is a table of real numbers. A complex one is a pair of those."""
     return isinstance(value, Tile) and isinstance(value.handle, Table)
 
 

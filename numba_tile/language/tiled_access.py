@@ -6,6 +6,7 @@ from typing import Any
 from ..errors import TileTypeError
 from . import checks
 from .arithmetic import cdiv
+from .array_views import Place, view_of
 from .arrays import extent
 from .casts import cast, cast_implicitly, constant
 from .core.base import Shape
@@ -13,7 +14,7 @@ from .core.memory import Load, Store
 from .core.numbers import Literal
 from .dtypes import DType, fits, int32, int64
 from .machine import BadArgument, apply, builtin
-from .modes import MemoryOrder, MemoryScope, PaddingMode
+from .modes import EXTENSIONS, MemoryOrder, MemoryScope, PaddingMode
 from .promotion import casts_implicitly
 from .shapes import permute, reshape
 from .tables import in_memory
@@ -31,6 +32,8 @@ _PADDING = {
 
 def padding_literal(mode: Any, dtype: DType) -> Literal:
     mode = checks.member(mode, PaddingMode, "padding_mode")
+    if mode in EXTENSIONS:
+        raise BadArgument("padding_mode", f"{mode} works only with load() and tiled_view()")
     if not dtype.is_float and mode not in (PaddingMode.UNDETERMINED, PaddingMode.ZERO):
         raise BadArgument("padding_mode", f"{mode} needs an array of floats, not of {dtype}")
     return literal_of(constant(_PADDING[mode], dtype))
@@ -117,13 +120,43 @@ def num_tiles(array: Array, /, axis: int, shape: Any, order: Any = "C") -> Any:
     return cdiv(extent(array, _axis_order(order, rank)[axis]), shape[axis])
 
 
+def load_box(
+    array: Array, index: list[Tile], box: Shape, steps: Shape, mode: Any, **options: Any
+) -> Tile:
+    """The tile of shape `box` whose corner is at `index * steps`."""
+    place, is_extended = Place(array, index, box), mode in EXTENSIONS
+    operation = Load(
+        shape=place.spread(box),
+        steps=place.spread(steps),
+        padding=padding_literal(PaddingMode.ZERO if is_extended else mode, array.dtype),
+        poison=poison_for(mode, array.dtype),
+        extension=mode if is_extended and options["check_bounds"] else None,
+        **options,
+    )
+    tile = apply(operation, place.base, *place.index)
+    return permute(reshape(tile, tuple(box[axis] for axis in place.order)), _inverse(place.order))
+
+
+def store_box(array: Array, index: list[Tile], tile: Tile, steps: Shape, **options: Any) -> None:
+    place = Place(array, index, tile.shape)
+    tile = reshape(permute(tile, place.order), place.spread(tile.shape))
+    apply(Store(steps=place.spread(steps), **options), place.base, *place.index, tile)
+
+
+def index_or_offset(index: Any, offset: Any, rank: int) -> list[Tile]:
+    if (index is None) == (offset is None):
+        raise TileTypeError("Give either a tile's `index`, or its `offset` in elements")
+    return tile_index(index if offset is None else offset, rank)
+
+
 @builtin
 def load(
     array: Array,
     /,
-    index: Any,
-    shape: Any,
+    index: Any = None,
+    shape: Any = None,
     *,
+    offset: Any = None,
     order: Any = "C",
     padding_mode: PaddingMode = PaddingMode.UNDETERMINED,
     check_bounds: bool = True,
@@ -134,36 +167,32 @@ def load(
 ) -> Tile:
     """The tile at `index`, when `array` is cut into tiles of `shape`.
 
-    Element `[x, y]` of tile `(i, j)` is `array[i * shape[0] + x, j * shape[1] + y]`. A shape of
-    `()` loads one element as a scalar. `order` permutes the array's axes first: "F" reverses
+    Element `[x, y]` of tile `(i, j)` is `array[i * shape[0] + x, j * shape[1] + y]`. In place of
+    `index`, `offset` says at which element the tile starts, which may be before the array. A shape
+    of `()` loads one element as a scalar. `order` permutes the array's axes first: "F" reverses
     them. Elements outside the array are given by `padding_mode`; with `check_bounds=False` there
     must be none. By default they are undetermined, and on a CPU they are NaNs or large integers.
     """
-    array = checks.array(in_memory(array))
-    rank, shape = array.ndim, checks.tile_shape(shape)
-    index, sizes = tile_index(index, rank), full_rank(shape, rank, "shape")
-    order = _axis_order(order, rank)
-    box = tuple(sizes[axis] for axis in _inverse(order))
+    if shape is None:
+        raise TileTypeError("load(): missing a required argument: 'shape'")
+    array, shape = checks.array(in_memory(array)), checks.tile_shape(shape)
+    index, box = index_or_offset(index, offset, array.ndim), full_rank(shape, array.ndim, "shape")
+    steps = box if offset is None else (1,) * array.ndim
     allowed = (MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.ACQUIRE)
-    operation = Load(
-        shape=box,
-        steps=box,
-        padding=padding_literal(padding_mode, array.dtype),
-        poison=poison_for(padding_mode, array.dtype),
-        **access_options(check_bounds, latency, allow_tma),
-        **ordering(memory_order, memory_scope, allowed, "tile_load"),
-    )
-    tile = apply(operation, array, *(index[axis] for axis in _inverse(order)))
-    return reshape(permute(tile, order), shape)
+    options = access_options(check_bounds, latency, allow_tma)
+    options |= ordering(memory_order, memory_scope, allowed, "tile_load")
+    array = view_of(array, _axis_order(order, array.ndim), {})
+    return reshape(load_box(array, index, box, steps, padding_mode, **options), shape)
 
 
 @builtin
 def store(
     array: Array,
     /,
-    index: Any,
-    tile: Any,
+    index: Any = None,
+    tile: Any = None,
     *,
+    offset: Any = None,
     order: Any = "C",
     check_bounds: bool = True,
     latency: int | None = None,
@@ -175,14 +204,13 @@ def store(
 
     The tile may be widened to the array's dtype, but narrowing needs `astype`.
     """
-    rank = checks.array(array).ndim
-    tile, index = cast_implicitly(tile, array.dtype, "tile"), tile_index(index, rank)
-    inverse = _inverse(_axis_order(order, rank))
-    tile = permute(reshape(tile, full_rank(tile.shape, rank, "tile")), inverse)
+    if tile is None:
+        raise TileTypeError("store(): missing a required argument: 'tile'")
+    rank, tile = checks.array(array).ndim, cast_implicitly(tile, array.dtype, "tile")
+    index = index_or_offset(index, offset, rank)
+    tile = reshape(tile, full_rank(tile.shape, rank, "tile"))
     allowed = (MemoryOrder.WEAK, MemoryOrder.RELAXED, MemoryOrder.RELEASE)
-    operation = Store(
-        steps=tile.shape,
-        **access_options(check_bounds, latency, allow_tma),
-        **ordering(memory_order, memory_scope, allowed, "tile_store"),
-    )
-    apply(operation, array, *(index[axis] for axis in inverse), tile)
+    options = access_options(check_bounds, latency, allow_tma)
+    options |= ordering(memory_order, memory_scope, allowed, "tile_store")
+    steps = tile.shape if offset is None else (1,) * rank
+    store_box(view_of(array, _axis_order(order, rank), {}), index, tile, steps, **options)

@@ -13,14 +13,21 @@ from .arrays import extent
 from .atomics import atomic, check_dtype
 from .casts import cast, cast_implicitly
 from .core.base import Shape
-from .core.memory import Load, Store, tiles_before
+from .core.memory import tiles_before
 from .creation import positions
 from .dtypes import DType
-from .machine import BadArgument, apply, builtin
-from .modes import MemoryOrder, MemoryScope, PaddingMode
+from .machine import BadArgument, builtin
+from .modes import EXTENSIONS, MemoryOrder, MemoryScope, PaddingMode
 from .promotion import promote
 from .shapes import broadcast, broadcasts_to, reshape
-from .tiled_access import access_options, full_rank, padding_literal, poison_for, tile_index
+from .tiled_access import (
+    access_options,
+    full_rank,
+    load_box,
+    padding_literal,
+    store_box,
+    tile_index,
+)
 from .values import Array, Tile
 
 
@@ -82,14 +89,9 @@ class TiledView:
         allow_tma: bool | None = None,
     ) -> Tile:
         """The tile at `index`. The options are those of `ct.load`."""
-        operation = Load(
-            shape=self._box(),
-            steps=self.traversal_steps,
-            padding=padding_literal(self._padding_mode, self.dtype),
-            poison=poison_for(self._padding_mode, self.dtype),
-            **access_options(check_bounds, latency, allow_tma),
-        )
-        tile = apply(operation, self._array, *self._index(index))
+        options = access_options(check_bounds, latency, allow_tma)
+        place = self._array, self._index(index), self._box(), self._steps
+        tile = load_box(*place, self._padding_mode, **options)
         return reshape(tile, self.tile_shape)
 
     @builtin
@@ -106,7 +108,7 @@ class TiledView:
         self._check_shape(tile, "Tile")
         tile = broadcast(cast_implicitly(tile, self.dtype, "tile"), self._box())
         options = access_options(check_bounds, latency, allow_tma)
-        apply(Store(steps=self._steps, **options), self._array, *self._index(index), tile)
+        store_box(self._array, self._index(index), tile, self._steps, **options)
 
     atomic_store_add = _atomic_method("add")
     atomic_store_max = _atomic_method("max")
@@ -158,7 +160,8 @@ def _view_type(shape: Shape, steps: Shape, padding_mode: PaddingMode) -> type:
 def tiled_view(array: Array, tile_shape: Any, padding_mode: Any, traversal_steps: Any) -> TiledView:
     steps = full_rank(checks.integers(tile_shape, "tile_shape"), array.ndim, "tile_shape")
     shape = checks.tile_shape(tile_shape, "tile_shape")
-    padding_literal(padding_mode, array.dtype)
+    if padding_mode not in EXTENSIONS:
+        padding_literal(padding_mode, array.dtype)
     if traversal_steps is not None:
         steps = checks.integers(traversal_steps, "traversal_steps")
     if len(steps) != array.ndim:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import enum
+import functools
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..errors import TileTypeError
 from .core.base import ArraySpec, BundleSpec, Shape, TileSpec
 from .core.numbers import Literal
-from .dtypes import MICROSCALING, NIBBLES, DType, default_dtype, float32, int8
+from .dtypes import MICROSCALING, NIBBLES, DType, default_dtype, float32, int8, int64
 from .methods import registered
 from .modes import PaddingMode, RoundingMode
 
@@ -116,7 +117,7 @@ class Tile:
         return registered.insert(self, index, value)
 
     def __getitem__(self, index: Any) -> Tile:
-        """NumPy's basic indexing: slices of constants, `None`, `...` and integers.
+        """NumPy's indexing: slices of constants, `None`, `...`, integers and tiles of integers.
 
         An integer may be known only at run time. If it is then out of range, a GPU takes the
         nearest element, and the emulator and the simulator raise an error.
@@ -190,6 +191,17 @@ class Array:
         """The distance between neighbours along each axis, in elements."""
         return registered.strides(self)
 
+    @property
+    def size(self) -> Any:
+        """The number of elements. With several axes it is an int64, unless it is a constant."""
+        sizes = [int64(it) if self.ndim > 1 and isinstance(it, Tile) else it for it in self.shape]
+        return functools.reduce(operator.mul, sizes) if sizes else 1
+
+    @property
+    def T(self) -> Array:
+        """A view with the axes in reverse order."""
+        return registered.transposed_array(self)
+
     def slice(self, axis: int, start: Any, stop: Any) -> Array:
         """A view of the elements from `start` up to `stop` along `axis`. Nothing is copied."""
         return registered.slice(self, axis, start, stop)
@@ -211,13 +223,23 @@ class Array:
         """A view that loads and stores by offsets from the first element, whatever the strides."""
         return registered.get_raw_memory(self)
 
-    def __getitem__(self, index: Any) -> NoReturn:
-        raise TileTypeError("Arrays are not directly subscriptable. Use load() or gather().")
+    def __getitem__(self, index: Any) -> Any:
+        """NumPy's indexing. An integer for each axis reads an element, and tiles of them gather.
+
+        Any other subscript gives a view. An index that is out of bounds reads zero on a GPU, and
+        is an error in the emulator and the simulator.
+        """
+        return registered.array_item(self, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        raise TileTypeError("Arrays do not support item assignment. Use store() or scatter().")
+        """Writes a number or a tile, converted to the array's dtype, at any such subscript."""
+        registered.set_array_item(self, index, value)
 
     __iter__ = None
+
+    def _description(self) -> str:
+        """What an error message adds to the array's type."""
+        return ""
 
     def __repr__(self) -> str:
         return f"<array[{self.dtype}, ({', '.join('?' * self.ndim)})]>"
@@ -267,7 +289,7 @@ def describe(value: Any) -> str:
         return f"Tile[{value.dtype},({','.join(map(str, value.shape))})]"
     if isinstance(value, Array):
         unknown = ",".join("?" * value.ndim)
-        return f"Array[{value.dtype},({unknown}):({unknown})]"
+        return f"Array[{value.dtype},({unknown}):({unknown})]{value._description()}"
     if isinstance(value, tuple):
         return f"Tuple[{','.join(map(describe, value))}]"
     if isinstance(value, DType | type | np.dtype):

@@ -3,6 +3,8 @@
 Addresses are computed in 64 bits, which costs one widening multiply, so no array is too large.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 from llvmlite import ir
@@ -14,6 +16,7 @@ from ..layout.padding import is_padding, ragged_axes
 from ..passes.analysis.coalescing import AccessPlan
 from ..primitives.assembly import I32, I64
 from .builder import TileBuilder
+from .edges import ExtendedAxis, has_elements
 from .elements import literal
 from .registry import ArrayOperand, Operand, Values
 from .scalars import ArrayFields
@@ -61,6 +64,10 @@ class Addressing:
         """
         return None
 
+    def at_edge(self) -> Addressing:
+        """The addressing for elements that may lie outside the array."""
+        return self
+
     def vectors(self, vector: Columns) -> list[tuple[int, list[int]]]:
         """The first index and the registers of each vector that is not all padding."""
         layout = self.plan.layout
@@ -95,10 +102,11 @@ class TiledAddressing(Addressing):
         index: Sequence[Operand],
     ) -> None:
         super().__init__(builder, plan, array, shape)
+        self.access, self.array, self.index = access, array, index
         self.axes = axis_bits(shape)
         before = list(map(tiles_before, shape, access.steps))
         corner = list(map(self._corner, [each.scalar for each in index], access.steps, before))
-        own = [
+        self.own = own = [
             builder.mapped_thread([position_in(bits, bit) for bit in plan.layout.threads])
             for bits in self.axes
         ]
@@ -170,6 +178,38 @@ class TiledAddressing(Addressing):
             return None
         sizes = [(end, I32(self.shape[axis])) for axis, end in self.tile_ends.items()]
         return self.builder.all_of(*(self.builder.icmp_signed("==", *pair) for pair in sizes))
+
+    def at_edge(self) -> Addressing:
+        is_extended = isinstance(self.access, Load) and self.access.extension
+        return ExtendedAddressing(self) if is_extended else self
+
+
+class ExtendedAddressing(Addressing):
+    """For single elements of a load whose array has an `extension`, so that all are inside it."""
+
+    def __init__(self, tiled: TiledAddressing) -> None:
+        builder, load = tiled.builder, tiled.access
+        assert isinstance(load, Load) and load.extension
+        super().__init__(builder, tiled.plan, tiled.array, tiled.shape)
+        self._tiled, self.has_elements = tiled, has_elements(builder, self.fields.extents)
+        self._axes = [
+            ExtendedAxis(
+                builder, load.extension, builder.mul(builder.sext(it.scalar, I64), I64(step)), size
+            )
+            for it, step, size in zip(tiled.index, load.steps, self.fields.extents)
+        ]
+
+    def address_at(self, own: Sequence[ir.Value], further: Sequence[int]) -> ir.Value:
+        """Of the element whose position in the tile is the sum of these two."""
+        positions = map(self.builder.add, own, map(I32, further))
+        return self.moved(self.fields.address, list(map(ExtendedAxis.index, self._axes, positions)))
+
+    def address(self, index: int) -> ir.Value:
+        further = [position_in(bits, index) for bits in self._tiled.axes]
+        return self.address_at(self._tiled.own, further)
+
+    def in_array(self, index: int) -> ir.Value | None:
+        return self.has_elements
 
 
 class IndexedAddressing(Addressing):

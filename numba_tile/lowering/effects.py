@@ -11,7 +11,7 @@ from ..language.core.effects import Assert, LetLaterGridStart, Print, WaitForEar
 from ..language.dtypes import DType, float64, int64
 from ..passes.operations import BackOff
 from ..primitives import console, memory, threads
-from ..primitives.assembly import I32
+from ..primitives.assembly import ALWAYS, I32
 from .builder import TileBuilder
 from .casts import cast
 from .elements import blank_words, unpack
@@ -100,7 +100,9 @@ def lower_print(builder: TileBuilder, call: Call[Print], *operands: Operand) -> 
 def lower_assert(builder: TileBuilder, call: Call[Assert], condition: TileOperand) -> None:
     message = call.operation.message
     if not call.operation.on_gpu:
-        return console.fail_in_emulator(builder, builder.not_(condition.scalar), message)
+        layout, shape = condition.layout, condition.spec.shape
+        holds = builder.without_padding(condition.values, layout, shape, ALWAYS)
+        return console.fail_in_emulator(builder, builder.not_(builder.all_of(*holds)), message)
     with builder.if_then(builder.not_(condition.scalar), likely=False):
         with builder.if_then(builder.is_first_thread()):
             # The message also goes where `print` does, after whatever led up to it.

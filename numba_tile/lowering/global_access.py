@@ -78,26 +78,27 @@ def lower_load(builder: TileBuilder, call: Call[Load | Gather], *operands: Opera
     owner = builder.owns(layout) if call in builder.plan.exchanges else None
     whole = where.vectors(where.plan.vector)
 
-    def load(first: int, registers: list[int], masked: bool) -> Values:
+    def load(place: Addressing, first: int, registers: list[int], masked: bool) -> Values:
         otherwise = pack(builder, [padding[register] for register in registers], dtype)
         return memory.load(
             builder,
             "global",
-            where.address(first),
+            place.address(first),
             len(registers) * dtype.itemsize,
             otherwise,
-            builder.all_of(where.allowed(first) if masked else None, owner),
+            builder.all_of(place.allowed(first) if masked else None, owner),
             ordering,
             call.operation.poison,
             where.plan.read_only,
         )
 
     def load_all(vector: Columns, masked: bool) -> Values:
+        place = where.at_edge() if masked else where
         if vector == where.plan.vector:
-            return [word for group in whole for word in load(*group, masked)]
+            return [word for group in whole for word in load(place, *group, masked)]
         singles = list(padding)
         for index, (register,) in where.vectors(()):
-            (singles[register],) = unpack(builder, load(index, [register], masked), dtype, 1)
+            (singles[register],) = unpack(builder, load(place, index, [register], masked), dtype, 1)
         return [
             word
             for _, registers in whole

@@ -16,8 +16,9 @@ from ..passes.analysis.coalescing import AccessPlan
 from ..passes.window_operations import AwaitCopies, CopyToWindow
 from ..primitives import copies, memory
 from ..primitives.assembly import ALWAYS, I32, I64
-from .addressing import TiledAddressing
+from .addressing import ExtendedAddressing, TiledAddressing
 from .builder import TileBuilder
+from .edges import has_elements
 from .elements import literal, pack
 from .registry import ArrayOperand, Operand, Values, lowers
 from .windows import weighted_sum
@@ -75,6 +76,9 @@ class _Copier:
 
     def _follow(self, path: CopyPath, at_edge: bool) -> Values:
         vectors = [each for strip in path.strips for each in self._vectors(strip, path.size)]
+        if at_edge and self.load.extension:
+            extended = ExtendedAddressing(self.array)
+            vectors = [it._replace(source=extended.address_at(it.own, it.corner)) for it in vectors]
         if path.size >= LEAST_ASYNC_BYTES:
             for vector in vectors:
                 self._copy_async(vector, path.size, at_edge)
@@ -137,6 +141,8 @@ class _Copier:
     def _in_array(self, vector: _Vector) -> ir.Value | None:
         """Whether its first element is. A vector never lies across the array's start."""
         builder, array = self.builder, self.array
+        if self.load.extension:
+            return has_elements(builder, array.fields.extents)
         tests = (
             builder.icmp_signed(test, I32(vector.corner[axis]), builder.sub(end, vector.own[axis]))
             for test, limits in (("<", array.ends), (">=", array.beginnings))

@@ -47,6 +47,7 @@ from .schedule.tiled_accesses import use_tiled_accesses
 from .schedule.tma_stores import use_tma_stores
 from .schedule.waits import place_waits, release_slots
 from .schedule.warps import choose_warps
+from .windows.align_offsets import align_offsets
 from .windows.arrange import arrange_windows
 from .windows.cut_accesses import cut_accesses
 from .windows.share import READERS, share_slices
@@ -61,6 +62,7 @@ def analyse(program: Program, plan: Plan) -> None:
 
 
 PASSES: list[Callable[[Program, Plan], None]] = [
+    align_offsets,
     cut_accesses,
     expand_composites,
     share_slices,

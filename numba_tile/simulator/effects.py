@@ -35,7 +35,7 @@ def _print(operation: Print, specs: list[Any], values: Arrays) -> None:
 
 @evaluate.register
 def _assert(operation: Assert, specs: list[Any], values: Arrays) -> None:
-    if not values[0]:
+    if not np.all(values[0]):
         message = operation.message
         raise TileExecutionError("Assertion failed" + (message and f": {message}"))
 

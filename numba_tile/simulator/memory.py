@@ -11,6 +11,7 @@ from ..language.core.elementwise import Elementwise
 from ..language.core.memory import (
     Access,
     Atomic,
+    ChooseAxes,
     Extent,
     FlatArray,
     Gather,
@@ -18,12 +19,14 @@ from ..language.core.memory import (
     Load,
     Scatter,
     SliceArray,
+    StepArray,
     Store,
     Stride,
     TiledAccess,
 )
 from ..language.dtypes import DType
 from ..language.lists import ListItem, ListLength
+from ..language.modes import PaddingMode
 from .meanings import Arrays, evaluate
 
 Slices = tuple[slice, ...]
@@ -50,6 +53,19 @@ def _slice(operation: SliceArray, specs: list[Any], values: Arrays) -> np.ndarra
             f" of an array of shape {array.shape}"
         )
     return array[(slice(None),) * axis + (slice(start, start + length),)]
+
+
+@evaluate.register
+def _step(operation: StepArray, specs: list[Any], values: Arrays) -> np.ndarray:
+    return values[0][(slice(None),) * operation.axis + (slice(None, None, operation.step),)]
+
+
+@evaluate.register
+def _choose_axes(operation: ChooseAxes, specs: list[Any], values: Arrays) -> np.ndarray:
+    fixed, axes = operation.fixed(values), operation.axes
+    array = values[0].transpose(*fixed, *(axis for axis in axes if axis is not None))
+    kept = (None if axis is None else slice(None) for axis in axes)
+    return array[(*map(int, fixed.values()), *kept, ...)]
 
 
 @evaluate.register
@@ -111,9 +127,22 @@ def _poisoned(operation: Access, padding: np.ndarray) -> np.ndarray:
     return padding
 
 
+def _extended(mode: PaddingMode, index: Any, step: int, size: int, extent: int) -> np.ndarray:
+    """The index in the array of each element along an axis of the tile."""
+    corner, last = int(index) * step, extent - 1
+    if mode is PaddingMode.EDGE:
+        return np.clip(max(-size, min(corner, last)) + np.arange(size), 0, last)
+    period = extent if mode is PaddingMode.WRAP else max(2 * last, 1)
+    indices = (corner % period + np.arange(size)) % period
+    return indices if mode is PaddingMode.WRAP else np.minimum(indices, period - indices)
+
+
 @evaluate.register
 def _load(operation: Load, specs: list[Any], values: Arrays) -> np.ndarray:
     array, *index = values
+    if operation.extension and array.size:
+        axes = zip(index, operation.steps, operation.shape, array.shape)
+        return np.array(array[np.ix_(*(_extended(operation.extension, *axis) for axis in axes))])
     in_array, in_tile = _overlap(operation, array, index, operation.shape)
     tile = _poisoned(operation, np.full(operation.shape, operation.padding.value))
     tile[in_tile] = array[in_array]

@@ -14,16 +14,17 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..ir.builder import Builder
-from ..ir.program import Call, If, Statement, Value, is_call
+from ..ir.program import Call, For, If, Statement, Value, is_call
 from ..ir.queries import is_zero, uniform_literal
 from ..language.core.base import Operation, TileSpec
 from ..language.core.collective import Mma
-from ..language.core.elementwise import Elementwise, Select
-from ..language.core.memory import Extent, SliceArray, Stride
-from ..language.core.numbers import Literal
-from ..language.core.views import Broadcast, Permute, Reshape
+from ..language.core.elementwise import AssumeDivisible, Elementwise, Select
+from ..language.core.memory import BlockId, Extent, NumBlocks, SliceArray, Stride
+from ..language.core.numbers import Cast, Literal
+from ..language.core.views import Broadcast, Iota, Permute, Reshape
 from ..language.dtypes import bool_
 from ..language.slicing import Slice
+from ..language.subscripts import CountsFromEnd
 
 # The constant that leaves the other operand as it is, and the sides that it may stand on.
 _IDENTITIES = {
@@ -57,6 +58,10 @@ def _arithmetic(call: Call[Elementwise], builder: Builder) -> Value | None:
         specs = [TileSpec(arg.dtype) for arg in call.args]
         number = call.operation.evaluate(specs, [each.value for each in literals if each])
         return builder.emit(Literal.of(number, call.result.dtype))
+    first = call.args[0]
+    is_sum_less = call.operation.function == "sub" and first.operation == Elementwise("add")
+    if is_sum_less and first.sources[0] is call.args[1]:  # as for `x.slice(0, i, i + n)`
+        return first.sources[1]
     identity, sides = _IDENTITIES.get(call.operation.function, (None, ()))
     if call.operation.function == "and" and call.result.dtype is bool_:
         identity, sides = 1, (0, 1)
@@ -71,6 +76,40 @@ def _select(call: Call[Select], builder: Builder) -> Value | None:
     if literal := uniform_literal(condition):
         return if_true if literal.bits else if_false
     return if_true if if_true is if_false else None
+
+
+def _counts_from_end(call: Call[CountsFromEnd], builder: Builder) -> Value | None:
+    if not _is_natural(call.args[0], may_overflow=True):
+        return None
+    never = builder.emit(Literal(bool_, 0))
+    return builder.emit(Broadcast(call.result.shape), never) if call.result.shape else never
+
+
+def _is_natural(value: Value, may_overflow: bool, depth: int = 12) -> bool:
+    """Whether an integer is never negative or, with `may_overflow`, only if it has overflowed."""
+    operation, sources = value.operation, value.sources
+    if isinstance(operation, Literal):
+        return bool(operation.value >= 0)
+    if isinstance(operation, BlockId | NumBlocks | Extent | Iota):
+        return True
+    if not depth or not value.dtype.is_signed_integer:
+        return False
+    function = operation.function if isinstance(operation, Elementwise) else ""
+    if isinstance(loop := value.definition, For) and value is loop.index:
+        sources = loop.args[::2]
+    elif function == "mod":  # The remainder has the sign of the divisor.
+        sources, may_overflow = sources[1:], False
+    elif function in ("floordiv", "minimum", "maximum"):
+        may_overflow = False
+    elif function in ("add", "mul"):
+        if not may_overflow or value.dtype.bitwidth < 32:
+            return False
+    elif isinstance(operation, Cast):
+        if sources[0].dtype.bitwidth > value.dtype.bitwidth or not sources[0].dtype.is_integer:
+            return False
+    elif not isinstance(operation, Reshape | Broadcast | Permute | AssumeDivisible):
+        return False
+    return all(_is_natural(source, may_overflow, depth - 1) for source in sources)
 
 
 def _reshape_or_broadcast(call: Call[Reshape | Broadcast], builder: Builder) -> Value | None:
@@ -127,6 +166,7 @@ def _extent_or_stride(call: Call[Extent | Stride], builder: Builder) -> Value | 
 _FOLDS: dict[type[Operation], Callable[[Call[Any], Builder], Value | None]] = {
     Elementwise: _arithmetic,
     Select: _select,
+    CountsFromEnd: _counts_from_end,
     Reshape: _reshape_or_broadcast,
     Broadcast: _reshape_or_broadcast,
     Permute: _permute,

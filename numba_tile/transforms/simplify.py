@@ -19,6 +19,7 @@ from ..ir.queries import dependencies, enclosing, is_defined_in
 from ..ir.rewriting import keep_only, replace_uses, rewrite
 from ..language.core.base import Operation
 from ..language.core.collective import Mma
+from ..language.core.effects import Assert
 from ..language.core.numbers import Undefined
 from .folding import fold
 
@@ -40,7 +41,9 @@ def remove_dead_code(region: Region) -> None:
     roots = [
         each
         for each in region.walk()
-        if isinstance(each, While) or (isinstance(each, Call) and each.operation.has_effect)
+        if isinstance(each, While)
+        or is_call(each, Assert)
+        or (isinstance(each, Call) and each.operation.has_effect)
     ]
     keep_only(region, dependencies(roots))
 

@@ -133,9 +133,9 @@ def test_a_run_time_index_out_of_range(index, nearest, tile_mode):
         (lambda t: t[::0], "zero"),
         (lambda t: t[ct.bid(0) :], "integer constants"),
         (lambda t: t[:1.5], "integer constants"),
-        (lambda t: t[1.0], "integer scalars"),
-        (lambda t: t[True], "integer scalars"),
-        (lambda t: t[ct.arange(2, dtype=ct.int32)], "integer scalars"),
+        (lambda t: t[1.0], "must be an integer"),
+        (lambda t: t[True], "boolean mask"),
+        (lambda t: t[ct.arange(2, dtype=ct.float32)], "must be an integer"),
     ],
 )
 def test_bad_subscripts(function, message):

@@ -37,6 +37,12 @@ def slices(x, out):
 
 
 @ct.kernel
+def halo(x, out):
+    rows = ct.load(x, offset=(ct.bid(0) * 8, ct.bid(1) * 128 - 1), shape=(8, 130))
+    ct.store(out, offset=(0, 128), tile=rows[:, :-2] + rows[:, 2:])
+
+
+@ct.kernel
 def joining(x, out):
     row = ct.load(x, (0, 0), (1, 64)) + 1
     ct.store(out, (0, 0), ct.cat((row[:, :3], row), 1))
@@ -206,6 +212,7 @@ short = functools.partial(looping, steps=uneven_steps)
 
 EXAMPLES = {
     "simplify": (repetitive, FLOATS, FLOATS, 2),
+    "align_offsets": (halo, FLOATS, FLOATS),
     "cut_accesses": (swapping, FLOATS, FLOATS),
     "expand_composites": (joining, FLOATS, FLOATS),
     "start_loads_early": (copies, FLOATS, FLOATS.copy()),

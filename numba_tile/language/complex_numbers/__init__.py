@@ -4,7 +4,7 @@
 if there is none. Each rule is written in real tiles. Importing this package registers them all.
 """
 
-from . import algebra, memory, structure  # noqa: F401
+from . import algebra, memory, structure, views  # noqa: F401
 from .algebra import make_complex
 from .parts import conjugate, from_parts, parts_of
 

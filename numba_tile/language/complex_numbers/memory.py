@@ -8,15 +8,15 @@ from .. import arrays, atomics, checks, indexed_access, tiled_access
 from ..casts import as_tile, cast, cast_implicitly
 from ..complex_values import ComplexArray, ComplexTile, Pairing
 from ..creation import arange
-from ..dtypes import bool_, int32
+from ..dtypes import bool_, int32, int64
 from ..machine import BadArgument
 from ..modes import MemoryOrder, PaddingMode
 from ..pieces import cat
 from ..shapes import broadcast_to, common_shape, expand_dims, permute, reshape
 from ..values import Array, Tile
-from .parts import rule
+from .parts import on_each_part, rule
 
-_PADDING_MODES = (PaddingMode.UNDETERMINED, PaddingMode.ZERO, PaddingMode.NAN)
+_PADDING_MODES = (PaddingMode.UNDETERMINED, PaddingMode.ZERO, PaddingMode.NAN, PaddingMode.WRAP)
 
 
 def interleaved(z: Any, axis: int) -> Tile:
@@ -57,9 +57,16 @@ def _check_options(options: dict[str, Any]) -> None:
         raise BadArgument("padding_mode", f"{mode} is not supported for a complex array")
 
 
-def _real_index(pairing: Pairing, index: Any, order: tuple[int, ...]) -> tuple[Any, ...]:
-    items = _in_array_order(tiled_access.tile_index(index, len(order)), order)
-    return tuple(pairing.with_axis(items, 0))
+def _real_corner(
+    pairing: Pairing, index: Any, offset: Any, order: tuple[int, ...]
+) -> dict[str, Any]:
+    """The `index` or the `offset` of the same tile in the real array."""
+    given = _in_array_order(tiled_access.index_or_offset(index, offset, len(order)), order)
+    items = pairing.with_axis(given, as_tile(0))
+    if offset is None:
+        return {"index": tuple(items)}
+    items[pairing.axis] = cast(items[pairing.axis], int64) * 2
+    return {"offset": tuple(items)}
 
 
 @rule(tiled_access.num_tiles)
@@ -71,20 +78,26 @@ def num_tiles(array: Any, /, axis: int, shape: Any, order: Any = "C") -> Any:
 
 
 @rule(tiled_access.load)
-def load(array: Any, /, index: Any, shape: Any, *, order: Any = "C", **options: Any) -> Tile:
+def load(
+    array: Any, /, index: Any = None, shape: Any = None, *, order: Any = "C", **options: Any
+) -> Tile:
+    _check_options(options)
+    if isinstance(array, ComplexTile):  # A table has its parts in separate arrays.
+        return on_each_part(tiled_access.load)(array, index, shape, order=order, **options)
     pairing, shape = _complex_array(array).pairing, checks.tile_shape(shape)
     order, axis = _axis_order(order, array.ndim), pairing.axis
-    _check_options(options)
     sizes = _in_array_order(tiled_access.full_rank(shape, array.ndim, "shape"), order)
     box = pairing.with_axis(sizes, 1)
-    index = _real_index(pairing, index, order)
-    floats = tiled_access.load(array.floats, index, _doubled(box, axis), **options)
+    options |= _real_corner(pairing, index, options.get("offset"), order)
+    floats = tiled_access.load(array.floats, shape=_doubled(box, axis), **options)
     pairs = reshape(floats, (*box[: axis + 1], 2, *box[axis + 1 :]))
     return reshape(permute(reshape(separated(pairs, axis + 1), sizes), order), shape)
 
 
 @rule(tiled_access.store)
-def store(array: Any, /, index: Any, tile: Any, *, order: Any = "C", **options: Any) -> None:
+def store(
+    array: Any, /, index: Any = None, tile: Any = None, *, order: Any = "C", **options: Any
+) -> None:
     pairing, tile = _complex_array(array).pairing, cast_implicitly(tile, array.dtype, "tile")
     order, axis = _axis_order(order, array.ndim), pairing.axis
     _check_options(options)
@@ -92,7 +105,8 @@ def store(array: Any, /, index: Any, tile: Any, *, order: Any = "C", **options: 
     tile = permute(tile, _in_array_order(range(array.ndim), order))
     box = tuple(pairing.with_axis(tile.shape, 1))
     floats = reshape(interleaved(reshape(tile, box), axis + 1), _doubled(box, axis))
-    tiled_access.store(array.floats, _real_index(pairing, index, order), floats, **options)
+    options |= _real_corner(pairing, index, options.get("offset"), order)
+    tiled_access.store(array.floats, tile=floats, **options)
 
 
 @rule(arrays.slice)
@@ -143,6 +157,10 @@ def gather(
     check_bounds: bool = True,
     latency: int | None = None,
 ) -> Tile:
+    if isinstance(array, ComplexTile):  # A table has its parts in separate arrays.
+        other = cast_implicitly(padding_value, array.dtype, "padding_value")
+        each_part = on_each_part(indexed_access.gather)
+        return each_part(array, indices, mask=mask, padding_value=other, check_bounds=check_bounds)
     at = _Elements(_complex_array(array), indices, mask, check_bounds)
     padding = at.pairs(padding_value, "padding_value")
     options: dict[str, Any] = {"mask": at.mask, "check_bounds": False, "latency": latency}

@@ -23,10 +23,15 @@ class Print(Effect):
 
 @dataclass(frozen=True)
 class Assert(Effect):
-    """Stops the kernel unless its operand, a scalar, is true."""
+    """Stops the kernel unless its operand is true, which `on_gpu` must be a scalar."""
 
     message: str
     on_gpu: bool = True  # False for a check that only the emulator and the simulator make
+
+    @property
+    def has_effect(self) -> bool:  # type: ignore[override]
+        """A check that is no instruction must not hold back a schedule. It is never dead code."""
+        return self.on_gpu
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Operations on the grid and on arrays in global memory. An array is always the first operand."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,12 +8,13 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..dtypes import DType, int32
-from ..modes import MemoryOrder, MemoryScope
+from ..dtypes import DType, int32, int64
+from ..modes import MemoryOrder, MemoryScope, PaddingMode
 from .base import ArraySpec, Operation, Pure, Shape, TileSpec
 from .numbers import Literal
 
 T = TypeVar("T")
+Axes = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,35 @@ class SliceArray(Pure):
 
     def result(self, array: ArraySpec, *bounds: TileSpec) -> ArraySpec:
         return array
+
+
+@dataclass(frozen=True)
+class StepArray(Pure):
+    """NumPy's `[::step]` along an axis. A longer stride may not fit in 32 bits, so it gets 64."""
+
+    axis: int
+    step: int
+
+    def result(self, array: ArraySpec) -> ArraySpec:
+        return array if self.step == -1 else ArraySpec(array.dtype, array.ndim, int64)
+
+
+@dataclass(frozen=True)
+class ChooseAxes(Pure):
+    """A view with these axes of an array. `None` is a new axis, of one element.
+
+    After the array comes an index for each of its other axes. Out of bounds, the view is empty.
+    """
+
+    axes: Axes
+
+    def fixed(self, operands: Sequence[T]) -> dict[int, T]:
+        """Those indices, by axis."""
+        others = (axis for axis in itertools.count() if axis not in self.axes)
+        return dict(zip(others, operands[1:]))
+
+    def result(self, array: ArraySpec, *indices: TileSpec) -> ArraySpec:
+        return ArraySpec(array.dtype, len(self.axes), array.index_dtype)
 
 
 @dataclass(frozen=True)
@@ -135,6 +166,9 @@ class TiledAccess(Access):
 class Load(TiledAccess):
     shape: Shape
     padding: Literal
+    # One of `EXTENSIONS`, if the array's own elements stand in for those outside it. The padding
+    # is then only for an empty array.
+    extension: PaddingMode | None = None
 
     def result(self, array: ArraySpec, *index: TileSpec) -> TileSpec:
         return TileSpec(array.dtype, self.shape)

@@ -138,6 +138,8 @@ def footprint(call: Call[Operation], facts: Facts, vector_atomics: bool = False)
     limit = min(limits, key=limits.__getitem__)
     width = min(max(limits[limit], itemsize), VECTOR_BYTES)
     alike = min(alike, len(leading_run(bits, set(bits) - deciding_bits(shape_of(call)))))
+    if isinstance(access, Load) and access.extension:
+        alike = -1  # No mask will do at an edge, not even for a single element.
     return Footprint(
         shape_of(call),
         bits,

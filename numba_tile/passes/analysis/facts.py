@@ -23,6 +23,7 @@ from ...language.core.elementwise import AssumeDivisible, Elementwise, Select
 from ...language.core.memory import (
     Atomic,
     BlockId,
+    ChooseAxes,
     ConstantArray,
     Extent,
     FlatArray,
@@ -30,6 +31,7 @@ from ...language.core.memory import (
     Load,
     NumBlocks,
     SliceArray,
+    StepArray,
     Stride,
 )
 from ...language.core.numbers import Bitcast, Cast, Literal, Undefined
@@ -241,6 +243,28 @@ def _constant_array(call: Call[ConstantArray], facts: Facts) -> ArrayFacts:
         for size, stride in zip(call.operation.shape, call.operation.strides)
     )
     return ArrayFacts(ArrayTraits(VECTOR_BYTES, axes), frozenset(), None)
+
+
+@FACT_RULES.register(StepArray)
+def _stepped_array(call: Call[StepArray], facts: Facts) -> ArrayFacts:
+    array, axis, step = facts.array(call.args[0]), call.operation.axis, call.operation.step
+    alignment, axes = array.traits.alignment, list(array.traits.axes)
+    stride = axes[axis].stride_divisor
+    if step < 0:  # It starts at the last element.
+        alignment = min(alignment, stride * call.result.dtype.itemsize)
+    axes[axis] = AxisTraits(stride_divisor=power_of_two_in(stride * step))
+    return ArrayFacts(ArrayTraits(alignment, tuple(axes)), array.origins, None)
+
+
+@FACT_RULES.register(ChooseAxes)
+def _chosen_axes(call: Call[ChooseAxes], facts: Facts) -> ArrayFacts:
+    array, itemsize = facts.array(call.args[0]), call.result.dtype.itemsize
+    alignment, old = array.traits.alignment, array.traits.axes
+    for axis, index in call.operation.fixed(call.args).items():
+        moved = facts.pattern(index).divisor * old[axis].stride_divisor * itemsize
+        alignment = min(alignment, moved)
+    axes = (AxisTraits(single=True) if axis is None else old[axis] for axis in call.operation.axes)
+    return ArrayFacts(ArrayTraits(alignment, tuple(axes)), array.origins, None)
 
 
 @FACT_RULES.register(SliceArray)

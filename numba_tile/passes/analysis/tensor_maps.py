@@ -21,8 +21,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...ir.program import Call, Value
+from ...ir.queries import is_zero
 from ...language.core.base import ArraySpec, Shape
-from ...language.core.memory import Access, Load, SliceArray, TiledAccess, tiles_before
+from ...language.core.elementwise import Elementwise, Select
+from ...language.core.memory import Access, Extent, Load, SliceArray, TiledAccess, tiles_before
 from ...language.dtypes import int32
 from ...language.modes import MemoryOrder, MemoryScope
 from ...layout.linear import Columns, axis_bits
@@ -51,11 +53,22 @@ def base_of(access: TiledAccess, array: Value, shape: Shape, facts: Facts) -> Ba
         array, bounds = array.sources[0], view.bounds(array.sources)
     if not (parameter := facts.array(array).whole):
         return None
+
+    def ends_well(axis: int, start: Value, length: Value) -> bool:
+        """Whether the view ends between two tiles, or where its array does."""
+        if isinstance(length.operation, Select) or length.operation == Elementwise("minimum"):
+            return all(ends_well(axis, start, each) for each in length.sources[-2:])
+        is_rest = length.operation == Elementwise("sub") and length.sources[1] is start
+        end = length.sources[0] if is_rest else length if is_zero(start) else None
+        if end and end.operation == Extent(axis) and end.sources[0] is array:
+            return True
+        return facts.pattern(length).divisor % access.steps[axis] == 0
+
     windowed = tuple(
         axis
-        for axis, (_, length) in bounds.items()
+        for axis, (start, length) in bounds.items()
         if access.check_bounds
-        and (shape[axis] > access.steps[axis] or facts.pattern(length).divisor % access.steps[axis])
+        and (shape[axis] > access.steps[axis] or not ends_well(axis, start, length))
     )
     return Base(parameter, bounds, windowed)
 
@@ -89,7 +102,8 @@ def obstacle_for(
     traits, itemsize = facts.array(array).traits, array.dtype.itemsize
     inner = axes_by_nearness(traits, shape)[0]
     assert isinstance(array.spec, ArraySpec)
-    adds, pads = isinstance(access, AddTile), isinstance(access, Load) and access.padding.bits
+    adds = isinstance(access, AddTile)
+    pads = isinstance(access, Load) and (access.padding.bits or access.extension)
     is_relaxed = access.order is MemoryOrder.RELAXED and access.scope is not MemoryScope.SYS
     return first_of(
         {

@@ -15,11 +15,13 @@ from ...language.core.effects import Assert, LetLaterGridStart, Print, WaitForEa
 from ...language.core.elementwise import AssumeDivisible, Elementwise, Select
 from ...language.core.memory import (
     BlockId,
+    ChooseAxes,
     ConstantArray,
     Extent,
     FlatArray,
     NumBlocks,
     SliceArray,
+    StepArray,
     Stride,
 )
 from ...language.core.numbers import Bitcast, Cast, Literal, Undefined
@@ -91,7 +93,8 @@ class LayoutRule:
 LAYOUT_RULES = RuleTable[type[LayoutRule]]("layout rule", __name__)
 for _kinds in (
     (Literal, BlockId, NumBlocks, ResidentBlock),
-    (Extent, Stride, SliceArray, FlatArray, ConstantArray, ListLength, ListItem),
+    (Extent, Stride, ListLength, ListItem),
+    (SliceArray, StepArray, ChooseAxes, FlatArray, ConstantArray),
     (Assert, Return, WaitForEarlierGrid, LetLaterGridStart, BackOff),
     (CommitGroup, AwaitGroup, RingDepth),
     (Keep, Recall),

@@ -65,7 +65,7 @@ def _new_ring(plan: Plan, load: Call[Access], by_tma: bool) -> Ring:
 def _pads_with_zeros(load: Call[Access]) -> bool:
     access = load.operation
     if isinstance(access, Load):
-        return access.padding.bits == 0 or not access.check_bounds
+        return not (access.padding.bits or access.extension) or not access.check_bounds
     assert isinstance(access, Gather)
     return is_zero(access.split(load.args).values[0])
 

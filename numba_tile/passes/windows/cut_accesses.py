@@ -58,7 +58,7 @@ def cut_accesses(program: Program, plan: Plan) -> None:
 
 
 def _cut_load(load: Call[Load], readers: Users, facts: Facts) -> dict[Value, Value]:
-    slices = _only_slices(load.result, readers)
+    slices = only_slices(load.result, readers)
     traces = [trace(call, readers) for call in slices]
     pieces = [piece for each in traces if (piece := _piece_of(load.result, each))]
     reads_once = sum(math.prod(piece.shape) for piece in pieces) <= load.result.size
@@ -77,7 +77,7 @@ def _cut_load(load: Call[Load], readers: Users, facts: Facts) -> dict[Value, Val
     return replacements
 
 
-def _only_slices(tile: Value, readers: Users) -> list[Call[Slice]]:
+def only_slices(tile: Value, readers: Users) -> list[Call[Slice]]:
     """The slices of a tile and of its casts and reshapes. Empty if anything else uses those."""
     slices, waiting = [], list(readers[tile])
     while waiting:

@@ -66,6 +66,8 @@ def _copy_of(load: Call[Load], facts: Facts) -> CopyToWindow:
     # Only `cp.async` can fill the rest of a vector, and only with zeros.
     if operation.padding.bits or aligned < LEAST_ASYNC_BYTES:
         edge = min(aligned, whole)
+    if operation.extension:  # Neighbours in the tile may be far apart in the array.
+        edge = itemsize
     return CopyToWindow(
         operation, tuple(axes), memory.unit_strides, aligned, widest, edge, edge <= whole
     )
