@@ -18,6 +18,7 @@ from . import (  # noqa: F401
     rearranging,
     rings,
     roles,
+    rows,
     scalars,
     shelves,
     tally,

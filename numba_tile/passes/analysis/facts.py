@@ -35,6 +35,7 @@ from ...language.core.memory import (
     Stride,
 )
 from ...language.core.numbers import Bitcast, Cast, Literal, Undefined
+from ...language.core.rows import MapRows, TakeAlong
 from ...language.core.tally import Tally
 from ...language.core.threads import AfterSimt, Map, Simt
 from ...language.core.views import Broadcast, Flip, Iota, Permute, Pick, Reshape, Resize
@@ -156,7 +157,7 @@ def _either_array(first: ArrayFacts, second: ArrayFacts) -> ArrayFacts:
 @FACT_RULES.register(Load, Gather, Atomic, Undefined, BlockId, NumBlocks, ResidentBlock, ListLength)
 @FACT_RULES.register(Bitcast, Resize, Flip, Pick, Composite, Combining, Field, Map, AfterSimt)
 @FACT_RULES.register(Simt, Mma, UnitMma, AcquireSlot, IsConsumer, RingDepth)
-@FACT_RULES.register(WriteWindow, AwaitCopies, ReadWindow, Tally)
+@FACT_RULES.register(WriteWindow, AwaitCopies, ReadWindow, Tally, MapRows, TakeAlong)
 def _nothing(call: Call[Operation], facts: Facts) -> None:
     return None
 
