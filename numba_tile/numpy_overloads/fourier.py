@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import language as ct
+from ..errors import TileTypeError
 from ..language import checks
 from ..language.casts import cast
 from ..language.complex_values import ComplexTile
@@ -39,16 +40,14 @@ def _parts(x: Tile) -> Pair:
 def _length(n: Any, default: int) -> int:
     length = default if n is None else checks.integer(n, "n")
     if length < 1:
-        raise BadArgument("n", f"A transform needs at least 1 point, and this one has {length}")
+        raise TileTypeError(f"A transform needs at least 1 point, and this one has {length}")
     if length > MAX_FFT_LENGTH:
-        raise BadArgument(
-            "n",
+        raise TileTypeError(
             f"A transform of {length:,} points is past the limit of {MAX_FFT_LENGTH:,}."
             " Call torch.fft or cupy.fft on the array.",
         )
     if length.bit_count() > 1:
-        raise BadArgument(
-            "n",
+        raise TileTypeError(
             f"On a tile, a transform's length must be a power of two, not {length}. To pad with"
             f" zeros, ask for {padded((length,))[0]} points. Or multiply by the DFT's matrix.",
         )

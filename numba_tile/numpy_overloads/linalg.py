@@ -15,7 +15,7 @@ from ..language.dtypes import bfloat16, bool_, float16, float64
 from ..language.machine import BadArgument
 from ..language.shapes import common_shape
 from ..language.values import Tile
-from .array_arguments import array_like, flag
+from .array_arguments import array_like, flag, implements_and_folds
 from .elimination import factorise, solution, upper_cholesky_factor
 from .operands import result_type
 from .rearranging import diagonal_numbers
@@ -92,7 +92,7 @@ def slogdet(a: Any) -> tuple[Tile, Tile]:
     return _sign_and_logarithm(factorise(_matrices(a)).pivots)
 
 
-@implements(np.linalg.det)
+@implements_and_folds(np.linalg.det)
 def det(a: Any) -> Tile:
     pivots = factorise(_matrices(a)).pivots
     sign, logarithm = _sign_and_logarithm(cast(pivots, result_type(pivots, float64)))

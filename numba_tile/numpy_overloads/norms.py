@@ -10,10 +10,9 @@ from ..language.casts import cast
 from ..language.complex_values import ComplexTile
 from ..language.machine import BadArgument
 from ..language.values import Tile, is_number
-from .array_arguments import array_like, axes_of, flag
+from .array_arguments import array_like, axes_of, flag, implements_and_folds
 from .linalg import inexact
 from .operands import widened
-from .registry import implements
 
 Axes = tuple[int, ...]
 
@@ -63,7 +62,7 @@ def _norm(kind: Any, x: Tile, order: Any, axes: Axes, keepdims: Any) -> Tile:
     return found if flag(keepdims, "keepdims") else ct.reshape(found, kept)
 
 
-@implements(np.linalg.norm)
+@implements_and_folds(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Tile:
     x = array_like(x, "x")
     axes = axes_of(axis, x.ndim)
@@ -72,12 +71,12 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Ti
     return _norm(_of_matrices if len(axes) == 2 else _of_vectors, x, ord, axes, keepdims)
 
 
-@implements(np.linalg.vector_norm)
+@implements_and_folds(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Tile:
     x = array_like(x, "x")
     return _norm(_of_vectors, x, ord, axes_of(axis, x.ndim), keepdims)
 
 
-@implements(np.linalg.matrix_norm)
+@implements_and_folds(np.linalg.matrix_norm)
 def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Tile:
     return norm(x, ord, (-2, -1), keepdims)
