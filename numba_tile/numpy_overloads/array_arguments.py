@@ -14,9 +14,8 @@ from ..language.dtypes import DType
 from ..language.machine import BadArgument
 from ..language.pieces import cat
 from ..language.shapes import expand_dims
-from ..language.tables import table
-from ..language.values import Array, Tile, is_number
-from .operands import checked, operand, result_type
+from ..language.values import Array, Tile
+from .operands import checked, is_weak, result_type, stand_in
 from .registry import implements
 
 Implementation = Callable[..., Any]
@@ -54,19 +53,25 @@ def implements_and_folds(*functions: Any) -> Callable[[Implementation], Implemen
 
 def array_like(value: Any, parameter: str = "a", dtype: DType | None = None) -> Tile:
     """A tile from a tile, a number or nested sequences of them, as `np.asarray` would make it."""
-    if isinstance(value, np.ndarray):
-        value = table(value)
     if not isinstance(value, tuple):
-        return (
-            cast_exactly(checked(value, parameter), dtype) if dtype else operand(value, parameter)
-        )
-    elements = list(leaves(value))
+        value = checked(value, parameter)
+        return cast_exactly(value, dtype or _own_dtype(value))
+    elements = [checked(leaf, parameter) for leaf in leaves(value)]
     if not elements:
         raise BadArgument(parameter, "It has no elements, and a tile can't be empty")
-    dtype = dtype or result_type(*{array_like(leaf, parameter).dtype for leaf in elements})
-    if all(is_number(leaf) or not leaf.shape for leaf in elements):
+    dtype = dtype or result_type(*set(map(_own_dtype, elements)))
+    if not any(getattr(leaf, "shape", ()) for leaf in elements):
         return astile(value, dtype=dtype)
     return cat(tuple(expand_dims(array_like(item, parameter, dtype), 0) for item in value), 0)
+
+
+def _own_dtype(value: Any) -> DType:
+    return checks.dtype(np.result_type(stand_in(value))) if is_weak(value) else value.dtype
+
+
+def tile_or_number(value: Any, parameter: str) -> Any:
+    """Like `array_like`, but a Python number stays one, and takes the dtype of what it meets."""
+    return array_like(value, parameter) if isinstance(value, tuple) else checked(value, parameter)
 
 
 def alike(*values: Any) -> list[Tile]:

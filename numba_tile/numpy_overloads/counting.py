@@ -92,11 +92,12 @@ def histogram(
     x = cast(x, uint8) if x.dtype is bool_ else x
     if isinstance(bins, str):
         raise BadArgument("bins", "A tile's shape is fixed, so give a number of bins or the edges")
-    if isinstance(bins, tuple) or getattr(bins, "shape", ()):
+    if array_like(bins, "bins").ndim:
         edges = vector(bins, "bins")
-        index = count_before(*alike(edges, x), "right") - 1
+        table, x = alike(edges, x)
+        index = count_before(table, x, "right") - 1
     else:
-        edges, index = _equal_bins(x, *checks.tile_shape(bins, "bins"), range)
+        edges, index = _equal_bins(x, checks.tile_shape(bins, "bins")[0], range)
     (count,) = checks.tile_shape(edges.shape[0] - 1, "bins")
     # Only the last bin includes its right edge.
     index = ct.where(ct.equal(*alike(x, edges[-1])), count - 1, index)

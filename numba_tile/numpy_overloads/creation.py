@@ -14,7 +14,7 @@ from ..language.dtypes import DType, bool_, float64, int64
 from ..language.machine import BadArgument
 from ..language.shapes import broadcast_together
 from ..language.values import Tile, is_number, loosen
-from .array_arguments import array_like, flag, one_of
+from .array_arguments import array_like, flag, one_of, tile_or_number
 from .axes import moveaxis, with_rank
 from .operands import as_dtype, result_type, widened
 from .rearranging import diagonal, diagonal_numbers, pad
@@ -118,8 +118,8 @@ def linspace(
     dtype: Any = None,
     axis: Any = 0,
 ) -> Any:
-    ends = [array_like(end) if isinstance(end, tuple) else end for end in (start, stop)]
-    natural = result_type(checks.operand(ends[0], "start"), checks.operand(ends[1], "stop"), 1.0)
+    ends = tile_or_number(start, "start"), tile_or_number(stop, "stop")
+    natural = result_type(*ends, 1.0)
     first, last = broadcast_together(*(widened(cast(end, natural)) for end in ends))
     (count,) = checks.tile_shape(checks.integer(num, "num"), "num")
     gaps, index = count - flag(endpoint, "endpoint"), positions((count, *first.shape), 0)

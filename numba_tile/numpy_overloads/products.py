@@ -46,8 +46,7 @@ def _integer_product(x: Tile, y: Tile, shape: tuple[int, ...]) -> Tile:
         halves = slice(depth // 2), slice(depth // 2, None)
         return ct.add(*(_integer_product(x[..., it], y[..., it, :], shape) for it in halves))
     if len(places) == 1:
-        digits = [cast(tile, uint8) if tile.dtype is bool_ else tile for tile in (x, y)]
-        return cast(ct.mma(*digits, zeros), x.dtype)
+        return cast(ct.mma(cast(x, uint8), cast(y, uint8), zeros), x.dtype)
     left, right = ([cast(tile >> 8 * place, uint8) for place in places] for tile in (x, y))
     total = ct.zeros(shape, x.dtype)
     for place in places:

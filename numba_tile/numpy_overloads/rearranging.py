@@ -12,6 +12,7 @@ from ..language.dtypes import int32, int64
 from ..language.machine import BadArgument
 from ..language.shapes import pick
 from ..language.slicing import interleave
+from ..language.tables import table
 from ..language.values import Tile, loosen
 from .array_arguments import array_like, axes_of, one_of
 from .axes import moveaxis, ravel, swapaxes, with_rank
@@ -103,9 +104,8 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Tile:
     if len(counts) == 1:
         copies = ct.broadcast_to(ct.expand_dims(x, axis + 1), resized(x.shape, axis, size, *counts))
         return ct.reshape(copies, resized(x.shape, axis, -1))
-    # An element of the result comes from the first run that has not ended before it.
-    ends = ct.cumsum(ct.astile(counts, dtype=int32))
-    return picked_along(x, axis, ct.sum(positions((sum(counts), 1), 0) >= ends, 1))
+    checks.tile_shape(sum(counts), "repeats")
+    return picked_along(x, axis, table(np.arange(size, dtype=np.int32).repeat(counts)))
 
 
 def _pairs(value: Any, rank: int, parameter: str) -> list[tuple[Any, Any]]:

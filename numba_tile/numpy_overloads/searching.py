@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 
 from .. import language as ct
-from ..language import checks
 from ..language.casts import cast
-from ..language.core.effects import Assert
 from ..language.creation import positions
 from ..language.dtypes import bool_, int32, int64
-from ..language.machine import BadArgument, apply
-from ..language.shapes import common_shape, pick
+from ..language.machine import BadArgument
+from ..language.shapes import pick
 from ..language.values import Tile
 from .array_arguments import alike, array_like, flag, one_of
 from .axes import ravel
-from .joining import resized, unstack
+from .joining import part, unstack
 from .reductions import along_or_flat
 from .registry import implements, method
 from .ufuncs import refuse_out
@@ -49,42 +47,32 @@ def argsort(
     return cast(ct.argsort(*along_or_flat(a, axis)), int64)
 
 
-def _positions_in(size: int, indices: Any, mode: str = "raise") -> Tile:
-    """int32 positions that are in range. A GPU can't raise, and takes the nearest element."""
+def _integers(indices: Any) -> Tile:
     index = array_like(indices, "indices")
     if not (index.dtype.is_integer or index.dtype is bool_):
         raise BadArgument("indices", f"Expected integers, got {index.dtype}")
-    if index.dtype is not int32:
-        index = cast(index, int32 if index.dtype.bitwidth < 32 else int64)
-    if mode == "wrap":
-        return cast(index % size, int32)
-    if mode == "raise":
-        message = f"an index is out of bounds for an axis of size {size}"
-        apply(Assert(message, on_gpu=False), ct.min((index >= -size) & (index < size)))
-        index = ct.where(index < 0, index + size, index)
-    return cast(ct.minimum(ct.maximum(index, 0), size - 1), int32)
+    return cast(index, int32) if index.dtype.bitwidth < 32 else index
 
 
 @method("take")
 @implements(np.take)
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Tile:
+    """A GPU can't raise, so there an index that is out of range takes the nearest element."""
     refuse_out(out)
-    x, axis = along_or_flat(a, axis)
-    index = _positions_in(x.shape[axis], indices, one_of(mode, ("raise", "wrap", "clip"), "mode"))
-    shape = checks.tile_shape(resized(x.shape, axis, *index.shape), "indices")
-    before = [positions(shape, number) for number in range(axis)]
-    after = [positions(shape, number) for number in range(axis + index.ndim, len(shape))]
-    return pick(x, [*before, ct.reshape(index, index.shape + (1,) * len(after)), *after], shape)
+    (x, axis), index = along_or_flat(a, axis), _integers(indices)
+    if one_of(mode, ("raise", "wrap", "clip"), "mode") == "wrap":
+        index = index % x.shape[axis]
+    if mode == "clip":
+        index = ct.minimum(ct.maximum(index, 0), x.shape[axis] - 1)
+    return part(x, axis, index)
 
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Tile:
-    x, axis = along_or_flat(arr, axis)
-    index = _positions_in(x.shape[axis], indices)
+    (x, axis), index = along_or_flat(arr, axis), _integers(indices)
     if index.ndim != x.ndim:
         raise BadArgument("indices", f"Expected {x.ndim} axes, got the shape {index.shape}")
-    chosen = [index if number == axis else positions(x.shape, number) for number in range(x.ndim)]
-    return pick(x, chosen, common_shape(resized(x.shape, axis, 1), index.shape))
+    return x[tuple(index if it == axis else positions(x.shape, it) for it in range(x.ndim))]
 
 
 def vector(value: Any, parameter: str) -> Tile:

@@ -9,7 +9,7 @@ from ..language.casts import cast
 from ..language.dtypes import DType, bool_, float32, float64
 from ..language.machine import BadArgument, current_machine
 from ..language.values import Tile, is_number
-from .array_arguments import array_like, axes_of, flag, implements_and_folds
+from .array_arguments import array_like, axes_of, flag, implements_and_folds, tile_or_number
 from .axes import expand_dims, moveaxis, with_rank
 from .operands import as_dtype, checked, result_type, widened
 from .reductions import all_, count_along, masked, sum_
@@ -142,7 +142,7 @@ def median(
 
 @implements_and_folds(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Tile:
-    a, b = (array_like(it) if isinstance(it, tuple) else it for it in (a, b))
+    a, b = tile_or_number(a, "a"), tile_or_number(b, "b")
     return all_(current_machine().call(np.isclose, a, b, rtol, atol, equal_nan))
 
 

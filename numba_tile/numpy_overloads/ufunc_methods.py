@@ -19,7 +19,7 @@ from .reductions import cumprod, cumsum, prod, sum_
 from .registry import implements
 from .ufuncs import refuse_out
 
-_OUTER = (
+_OUTER: tuple[np.ufunc, ...] = (
     *(np.add, np.subtract, np.multiply, np.divide, np.power, np.hypot, np.maximum, np.minimum),
     *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
     *(np.logical_and, np.logical_or, np.logical_xor),
