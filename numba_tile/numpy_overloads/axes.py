@@ -7,6 +7,8 @@ import numpy as np
 
 from .. import language as ct
 from ..language import checks
+from ..language.casts import cast
+from ..language.dtypes import int64
 from ..language.machine import BadArgument
 from ..language.shapes import broadcast_together, common_shape
 from ..language.values import Array, Tile
@@ -26,7 +28,8 @@ def ndim(a: Any) -> int:
 
 @implements(np.size)
 def size(a: Any, axis: Any = None) -> Any:
-    sizes = shape(a)
+    # Each of an array's extents fits its index dtype, but their product may not.
+    sizes = [cast(extent, int64) if isinstance(extent, Tile) else extent for extent in shape(a)]
     return math.prod(sizes[number] for number in axes_of(axis, len(sizes)))
 
 

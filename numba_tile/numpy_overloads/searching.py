@@ -1,6 +1,7 @@
 """Sorting, searching, and taking elements by their positions."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,28 +24,33 @@ from .ufuncs import refuse_out
 _MOST_COMPARED = 16
 
 
-def _check_sort_options(kind: Any, order: Any, stable: Any) -> None:
-    """Every kind gets the one sort that there is, which is stable."""
-    one_of(kind, (None, "quicksort", "mergesort", "heapsort", "stable"), "kind")
-    one_of(order, (None,), "order")
-    one_of(stable, (None, False, True), "stable")
+def _with_sort_options(arrange: Callable[..., Tile]) -> Callable[..., Tile]:
+    """Every `kind` gets the one sort that there is, which is stable."""
+
+    def arranged(
+        a: Any,
+        axis: Any = -1,
+        kind: Any = None,
+        order: Any = None,
+        *,
+        stable: Any = None,
+        descending: Any = None,
+    ) -> Tile:
+        one_of(kind, (None, "quicksort", "mergesort", "heapsort", "stable"), "kind")
+        one_of(order, (None,), "order")
+        one_of(stable, (None, False, True), "stable")
+        descending = bool(one_of(descending, (None, False, True), "descending"))
+        return arrange(*along_or_flat(a, axis), descending=descending)
+
+    return arranged
 
 
-@implements(np.sort)
-def sort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
-) -> Tile:
-    _check_sort_options(kind, order, stable)
-    return ct.sort(*along_or_flat(a, axis))
+def _sorting_order(x: Tile, axis: int, descending: bool) -> Tile:
+    return cast(ct.argsort(x, axis, descending=descending), int64)
 
 
-@method("argsort")
-@implements(np.argsort)
-def argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
-) -> Tile:
-    _check_sort_options(kind, order, stable)
-    return cast(ct.argsort(*along_or_flat(a, axis)), int64)
+implements(np.sort)(_with_sort_options(ct.sort))
+method("argsort")(implements(np.argsort)(_with_sort_options(_sorting_order)))
 
 
 def _integers(indices: Any) -> Tile:

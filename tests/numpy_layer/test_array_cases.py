@@ -27,6 +27,25 @@ def test_python_numbers_alone_give_a_python_number():
     np.testing.assert_allclose(found, [X / 15, X + 1.5], rtol=2e-7)
 
 
+def test_a_descending_sort_is_stable_and_puts_nans_last():
+    x = np.array([1, np.nan, 3, 1, 2])
+    values, order = on_tiles(
+        lambda x: (np.sort(x, descending=True), x.argsort(descending=True)), [x], [x, np.arange(5)]
+    )
+    np.testing.assert_array_equal(order, [2, 4, 0, 3, 1])
+    np.testing.assert_array_equal(values, x[order])
+
+
+def test_the_shape_of_an_array():
+    @ct.kernel
+    def kernel(x, out):
+        ct.store(out, (0,), np.array([np.ndim(x), *np.shape(x), np.size(x)]))
+
+    out = np.zeros(4, int)
+    kernel[1](X, out)
+    assert out.tolist() == [2, 3, 5, 15]
+
+
 def test_a_float_argument_keeps_its_digits():
     @ct.kernel
     def kernel(out, value):
