@@ -58,6 +58,11 @@ def reciprocal_of_nonzero(x, y):
     return np.reciprocal(np.where(np.equal(x, 0), True, x))
 
 
+def sinc(x, y):
+    """NumPy 2.0 gives NaN for a float16 zero."""
+    return np.where(x == 0, 1, np.sinc(x))
+
+
 NUMPY = [
     *ufuncs("add subtract multiply divide floor_divide remainder divmod fmod gcd lcm"),
     *ufuncs("negative positive conj abs fabs square sign heaviside sqrt"),
@@ -75,7 +80,7 @@ NUMPY = [
     Case(np.pow, power_of_magnitude, LIBRARY_ULPS),
     Case(np.pow, lambda x, y: np.pow(x, 3), LIBRARY_ULPS),
     Case(np.reciprocal, reciprocal_of_nonzero),
-    Case(np.sinc, lambda x, y: np.sinc(x), LIBRARY_ULPS, near_zero=True),
+    Case(np.sinc, lambda x, y: np.sinc(x), LIBRARY_ULPS, near_zero=True, reference=sinc),
     Case(np.isposinf, lambda x, y: np.isposinf(x)),
     Case(np.isneginf, lambda x, y: np.isneginf(x)),
     Case(np.isclose, lambda x, y: np.isclose(x, y)),
