@@ -54,7 +54,8 @@ def is_inlined_for_a_tile(function: FunctionType, args: Sequence[Any]) -> bool:
 
 
 def _is_scalar(value: Any) -> bool:
-    return is_number(value) or (isinstance(value, Tile) and not value.shape)
+    """A complex one can't be passed to thread code, so a function that is given one is inlined."""
+    return is_number(value) or (type(value) is Tile and not value.shape)
 
 
 def _inlines(function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

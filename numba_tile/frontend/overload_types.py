@@ -66,6 +66,8 @@ def type_of(value: Any, of_tile: TypeOfTile, literal: bool = False) -> Any:
         return types.NumberClass(getattr(types, value.name))
     if literal and (type(value) in (bool, str) or (type(value) is int and abs(value) < 2**63)):
         return types.literal(value)
+    if isinstance(value, complex):
+        return types.complex128
     plain = {bool: types.boolean, int: types.int64, float: types.float64, str: types.unicode_type}
     return types.none if value is None else plain.get(type(value), types.Opaque(describe(value)))
 

@@ -85,7 +85,7 @@ def as_float(value: Scalar) -> Tile:
     return python_float(cast(value, float32), cast(value, float64))
 
 
-def cast(value: Scalar, dtype: DType, rounding: RoundingMode | None = None) -> Tile:
+def cast(value: Any, dtype: DType, rounding: RoundingMode | None = None) -> Tile:
     if dtype.is_complex or is_complex(value):
         return _cast_complex(value, dtype)
     if not isinstance(value, Tile):

@@ -100,5 +100,5 @@ def is_complex(value: Any) -> bool:
     if isinstance(value, tuple):
         return any(map(is_complex, value))
     if isinstance(value, _DTYPES):
-        return (dtype := find_dtype(value)) is not None and dtype.is_complex
+        return value is complex or getattr(find_dtype(value), "is_complex", False)
     return isinstance(value, _VALUES)

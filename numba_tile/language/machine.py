@@ -13,8 +13,9 @@ from typing import Any, Protocol, TypeVar, cast
 
 from ..errors import TileStaticEvalError, TileTypeError
 from ..limits import check_tile_shape
-from .complex_values import is_complex
+from .complex_values import ComplexTile, is_complex
 from .core.base import ArraySpec, BundleSpec, Operation, Spec, TileSpec
+from .core.views import Broadcast, Pick
 from .values import Array, Bundle, Tile, Value
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -72,7 +73,7 @@ def current_machine() -> Machine:
 def apply(operation: Operation, *operands: Value) -> Any:
     """Applies a core operation. One that gives a scalar from constants is folded."""
     if is_complex(operands):
-        raise real_only("This operation")
+        return _move_parts(operation, *operands)
     spec = operation.result(*(operand.spec for operand in operands))
     if isinstance(spec, TileSpec) and not spec.shape and _can_fold(operation, operands):
         tiles = cast(Sequence[Tile], operands)
@@ -85,6 +86,13 @@ def apply(operation: Operation, *operands: Value) -> Any:
     if isinstance(spec, ArraySpec):
         return Array(spec, handle)
     return Bundle(spec, handle) if isinstance(spec, BundleSpec) else None
+
+
+def _move_parts(operation: Operation, z: Value, *indices: Value) -> Tile:
+    """`broadcast` and `pick` are no `builtin`s, and so have no rules, but much is built on them."""
+    if not (isinstance(operation, Broadcast | Pick) and isinstance(z, ComplexTile)):
+        raise real_only("This operation")
+    return ComplexTile(*(apply(operation, part, *indices) for part in (z.real, z.imag)))
 
 
 def real_only(what: str) -> TileTypeError:

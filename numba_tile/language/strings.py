@@ -11,6 +11,7 @@ from typing import Any
 
 from ..errors import TileSyntaxError, TileTypeError
 from ..limits import check_length
+from .complex_values import ComplexTile
 from .dtypes import DType
 from .format_specs import Slot, convert_number, format_number
 from .machine import current_machine
@@ -70,6 +71,8 @@ def to_repr(value: Any) -> String:
     """`repr(value)`."""
     if value is None or isinstance(value, str | DType | enum.Enum):
         return repr(value)
+    if isinstance(value, ComplexTile | complex):
+        return _complex_text(value, "f")
     if isinstance(value, Scalar):
         return concatenate([convert_number(value)])
     if isinstance(value, Text):
@@ -83,6 +86,14 @@ def to_repr(value: Any) -> String:
     if _is_record(value):
         return _record_repr(value)
     raise TileTypeError(f"Cannot make a string from a value of type {describe(value)}")
+
+
+def _complex_text(z: Any, spec: str) -> String:
+    """A scalar as Python writes it, and a tile as its two parts."""
+    real = format_number(z.real, spec)
+    if getattr(z, "shape", ()):
+        return concatenate(["complex(", *real, ", ", *format_number(z.imag, spec), ")"])
+    return concatenate([*real, *format_number(z.imag, "+" + spec.lstrip("+- ")), "j"])
 
 
 def _quoted(text: Text) -> Text:
@@ -132,6 +143,8 @@ def _interpolate(field: Interpolation) -> String:
         raise TileTypeError("Formatting dataclass values with custom __format__() is not supported")
     if not spec:
         return to_string(value)
+    if isinstance(value, ComplexTile | complex):
+        return _complex_text(value, spec)
     if not isinstance(value, Scalar):
         raise TileTypeError(
             f"An f-string cannot apply format spec to a value of type {describe(value)}"

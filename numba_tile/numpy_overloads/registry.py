@@ -8,6 +8,7 @@
 The implementation is `traced`: it runs as plain Python, on tiles, while a kernel is compiled.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ from numba.extending import overload, overload_attribute, overload_method
 
 from ..errors import TileTypeError
 from ..extending import TileType, traced
+from ..language.complex_values import is_complex
+from ..language.machine import real_only
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +26,31 @@ FUNCTIONS: list[Any] = []
 METHODS: list[str] = []
 ATTRIBUTES: list[str] = []
 REFUSED: dict[Any, str] = {}
+# By function, or by a member's name: what turns its implementation into one for complex arguments.
+COMPLEX_FORMS: dict[Any, Callable[..., Any]] = {}
+
+
+def complex_form(*functions: Any) -> Callable[[F], F]:
+    def register(adapt: F) -> F:
+        COMPLEX_FORMS.update(dict.fromkeys(functions, adapt))
+        return adapt
+
+    return register
+
+
+def _traced(implementation: Callable[..., Any], function: Any) -> Callable[..., Any]:
+    """What was written for real numbers may be wrong for complex ones, which so need a form."""
+    name = function if isinstance(function, str) else function.__name__
+
+    @functools.wraps(implementation)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not is_complex((*args, *kwargs.values())):
+            return implementation(*args, **kwargs)
+        if function not in COMPLEX_FORMS:
+            raise real_only(f"{name}()")
+        return COMPLEX_FORMS[function](implementation)(*args, **kwargs)
+
+    return traced(call, name=name)
 
 
 def _always(implementation: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,7 +62,7 @@ def implements(*functions: Any) -> Callable[[F], F]:
 
     def register(implementation: F) -> F:
         for function in functions:
-            named = traced(implementation, name=function.__name__)
+            named = _traced(implementation, function)
             overload(function, target="tile", strict=False)(_always(named))
         FUNCTIONS.extend(functions)
         return implementation
@@ -44,7 +72,7 @@ def implements(*functions: Any) -> Callable[[F], F]:
 
 def method(name: str) -> Callable[[F], F]:
     def register(implementation: F) -> F:
-        named = traced(implementation, name=name)
+        named = _traced(implementation, name)
         overload_method(TileType, name, target="tile", strict=False)(_always(named))
         METHODS.append(name)
         return implementation
@@ -54,7 +82,7 @@ def method(name: str) -> Callable[[F], F]:
 
 def attribute(name: str) -> Callable[[F], F]:
     def register(implementation: F) -> F:
-        named = traced(implementation, name=name)
+        named = _traced(implementation, name)
         overload_attribute(TileType, name, target="tile", strict=False)(_always(named))
         ATTRIBUTES.append(name)
         return implementation

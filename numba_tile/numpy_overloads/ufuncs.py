@@ -36,7 +36,7 @@ def refuse_out(out: Any) -> None:
         raise BadArgument("out", "A tile can't be changed in place. Assign the result to a name.")
 
 
-def _check_options(options: dict[str, Any]) -> None:
+def check_options(options: dict[str, Any]) -> None:
     if loosen(options.get("where", True)) is not True:
         raise BadArgument("where", "Use np.where(mask, result, other) on the result instead.")
     if options.get("casting", "safe") not in _CASTINGS:
@@ -88,7 +88,7 @@ def folded(function: Callable[..., Any], *numbers: Any, **options: Any) -> Any:
 
 def call_ufunc(function: np.ufunc, body: Body, operands: Sequence[Any], **options: Any) -> Any:
     refuse_out(options.pop("out", None))
-    _check_options(options)
+    check_options(options)
     operands = list(map(checked, operands, ("x",) if function.nin == 1 else ("x1", "x2")))
     dtype = None if options.get("dtype") is None else as_dtype(options["dtype"])
     if not dtype and all(map(is_number, operands)):

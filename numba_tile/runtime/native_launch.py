@@ -17,7 +17,14 @@ from llvmlite import ir
 
 from ..arguments.binding import Arguments
 from ..arguments.foreign_arrays import DLTensor, capsule_pointer, is_torch_tensor, version_bumper
-from ..arguments.signature import ArrayArgument, ConstantArgument, ScalarArgument, Signature
+from ..arguments.signature import (
+    ArrayArgument,
+    ComplexArrayArgument,
+    ConstantArgument,
+    ScalarArgument,
+    Signature,
+)
+from ..language.complex_values import Pairing
 from ..language.core.base import TileSpec
 from ..language.dtypes import DType, float64
 from ..layout.registers import VECTOR_BYTES
@@ -37,6 +44,7 @@ _LARGEST_SIZE = 2**31 - 1
 _LOWEST_GPU_ADDRESS = 2**32
 _EXCHANGE_VERSION, _READ_TENSOR_OFFSET = 1, 40
 _PY_EQ = 2
+AnyArray = ArrayArgument | ComplexArrayArgument
 
 
 @dataclass(frozen=True)
@@ -73,13 +81,13 @@ def _tensor_reader(value: Any) -> int | None:
 
 def can_launch_natively(args: Sequence[Any], signature: Signature) -> bool:
     def is_plain(value: Any, argument: Any) -> bool:
-        if isinstance(argument, ArrayArgument):
+        if isinstance(argument, AnyArray):
             # Other libraries' arrays need a call that orders their stream with the launch's.
             return is_torch_tensor(value) and bool(_tensor_reader(value))
         simple = type(value) in (bool, int, float) and isinstance(argument, ScalarArgument)
         return simple or isinstance(argument, ConstantArgument)
 
-    has_array = any(isinstance(argument, ArrayArgument) for argument in signature)
+    has_array = any(isinstance(argument, AnyArray) for argument in signature)
     whole = type(args) is tuple and len(args) == len(signature)
     return has_array and whole and all(map(is_plain, args, signature))
 
@@ -120,14 +128,16 @@ def _require_multiple(code: GuardedFunction, value: ir.Value, divisor: int, is_o
     )
 
 
-def _tensor(
-    code: GuardedFunction, value: ir.Value, example: Any, argument: ArrayArgument
-) -> Tensor:
+def _tensor(code: GuardedFunction, value: ir.Value, example: Any, given: AnyArray) -> Tensor:
+    argument = given.floats if isinstance(given, ComplexArrayArgument) else given
     reader, seen = _tensor_reader(example) or 0, DLTensor()
     ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)(reader)(
         example, ctypes.addressof(seen)
     )
     code.require_type(value, type(example))
+    if example.is_complex():  # DLPack can't say that a view is lazily conjugated.
+        code.require_result(type(example).is_conj, value, False)
+        code.require_result(type(example).is_neg, value, False)
     found = code.buffer(ctypes.sizeof(DLTensor))
     code.require_equal(code.invoke(reader, I32, value, found), 0)
 
@@ -148,17 +158,31 @@ def _tensor(
         [code.read(field(name), 8 * axis, I64) for axis in range(seen.ndim)]
         for name in ("shape", "strides")
     )
-    address, itemsize = code.add(field("data"), field("byte_offset")), argument.spec.dtype.itemsize
+    address, itemsize = code.add(field("data"), field("byte_offset")), example.itemsize
     _require_multiple(code, address, itemsize, True)
     _require_multiple(code, address, VECTOR_BYTES, argument.traits.alignment == VECTOR_BYTES)
     for axis, (size, stride) in enumerate(zip(shape, strides)):
         vector = VECTOR_BYTES // itemsize
         _require_alike(code, stride, seen.strides[axis], vector)
         _require_alike(code, size, seen.shape[axis], vector if seen.strides[axis] == 1 else 1)
+    if isinstance(given, ComplexArrayArgument):
+        shape, strides = _as_floats(code, shape, strides, given.pairing)
     for values, known in ((shape, argument.static_shape), (strides, argument.static_strides)):
         for axis, number in known:
             code.require_equal(values[axis], number)
-    return Tensor(value, address, shape, strides, itemsize)
+    return Tensor(value, address, shape, strides, argument.spec.dtype.itemsize)
+
+
+def _as_floats(
+    code: GuardedFunction, shape: list[ir.Value], strides: list[ir.Value], pairing: Pairing
+) -> tuple[list[ir.Value], list[ir.Value]]:
+    """The shape and the strides that `binding.as_floats` gives."""
+    shape = pairing.with_axis(shape, I64(1))
+    strides = pairing.with_axis((code.mul(stride, I64(2)) for stride in strides), I64(1))
+    shape[pairing.axis], strides[pairing.axis] = code.mul(shape[pairing.axis], I64(2)), I64(1)
+    for number in (shape[pairing.axis], *strides):
+        code.require_within(number, 0, _LARGEST_SIZE)
+    return shape, strides
 
 
 def _end_of(code: GuardedFunction, tensor: Tensor) -> ir.Value:
@@ -256,7 +280,7 @@ def native_launcher(
     for value, example, argument in given:
         if isinstance(argument, ScalarArgument):
             values.append(_scalar(code, value, next(scalars).dtype))
-        elif isinstance(argument, ArrayArgument):
+        elif isinstance(argument, AnyArray):
             tensors.append(tensor := _tensor(code, value, example, argument))
             values += [tensor.address, *tensor.shape, *tensor.strides]
     if executable.plan.persistent:

@@ -47,7 +47,7 @@ def scaled(x, *factor):
     return cutile_call((ct.cdiv(len(x), 64),), scale, (x, like(x), *factor))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "complex64"])
 def test_between_other_operations(dtype):
     x = (jnp.arange(100) % 9).astype(dtype)
     assert_array_equal(jax.jit(lambda x: scaled(scaled(x + 1), 3) - 1)(x), 6 * x + 5)

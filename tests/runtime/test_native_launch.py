@@ -151,6 +151,18 @@ def test_it_declines_a_view_that_is_lazily_negated():
     assert not driver.launch(0, (1,), (negated, *rest))
 
 
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_it_passes_a_complex_tensor_as_floats_unless_it_is_lazily_conjugated(dtype):
+    room, rest = torch.zeros(16, 16, dtype=dtype), example()[1:]
+    driver = FakeDriver((room[:4, :8], *rest))
+    signature = Arguments(scale._parameters, (room[:4, :8], *rest)).signature
+    for view in (room[2:, 4:], room[:, :7], room[:, 1:9], room.T, room[::2], room[:, ::2]):
+        arguments = Arguments(scale._parameters, (view, *rest))
+        assert driver.launch(0, (1,), (view, *rest)) == (arguments.signature == signature)
+        assert arguments.signature != signature or driver.launches[-1][-1] == arguments.values
+    assert not driver.launch(0, (1,), (room.conj(), *rest))
+
+
 def test_it_declines_an_output_that_overlaps_unless_the_example_s_did():
     room, rest = torch.zeros(12, 64), example()[2:]
     apart, in_place = FakeDriver(example()), FakeDriver((room[:4], room[:4], *rest))

@@ -4,8 +4,20 @@
 if there is none. Each rule is written in real tiles. Importing this package registers them all.
 """
 
-from . import algebra, memory, structure, views  # noqa: F401
+from . import collective, formulas, structure, views  # noqa: F401
 from .algebra import make_complex
-from .parts import conjugate, from_parts, parts_of
+from .functions import evaluate
+from .memory import interleaved, separated
+from .parts import conjugate, from_parts, on_each_part, parts_of
 
-__all__ = ["conjugate", "from_parts", "make_complex", "parts_of"]
+__all__ = [
+    "conjugate",
+    "evaluate",
+    "formulas",
+    "from_parts",
+    "interleaved",
+    "make_complex",
+    "on_each_part",
+    "parts_of",
+    "separated",
+]

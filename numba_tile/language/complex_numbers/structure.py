@@ -1,9 +1,10 @@
 """Making complex tiles, moving their elements, and adding them up."""
 
+import inspect
 from typing import Any
 
 from ...errors import TileTypeError
-from .. import arithmetic, casts, checks, creation, pieces, reductions, shapes, slicing
+from .. import arithmetic, casts, checks, creation, pieces, printing, reductions, shapes, slicing
 from ..complex_values import is_complex
 from ..dtypes import bool_
 from ..machine import COMPLEX_RULES
@@ -34,6 +35,7 @@ def _for_complex_first(function: Any) -> Any:
 
 
 COMPLEX_RULES.update({it: _for_complex_first(it) for it in (*_LINEAR, slicing.subscript)})
+COMPLEX_RULES[printing.print] = inspect.unwrap(printing.print)
 
 
 @rule(casts.astype)
