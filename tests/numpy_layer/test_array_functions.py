@@ -192,7 +192,7 @@ def axes(draw):
         *(np.reshape(x, (-1, x.shape[0]), order=order), np.ravel(x, order), x.ravel(), x.flatten()),
         *(np.transpose(x), np.permute_dims(x, shuffled), np.matrix_transpose(x), x.T, x.mT),
         *(np.moveaxis(x, first, second), np.moveaxis(x, (0, 1), (-1, 0))),
-        *(np.swapaxes(x, first, second), x.swapaxes(0, 1)),
+        *(np.swapaxes(x, first, second), x.swapaxes(0, 1), np.linalg.matrix_transpose(x)),
         *(np.squeeze(x[:1]), x[:, None].squeeze(1), np.expand_dims(x, (0, -1))),
         *(np.broadcast_to(x, (2, *x.shape)), *np.broadcast_arrays(x[:1], x[:, :1])),
         *(np.atleast_1d(x.max()), *np.atleast_2d(x[0], x), np.atleast_3d(x[0])),
@@ -332,7 +332,10 @@ def _is_ours(template):
 def _spellings(function):
     if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
         return [f"np.{owner.__name__}.{function.__name__}("]
-    names = [f"np.{name}(" for name, value in vars(np).items() if value is function]
+    modules = {"np": vars(np), "np.linalg": vars(np.linalg)}
+    names = [
+        f"{at}.{name}(" for at in modules for name, it in modules[at].items() if it is function
+    ]
     return names or [f"({function.__name__}(", f" {function.__name__}("]
 
 
