@@ -132,7 +132,7 @@ def frequencies(draw):
     return function, x, np.array(draw.rng.uniform(0.1, 2))
 
 
-@family(64, "f", "di")
+@family(64, "f", "di", "FD")
 def solutions(draw):
     batch, n = draw.batch(), draw.choice([1, 2, 3, 7, 16, 20])
     right = draw.choice([(n,), (n, 3), (*batch, n, 1), (2, *(1 for _ in batch), n, 2)])
@@ -140,14 +140,14 @@ def solutions(draw):
     return lambda a, b: (np.linalg.solve(a, b), np.linalg.inv(a)), a, b
 
 
-@family(512, "f", "di")  # A logarithm of 100 is rounded to 64 units of the determinant.
+@family(512, "f", "di", "FD")  # A logarithm of 100 is rounded to 64 units of the determinant.
 def determinants(draw):
     n = draw.choice([1, 2, 3, 7, 16, 20])
     a = draw.well_conditioned(*draw.batch(), n, n)
     return lambda a: (np.linalg.det(a), *np.linalg.slogdet(a)), a
 
 
-@family(32, "fdi")
+@family(32, "fdi", "FD")
 def cholesky_factors(draw):
     """The two triangles differ, so that it shows which one is read."""
     n = draw.choice([1, 2, 5, 16, 33])
@@ -156,7 +156,7 @@ def cholesky_factors(draw):
     return lambda a: (np.linalg.cholesky(a), np.linalg.cholesky(a, upper=True)), a
 
 
-@family(16, "fde", "i?")
+@family(16, "fde", "i?", "FD")
 def norms(draw):
     x, keepdims = draw.array(*draw.batch(), 3, draw.choice([1, 5, 8])), draw.choice([False, True])
     axis, axes = draw.choice([0, -1]), draw.choice([(0, -1), (-1, -2)])
@@ -181,7 +181,7 @@ def norms(draw):
     return function, x
 
 
-@family(64, "fdi")
+@family(64, "fdi", "FD")
 def products(draw):
     batch, offset, n = draw.batch(), draw.choice([-1, 0, 2]), draw.choice([-2, 1, 5])
 
