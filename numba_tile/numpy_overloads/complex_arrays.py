@@ -34,7 +34,7 @@ _UNCHANGED = """
     take take_along_axis
     sum prod nansum nanprod cumsum cumprod cumulative_sum cumulative_prod mean average
     all any count_nonzero allclose array_equal
-    matmul dot inner outer tensordot einsum
+    matmul dot inner outer tensordot einsum cross
 """
 
 
