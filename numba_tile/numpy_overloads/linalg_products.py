@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import language as ct
 from ..language import checks
+from ..language.complex_numbers import conjugate
 from ..language.machine import BadArgument
 from ..language.values import Tile
 from . import axes, products, rearranging
@@ -23,7 +24,7 @@ def matmul(x1: Any, x2: Any, /) -> Tile:
 
 @implements(np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Tile:
-    return products.vecdot(x1, x2, axis=axis)
+    return products.vecdot(conjugate(array_like(x1, "x1")), x2, axis=axis)
 
 
 @implements(np.linalg.tensordot)
