@@ -105,7 +105,7 @@ def test_mistakes_in_statements(tmp_path, body, words):
 def test_habits_from_elsewhere_get_advice(tmp_path, tile_mode, mistake, advice):
     if tile_mode == "simulator" and "cuda." in mistake:
         pytest.skip("the `cuda` of Numba's simulator has these names only inside its kernels")
-    imports = "import numpy as np\nfrom numba import cuda\nTABLE = np.ones(8)\n"
+    imports = "import numpy as np\nfrom numba import cuda\nTABLE = np.ones(1 << 20)\n"
     error = failure(tmp_path, f"{imports}{PRELUDE}    {mistake}\n")
     assert advice in error.message + error.note
 
