@@ -1,14 +1,21 @@
 """Writes reference.md from the docstrings. Run it after changing one."""
 
 import ast
+import builtins
+import cmath
 import enum
 import inspect
+import math
 import typing
 from collections import defaultdict
 from pathlib import Path
 from types import ModuleType, UnionType
 
+import numpy as np
+
 import numba_tile as ct
+from numba_tile import extending
+from numba_tile.numpy_overloads import registry
 
 PAGE = Path(__file__).with_name("reference.md")
 
@@ -96,6 +103,30 @@ def section_of(value):
     return next((title for title, ends in SECTIONS.items() if module in ends.split()), "Other")
 
 
+def names_in(module):
+    """Those by which the module has a function that is registered for tiles."""
+    registered = set(registry.FUNCTIONS)
+    members = ((name, vars(module).get(name)) for name in getattr(module, "__all__", dir(module)))
+    return sorted({name for name, value in members if callable(value) and value in registered})
+
+
+def numpy_table():
+    """It is read from what is registered, and so can't fall behind."""
+    modules = {"np": np, "np.linalg": np.linalg, "np.fft": np.fft, "math": math, "cmath": cmath}
+    rows = {f"`{name}`": names_in(module) for name, module in modules.items()}
+    of_ufuncs = [
+        it for it in registry.FUNCTIONS if isinstance(getattr(it, "__self__", 0), np.ufunc)
+    ]
+    rows["Methods of ufuncs"] = sorted(f"{it.__self__.__name__}.{it.__name__}" for it in of_ufuncs)
+    rows["Python's own"] = names_in(builtins)
+    rows["Methods"], rows["Attributes"] = sorted(registry.METHODS), sorted(registry.ATTRIBUTES)
+    lines = [f"| {title} | {', '.join(f'`{n}`' for n in names)} |" for title, names in rows.items()]
+    return [
+        "These work on tiles, by the rules of [NumPy on tiles](numpy.md).\n",
+        "\n".join(["| From | Names |", "| --- | --- |", *lines]) + "\n",
+    ]
+
+
 def render():
     sections = defaultdict(list, {title: [] for title in SECTIONS})
     for name in sorted(ct.__all__):
@@ -105,6 +136,11 @@ def render():
             sections[f"`ct.{name}`"] = [docstring(name, value) + "\n", *inner]
         else:
             sections[section_of(value)].append(entry(f"ct.{name}", value))
+    inner = [
+        entry(f"numba_tile.extending.{it}", getattr(extending, it)) for it in extending.__all__
+    ]
+    sections["`numba_tile.extending`"] = [docstring("extending", extending) + "\n", *inner]
+    sections["NumPy, `math` and `cmath`"] = numpy_table()
     parts = [
         "# API reference\n",
         "Every public name, with `import numba_tile as ct`."

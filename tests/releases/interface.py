@@ -32,7 +32,7 @@ MACHINERY = {"init", "new", "post_init", "setattr", "delattr", "replace", "reduc
 def describe_interface():
     """What is promised of each public name. An empty dict promises only that it exists."""
     found = {}
-    for module in ("numba_tile", "numba_tile.jax", "numba_tile.torch"):
+    for module in ("numba_tile", "numba_tile.extending", "numba_tile.jax", "numba_tile.torch"):
         found |= _describe(module.replace("numba_tile", "ct"), importlib.import_module(module))
     found |= _members("RawArrayMemory", RawArrayMemory)
     for name, instance in _instances().items():
