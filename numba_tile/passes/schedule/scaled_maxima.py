@@ -37,7 +37,7 @@ def _is_a_maximum_in_a_loop(field: Call[Field]) -> bool:
     if not (is_call(reduction := field.args[0].definition, Reduce) and loops_around(field.parent)):
         return False
     steps = [(step.operation, step.operands) for step in reduction.operation.combiner.steps]
-    return len(reduction.args) == 1 and steps in ([(each, (0, 1))] for each in _MAXIMA)
+    return len(reduction.args) == 1 and any(steps == [(each, (0, 1))] for each in _MAXIMA)
 
 
 def scaled_product(tile: Value) -> tuple[Value, Value] | None:
