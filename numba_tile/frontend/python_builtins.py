@@ -133,12 +133,12 @@ def _folding(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 def _on_constants(function: Callable[..., Any]) -> Callable[..., Any]:
-    def checked(*args: Any) -> Any:
+    def checked(*args: Any, **kwargs: Any) -> Any:
         values = [loosen(arg) for arg in args]
         if any(isinstance(value, Tile) for value in values):
             raise TileTypeError(f"{function.__name__}() only takes constants in a kernel")
         try:
-            return function(*values)
+            return function(*values, **{name: loosen(value) for name, value in kwargs.items()})
         except (ArithmeticError, TypeError, ValueError) as error:
             raise TileValueError(f"{function.__name__}(): {error}") from None
 
@@ -148,10 +148,11 @@ def _on_constants(function: Callable[..., Any]) -> Callable[..., Any]:
 def _folded_or_overloaded(function: Callable[..., Any]) -> Callable[..., Any]:
     """On constants it is Python's own function, and on tiles it is that function's overload."""
 
-    def call(*args: Any) -> Any:
-        if not any(isinstance(loosen(arg), Tile) for arg in args):
-            return _on_constants(function)(*args)
-        return current_machine().call(overloads.implementation(function, args, {}), *args)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not any(isinstance(loosen(arg), Tile) for arg in (*args, *kwargs.values())):
+            return _on_constants(function)(*args, **kwargs)
+        chosen = overloads.implementation(function, args, kwargs)
+        return current_machine().call(chosen, *args, **kwargs)
 
     return call
 
