@@ -4,6 +4,7 @@ Most need nothing but the rules of the `ct` functions that they are written in. 
 not named here is refused, since one that was written for real numbers may miss a conjugate.
 """
 
+import builtins
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..language.dtypes import DType
 from ..language.machine import BadArgument, current_machine
 from ..language.values import Tile
 from .array_arguments import array_like
+from .complex_ufuncs import as_it_is
 from .operands import as_dtype
 from .registry import complex_form
 
@@ -55,7 +57,14 @@ _UFUNC_METHODS = [
     *(each.outer for each in (np.add, np.subtract, np.multiply, np.divide, np.power)),
     *(method for each in (np.add, np.multiply) for method in (each.reduce, each.accumulate)),
 ]
-_LIBRARIES = [getattr(module, name) for module in (np.fft, np.linalg) for name in module.__all__]
+_LINALG = """
+    solve inv det slogdet cholesky norm vector_norm matrix_norm matrix_power matrix_transpose
+    matmul tensordot outer diagonal trace cross
+"""
+_LIBRARIES = [
+    *(getattr(np.fft, name) for name in np.fft.__all__),
+    *(getattr(np.linalg, name) for name in _LINALG.split()),
+]
 
 
 @complex_form(*_named(_UNCHANGED), *_LIBRARIES, *_UFUNC_METHODS)
@@ -64,6 +73,9 @@ def _unchanged(real_form: Form) -> Form:
         return real_form(*_as_array(args), **{name: _as_array(it) for name, it in kwargs.items()})
 
     return call
+
+
+complex_form(builtins.sum)(as_it_is)
 
 
 @complex_form(np.result_type)
@@ -79,7 +91,7 @@ def _result_type(real_form: Form) -> Form:
     return call
 
 
-@complex_form(np.vdot, np.vecdot)
+@complex_form(np.vdot, np.vecdot, np.linalg.vecdot)
 def _conjugating_the_first(real_form: Form) -> Form:
     def call(a: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _unchanged(real_form)(conjugate(array_like(_as_array(a))), *args, **kwargs)

@@ -137,7 +137,7 @@ def _where(real_form: Callable[..., Any]) -> Callable[..., Any]:
 def _isclose(real_form: Callable[..., Any]) -> Callable[..., Any]:
     def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
         a, b = _promoted((a, b))
-        is_near = ct.less_equal(ct.abs(a - b), atol + rtol * ct.abs(b))
+        is_near = ct.less_equal(ct.abs(a - b), ct.add(atol, ct.mul(rtol, ct.abs(b))))
         close = (is_near & evaluate(formulas.is_finite, b)) | (a == b)
         return close | (ct.isnan(a) & ct.isnan(b)) if flag(equal_nan, "equal_nan") else close
 

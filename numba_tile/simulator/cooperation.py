@@ -63,7 +63,7 @@ def _value(argument: Any, expected: Expectation) -> Any:
     # Numba wraps a kernel's arrays twice, and its shared arrays not at all.
     value = typed(getattr(argument, "_ary", argument))
     dtype = find_dtype(value.dtype) if isinstance(value, np.ndarray | np.generic) else None
-    if dtype is None:
+    if dtype is None or dtype.is_complex:
         raise TileTypeError(f"Expected an array or a number, got {type(argument).__name__}")
     if isinstance(value, np.generic):
         return scalar(value, dtype)

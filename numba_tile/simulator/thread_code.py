@@ -48,7 +48,8 @@ def call_on_elements(function: Callable, values: Arrays) -> tuple[Arrays, bool]:
 def _unified(numbers: Sequence[Any]) -> np.ndarray:
     numbers = list(map(typed, numbers))
     for number in numbers:
-        if not (isinstance(number, np.generic) and find_dtype(number.dtype)):
+        dtype = find_dtype(number.dtype) if isinstance(number, np.generic) else None
+        if dtype is None or dtype.is_complex:
             raise TileTypeError(
                 "The function of map() must return a number, or a tuple of numbers,"
                 f" and {number!r} is not a real number"

@@ -81,6 +81,19 @@ def test_every_kind_of_access(view):
     assert sizes.tolist() == [7, 13, *x.stride(), 2, 4]
 
 
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_padding_repeats_whole_numbers(view):
+    @ct.kernel
+    def kernel(x, out):
+        out[0] = ct.load(x, offset=(-9, -2), shape=(20, 18), padding_mode=ct.PaddingMode.EDGE)
+        out[1] = ct.load(x, offset=(-9, -2), shape=(20, 18), padding_mode=ct.PaddingMode.REFLECT)
+
+    x, out = view(numbers(27, 27)), numbers(2, 20, 18)
+    kernel[1](x, out)
+    expected = [np.pad(x.cpu().numpy(), ((9, 4), (2, 3)), mode) for mode in ("edge", "reflect")]
+    np.testing.assert_array_equal(out.cpu().numpy(), expected)
+
+
 def test_loops_and_branches_carry_complex_values():
     @ct.kernel
     def kernel(x, y, out, n, step: ct.Constant[complex]):

@@ -129,6 +129,19 @@ def products(z, w, x):
     )
 
 
+def linear_algebra(z, w, x):
+    u, v = np.tile(z[0, :2], 2)[:3], np.tile(w[0, :2], 2)[:3]
+    a = z[:2, :2] + 8 * np.eye(2, dtype=z.dtype)[::-1]
+    return (
+        *(np.linalg.solve(a, w[:2]), np.linalg.inv(a), np.linalg.det(a), *np.linalg.slogdet(a)),
+        *(np.linalg.cholesky(a @ a.conj().T), np.linalg.norm(z), np.linalg.vector_norm(z, ord=1)),
+        *(np.linalg.matrix_norm(z, ord=np.inf), np.linalg.matrix_power(a, 3), np.linalg.trace(z)),
+        *(np.linalg.matrix_transpose(z), np.linalg.matmul(z, w.T), np.linalg.vecdot(z, w)),
+        *(np.linalg.tensordot(z, w), np.linalg.outer(u, v), np.linalg.diagonal(z)),
+        *(np.linalg.cross(u, v), np.cross(u, v), sum((z, w, 1j)), sum(z)),
+    )
+
+
 # Sums may cancel, so their errors are also allowed a floor, in units of the last place of 1.
 FAMILIES = {
     algebra: {"spread": 3, "ulps": 16},
@@ -137,6 +150,7 @@ FAMILIES = {
     moving: {"spread": 1},
     making: {"spread": 1},
     totals: {"spread": 0.3, "ulps": 16, "floor": 64},
+    linear_algebra: {"spread": 0.3, "ulps": 16, "floor": 64},
     products: {"spread": 0.3, "ulps": 16, "floor": 64},
 }
 
@@ -265,8 +279,13 @@ def test_nothing_is_left_out():
     for function in registry.FUNCTIONS:
         owner, module = getattr(function, "__self__", None), getattr(function, "__module__", "")
         package = f"np.{owner.__name__}" if isinstance(owner, np.ufunc) else "np"
-        spelling = f"{'cmath' if module == 'cmath' else package}.{function.__name__}("
-        is_elsewhere = module in ("numpy.fft", "numpy.linalg")
+        package = {"cmath": "cmath", "numpy.linalg": "np.linalg", "builtins": ""}.get(
+            module, package
+        )
+        spelling, is_elsewhere = (
+            f"{package}.{function.__name__}(".lstrip("."),
+            module == "numpy.fft",
+        )
         assert is_elsewhere or function not in registry.COMPLEX_FORMS or spelling in source
     for name in {*registry.METHODS, *registry.ATTRIBUTES} & registry.COMPLEX_FORMS.keys():
         assert re.search(rf"\bz\.{name}\b", source), name

@@ -58,6 +58,21 @@ def test_constants_and_captured_numbers():
     assert_as_numpy(function, Z, Z.astype(complex), ulps=2)
 
 
+def test_python_s_statements_and_a_captured_table():
+    roots = np.exp(2j * np.pi * np.arange(4) / 4)
+
+    def function(z, k):
+        total = z[0] * 0
+        for row in z:
+            if row[0] and row[1] != -2:
+                total = total + row
+        return total, roots[k] * z, ct.static_eval(1j**2) * z if 1j in (2, 1j) else z
+
+    found = on_tiles(function, [Z, np.array([3, 1])], [Z[0], roots[:2] * Z, Z])
+    for tile, wanted in zip(found, [Z[0], roots[[3, 1]] * Z, -Z]):
+        np.testing.assert_allclose(tile, wanted)
+
+
 def test_a_python_complex_argument_keeps_its_digits():
     @ct.kernel
     def kernel(out, c, x):

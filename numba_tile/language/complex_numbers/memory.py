@@ -5,18 +5,20 @@ from typing import Any
 
 from ...errors import TileTypeError
 from .. import arrays, atomics, checks, indexed_access, tiled_access
+from ..arithmetic import maximum, minimum
 from ..casts import as_tile, cast, cast_implicitly
 from ..complex_values import ComplexArray, ComplexTile, Pairing
-from ..creation import arange
+from ..core.base import Shape
+from ..creation import arange, positions
 from ..dtypes import bool_, int32, int64
 from ..machine import BadArgument
-from ..modes import MemoryOrder, PaddingMode
+from ..modes import EXTENSIONS, MemoryOrder, PaddingMode
 from ..pieces import cat
 from ..shapes import broadcast_to, common_shape, expand_dims, permute, reshape
 from ..values import Array, Tile
 from .parts import on_each_part, rule
 
-_PADDING_MODES = (PaddingMode.UNDETERMINED, PaddingMode.ZERO, PaddingMode.NAN, PaddingMode.WRAP)
+_PADDING_MODES = (PaddingMode.UNDETERMINED, PaddingMode.ZERO, PaddingMode.NAN, *EXTENSIONS)
 
 
 def interleaved(z: Any, axis: int) -> Tile:
@@ -69,6 +71,19 @@ def _real_corner(
     return {"offset": tuple(items)}
 
 
+def _extended(array: ComplexArray, starts: list[Tile], shape: Shape, mode: PaddingMode) -> Tile:
+    """Gathers the tile, since extending the real array would repeat or swap single parts."""
+    indices = []
+    for axis, (start, size) in enumerate(zip(starts, array.shape)):
+        index, last = start + positions(shape, axis), cast(size, int64) - 1
+        if mode is PaddingMode.EDGE:
+            indices.append(minimum(maximum(index, 0), last))
+        else:
+            phase = index % (2 * last)  # With one element, this is modulo zero, and so is 0.
+            indices.append(minimum(phase, 2 * last - phase))
+    return gather(array, tuple(indices))
+
+
 @rule(tiled_access.num_tiles)
 def num_tiles(array: Any, /, axis: int, shape: Any, order: Any = "C") -> Any:
     rank = _complex_array(array).ndim
@@ -87,8 +102,14 @@ def load(
     pairing, shape = _complex_array(array).pairing, checks.tile_shape(shape)
     order, axis = _axis_order(order, array.ndim), pairing.axis
     sizes = _in_array_order(tiled_access.full_rank(shape, array.ndim, "shape"), order)
+    mode, offset = options.get("padding_mode"), options.get("offset")
+    if pairing.folded and mode in (PaddingMode.EDGE, PaddingMode.REFLECT):
+        corner = _in_array_order(tiled_access.index_or_offset(index, offset, array.ndim), order)
+        steps = sizes if offset is None else (1,) * array.ndim
+        starts = [cast(start, int64) * step for start, step in zip(corner, steps)]
+        return reshape(permute(_extended(array, starts, sizes, mode), order), shape)
     box = pairing.with_axis(sizes, 1)
-    options |= _real_corner(pairing, index, options.get("offset"), order)
+    options |= _real_corner(pairing, index, offset, order)
     floats = tiled_access.load(array.floats, shape=_doubled(box, axis), **options)
     pairs = reshape(floats, (*box[: axis + 1], 2, *box[axis + 1 :]))
     return reshape(permute(reshape(separated(pairs, axis + 1), sizes), order), shape)

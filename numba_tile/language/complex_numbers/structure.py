@@ -45,22 +45,20 @@ def astype(x: Any, dtype: Any, /) -> Tile:
 
 @rule(creation.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Tile:
-    fill = casts.as_tile(fill_value, "fill_value")
-    fill = casts.cast(fill, fill.dtype if dtype is None else checks.dtype(dtype))
-    return (
-        on_each_part(creation.full)(shape, fill, fill.dtype)
-        if is_complex(fill)
-        else creation.full(shape, fill, dtype)
-    )
+    shape, fill = checks.tile_shape(shape), casts.as_tile(fill_value, "fill_value")
+    dtype = fill.dtype if dtype is None else checks.dtype(dtype)
+    fill = casts.cast(fill_value, dtype)
+    form = on_each_part(creation.full) if dtype.is_complex else creation.full
+    return form(shape, fill, dtype)
 
 
 @rule(creation.zeros)
-def zeros(shape: Any, dtype: Any) -> Tile:
+def zeros(shape: Any, dtype: Any = None) -> Tile:
     return full(shape, 0, dtype)
 
 
 @rule(creation.ones)
-def ones(shape: Any, dtype: Any) -> Tile:
+def ones(shape: Any, dtype: Any = None) -> Tile:
     return full(shape, 1, dtype)
 
 
