@@ -167,6 +167,8 @@ class ConstantConstraint:
     _key: Any = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
+        if isinstance(self.value, complex):
+            raise TileTypeError(COMPLEX_REFUSAL)
         constant = constant_argument(self.value)
         _normalise(self, value=constant.value, _key=constant.key)
 

@@ -134,7 +134,7 @@ def test_autotune_leaves_an_updated_array_updated_once():
     assert list(tuned.results) == ["x=complex128[8], out=complex128[8]"]
 
 
-@pytest.mark.parametrize("args", [(Z[0], Z[0], 2.0, 2), (Z[0].real, Z[0].real, 2j, 2)])
+@pytest.mark.parametrize("args", [(Z, Z, 2.0, 2), (Z.real, Z.real, 2j, 2), (Z.real, Z.real, 2, 2j)])
 def test_export_refuses_complex_arguments(args):
     convention = ct.compilation.CallingConvention.cutile_python_v2()
     with pytest.raises(ct.TileTypeError, match="can't take complex arguments"):
