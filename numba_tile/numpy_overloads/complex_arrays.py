@@ -59,7 +59,7 @@ _UFUNC_METHODS = [
 ]
 _LINALG = """
     solve inv det slogdet cholesky norm vector_norm matrix_norm matrix_power matrix_transpose
-    matmul tensordot outer diagonal trace cross
+    matmul vecdot tensordot outer diagonal trace cross
 """
 _LIBRARIES = [
     *(getattr(np.fft, name) for name in np.fft.__all__),
@@ -91,7 +91,7 @@ def _result_type(real_form: Form) -> Form:
     return call
 
 
-@complex_form(np.vdot, np.vecdot, np.linalg.vecdot)
+@complex_form(np.vdot, np.vecdot)
 def _conjugating_the_first(real_form: Form) -> Form:
     def call(a: Any, /, *args: Any, **kwargs: Any) -> Any:
         return _unchanged(real_form)(conjugate(array_like(_as_array(a))), *args, **kwargs)
