@@ -3,6 +3,7 @@
 import ast
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from types import MethodType
 from typing import Any
 
 from ..errors import TileSyntaxError, TileTypeError
@@ -215,6 +216,8 @@ def _call(node: ast.Call, frame: Frame) -> Any:
 
 def _takes_lists(function: Any) -> bool:
     """NumPy's functions never change a list, so a tuple means the same: `np.stack([x, y])`."""
+    if isinstance(function, MethodType):
+        return isinstance(function.__self__, Tile) and not hasattr(Tile, function.__name__)
     return callable(function) and overloads.package_of(function) == "numpy"
 
 

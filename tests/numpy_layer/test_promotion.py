@@ -21,6 +21,10 @@ def test_a_scalar_is_not():
     assert_as_numpy(lambda x, y: np.add(x, y), X.astype(np.float16), np.array(2, np.float32))
 
 
+def test_a_list_is_a_tuple_to_a_function_or_a_method():
+    assert_as_numpy(lambda x: (np.stack([x, x], axis=1), x.take([0, -1], axis=1)), X)
+
+
 def test_other_arguments_are_refused():
     assert_refused(lambda x: np.add(x, "1"), "Expected a tile", X)
     assert_refused(lambda x: np.add(x), "add.*missing", X)

@@ -7,6 +7,7 @@ machine code follows from the layouts, and is known before any of it is made.
 from ...errors import TileUnsupportedFeatureError
 from ...ir.program import Call, Program
 from ...language.core.base import Operation
+from ...language.core.rows import MapRows
 from ...limits import MAX_WORK
 
 _MOST_REGISTERS = 255
@@ -17,6 +18,8 @@ _COST_OF_SPILLING = 8
 def _work(call: Call[Operation]) -> int:
     tiles = [value for value in (call.result, *call.args) if value.in_registers]
     elements = max((tile.register_layout.register_count for tile in tiles), default=1)
+    if isinstance(call.operation, MapRows):
+        return max(elements // call.result.shape[-1], 1) * len(call.operation.combiner.steps)
     return elements * (_COST_OF_SPILLING if elements > _MOST_REGISTERS else 1)
 
 

@@ -14,6 +14,7 @@ from ...language.core.collective import Combining
 from ...language.core.elementwise import Elementwise, Select
 from ...language.core.memory import Access
 from ...language.core.numbers import Bitcast, Cast
+from ...language.core.rows import MapRows
 from ...language.core.views import Broadcast, Reshape
 from ...layout.linear import log2
 from ...layout.shared import round_up
@@ -47,6 +48,9 @@ def choose_warps(program: Program, plan: Plan) -> None:
         # Each thread gets 8 elements of a small tile, and more of a large one.
         most = _elements_for_a_thread(program, largest)
         wanted = max(min(largest // (8 * WARP_SIZE), 4), largest // (most * WARP_SIZE), 1)
+        if rows := [math.prod(call.result.shape[:-1]) for call in program.calls_of(MapRows)]:
+            # A thread takes a whole row, so any more threads would only repeat the others' work.
+            wanted = min(wanted, 1 << log2(max(max(rows) // WARP_SIZE, 1)))
     needed = [unit.warps for unit, _ in accumulators]
     plan.warps = max([plan.hints.warps or min(wanted, _MOST_WARPS), plan.warps, *needed])
 
