@@ -1,5 +1,6 @@
 """Loads that no producer takes are made an iteration early, and a second pass reuses them."""
 
+import numpy as np
 import pytest
 import torch
 from support import DEVICE, assert_same, blank, integers, launch
@@ -80,6 +81,35 @@ def test_an_update_in_place_is_fetched_ahead_but_a_recurrence_is_not():
         expected = (0, {NoFetchAhead.WRITTEN}) if distance else (1, set())
         assert run(double, y, distance) == expected
         assert_same(y.view(4, 512), x[0] * torch.tensor(factors, device=DEVICE)[:, None])
+
+
+@pytest.mark.parametrize("mode", ["wrap", "reflect", "edge"])
+def test_a_load_that_extends_its_array_sees_the_stores_to_other_tiles(mode):
+    padding = ct.PaddingMode[mode.upper()]
+
+    @ct.kernel
+    def in_a_loop(x, out):
+        for k in range(3):
+            tile = ct.load(x, k, 512, padding_mode=padding)
+            ct.store(out, k, tile)
+            ct.store(x, k, tile + 1)
+
+    @ct.kernel
+    def straight(x, out):
+        ct.store(x, 0, ct.arange(2048, dtype=ct.float32))
+        ct.store(out, 0, ct.load(x, 0, 2048, padding_mode=padding))
+
+    x, out = integers(600), blank(1536)
+    current, expected = x.cpu().numpy().copy(), []
+    for start in range(0, 1536, 512):
+        expected.append(np.pad(current, (0, 936), mode)[start : start + 512])
+        current[start : start + 512] += 1
+    assert run(in_a_loop, x, out) == (0, {NoFetchAhead.WRITTEN})
+    assert out.tolist() == np.concatenate(expected).tolist()
+
+    out = blank(2048)
+    launch(straight, x, out)
+    assert out.tolist() == np.pad(np.arange(600), (0, 1448), mode).tolist()
 
 
 def test_a_load_is_not_fetched_ahead_of_the_store_to_its_tile():

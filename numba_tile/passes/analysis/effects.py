@@ -4,7 +4,7 @@ from ...ir.program import Call, For, Loop, Program, Value
 from ...ir.queries import is_defined_in
 from ...language.core.base import ArraySpec, Operation
 from ...language.core.collective import Combining
-from ...language.core.memory import Access, Load, Store
+from ...language.core.memory import Access, Load, Store, TiledAccess
 from ...language.core.threads import Map, Simt, ThreadCode
 from .facts import Facts
 
@@ -39,9 +39,16 @@ def may_change(read: Call[Operation], loop: Loop, facts: Facts) -> bool:
     )
 
 
+def stays_in_its_tile(access: TiledAccess) -> bool:
+    """A load that wraps, reflects or repeats an edge also reads elements from elsewhere."""
+    return not (isinstance(access, Load) and access.extension)
+
+
 def _has_own_tile(loop: Loop, read: Call[Operation], write: Call[Operation], facts: Facts) -> bool:
     load, store, (array, *index) = read.operation, write.operation, read.args
     if not (isinstance(loop, For) and isinstance(load, Load) and isinstance(store, Store)):
+        return False
+    if not stays_in_its_tile(load):
         return False
     tiles_are_apart = load.shape == load.steps == store.steps == write.args[-1].shape
     moves_on = loop.index in index and not is_defined_in(array, loop)

@@ -21,7 +21,7 @@ from ...language.core.base import Operation
 from ...language.core.memory import Access, IndexedAccess, TiledAccess
 from ...language.core.threads import Simt
 from ..analysis.coalescing import shape_of
-from ..analysis.effects import written_by
+from ..analysis.effects import stays_in_its_tile, written_by
 from ..analysis.integer_facts import Pattern
 from ..analysis.liveness import shared_tiles_used_by
 from ..operations import Barrier, ToShared
@@ -171,7 +171,8 @@ class _Analysis:
         if not same_array or (layout.has_copies and not access.writes):
             return None
         if isinstance(access, TiledAccess):
-            return (same_array, access.steps, layout) if access.steps == shape_of(call) else None
+            tiles_are_apart = access.steps == shape_of(call) and stays_in_its_tile(access)
+            return (same_array, access.steps, layout) if tiles_are_apart else None
         assert isinstance(access, IndexedAccess)
         indices = list(map(self.plan.facts.pattern, access.split(call.args).indices))
         owners = tuple(_coordinate_bit(indices, bit) for bit in layout.threads)
