@@ -58,11 +58,12 @@ _MISALIGNED_TILES = (
     "Along the contiguous axis, choose a tile size, or a step, that is one."
     " If an offset is one, say so with ct.assume_divisible_by.",
 )
-_SHORTER_ROWS = "Loop over tiles of up to 16,384 elements."
+_SHORTER_ROWS = "Loop over tiles of up to 16,384 elements, and leave out num_ctas."
 _ORDERED = ("it has a memory order", "")
 _PADDING = (
     "that can only pad with zeros",
-    "Pad with zeros, and use ct.where afterwards if other values are needed.",
+    "Pad with zeros, and use ct.where afterwards if another value is needed. In place of EDGE,"
+    " WRAP or REFLECT, pad the array before the launch.",
 )
 
 _WORDS: dict[Obstacle, tuple[str, str]] = {
@@ -95,8 +96,13 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
     NoVector.SMALL_TILE: ("each thread has under 16 bytes of this tile", ""),
     NoVector.LAYOUT: ("the tile stays in the layout that it is computed in, to save a move", ""),
     NoPipeline.NO_PRODUCT: (
-        "it is no operand of a product, nor a tile for TMA in a product's loop",
+        "it is no direct operand of a product, nor a tile for TMA in an innermost loop of products",
         "",
+    ),
+    NoPipeline.INDIRECT: (
+        "it reaches its product through a slice, a branch, a scan, thread code or the like",
+        "Load each operand by itself, with offset= in place of a slice, and keep to element-wise"
+        " work between the load and the product.",
     ),
     NoPipeline.ORDERED: _ORDERED,
     NoPipeline.WRITTEN: (
@@ -132,8 +138,9 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
     NoFetchAhead.ORDERED: _ORDERED,
     NoFetchAhead.WRITTEN: (
         "an earlier iteration may write what it reads",
-        "Write the results to another array. To update one in place, store to the index that was"
-        " loaded, with the loop's variable as one of its parts.",
+        "Write the results to another array. To update one in place, use ct.load and ct.store on"
+        " the same whole argument and at the same index, with the loop's variable as one of its"
+        " parts, and with no EDGE, WRAP or REFLECT.",
     ),
     NoFetchAhead.INDEX_WRITTEN: (
         "its index, or a branch that leads to it, depends on an array that the loop may write",

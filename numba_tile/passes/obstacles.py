@@ -33,6 +33,7 @@ class NoPipeline(Obstacle):
     """Why the warps that compute make a load themselves."""
 
     NO_PRODUCT = auto()
+    INDIRECT = auto()
     ORDERED = auto()
     WRITTEN = auto()
     INDEX_WRITTEN = auto()

@@ -167,6 +167,11 @@ def loading(index=lambda a, k, out: k, **options):
     return lambda a, k, out: ct.load(a, (0, index(a, k, out)), (64, 64), **options)
 
 
+def shifted_rows(a, k, out):
+    rows = ct.load(a, offset=(0, k * 64), shape=(66, 64))
+    return rows[1:65] + rows[2:]
+
+
 def sized(rows, columns, depth, **options):
     read = lambda a, k, out: ct.load(a, (0, k), (rows, depth))
     return multiplying(read, shape=(rows, columns, depth), **options)
@@ -258,6 +263,7 @@ CASES = {
     NoVector.SMALL_TILE: lambda: copying(read=lambda x: ct.load(x, (0, 0), (1, 64))),
     NoVector.LAYOUT: lambda: multiplying(target="sm_80"),
     NoPipeline.NO_PRODUCT: copying,
+    NoPipeline.INDIRECT: lambda: multiplying(shifted_rows),
     NoPipeline.ORDERED: lambda: multiplying(loading(**ACQUIRE)),
     NoPipeline.WRITTEN: lambda: multiplying(loading(overwrite)),
     NoPipeline.INDEX_WRITTEN: lambda: multiplying(loading(lambda a, k, out: scalar(out))),
@@ -352,6 +358,22 @@ def test_an_obstacle_is_recorded_and_has_words(obstacle):
 def test_nothing_is_recorded_when_nothing_is_in_the_way():
     assert multiplying() == adding(torch.float32) == set()
     assert copying() == gathering(lambda columns: columns) == {NoPipeline.NO_PRODUCT}
+
+
+def test_an_operand_that_takes_a_detour_is_not_said_to_feed_no_product():
+    def scanned(a, k, out):
+        return ct.cumsum(loading()(a, k, out), 1)
+
+    found = multiplying(scanned, target="sm_80")
+    assert NoPipeline.INDIRECT in found and NoPipeline.NO_PRODUCT not in found
+
+
+def test_the_advice_on_shifted_operands_works():
+    def loaded_apart(a, k, out):
+        first = ct.load(a, offset=(1, k * 64), shape=(64, 64))
+        return first + ct.load(a, offset=(2, k * 64), shape=(64, 64))
+
+    assert multiplying(loaded_apart) == set()
 
 
 def test_the_advice_on_indices_works():

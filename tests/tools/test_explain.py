@@ -74,7 +74,8 @@ def test_the_width_is_that_of_the_instruction():
     wide = notes(copy.explain(HALVES, HALVES, 32, 64), "ct.store")
     assert "16 bytes at a time" in wide
     narrow = notes(copy.explain(HALVES[:, 1:], HALVES, 32, 64), "ct.store")
-    assert "ld.global.v4.u32" in wide and "ld.global.v4.u32" not in narrow
+    assert "ld.global.nc.v4.u32" in wide and "ld.global.nc.v4.u32" not in narrow
+    assert "ld.global.nc.u16" in narrow
     assert re.search(r"load x: float16\[32, 64\] in layout \w, 2 bytes at a time", narrow)
 
 
@@ -86,7 +87,10 @@ def test_heavy_spills_are_pointed_out():
         row = ct.load(x, (0, 0), (1, 131072))
         ct.store(x, (0, 0), row - ct.max(row))
 
-    assert re.search(r"Spills +[\d,]+ bytes stored.*! Heavy spills", str(centre.explain(x)), re.S)
+    # Only a GPU with clusters can spread the row over several blocks.
+    alone, spread = (str(centre.explain(x, target=target)) for target in ("sm_80", "sm_90"))
+    assert re.search(r"Spills +[\d,]+ bytes stored.*! Heavy spills", alone, re.S)
+    assert re.search("Spills +none", spread) and "Heavy spills" not in spread
 
 
 def test_a_helpers_notes_are_under_each_line_that_calls_it():

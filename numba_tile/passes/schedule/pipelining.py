@@ -23,7 +23,7 @@ from ...ir.program import Call, If, Program, Statement, Value, is_call
 from ...ir.queries import backward_slice, dependencies, loops_around, may_run_before, users
 from ...ir.rewriting import clone, keep_only
 from ...language.core.base import Operation, WindowSpec
-from ...language.core.collective import Combining
+from ...language.core.collective import Combining, Reduce
 from ...language.core.elementwise import Elementwise, Select
 from ...language.core.memory import Access, Atomic, Gather, Load
 from ...language.core.numbers import Bitcast, Cast
@@ -39,6 +39,7 @@ from ..analysis.tensor_maps import tma_obstacle
 from ..obstacles import NoPipeline, Obstacle, first_of
 from ..operations import AcquireSlot, BeginRole, EndRole, Fill, IsConsumer, UnitMma
 from ..plan import PipelinedLoad, Plan
+from ..window_operations import CopyToWindow
 from .fills import add_rings, async_copy_obstacle
 from .warps import fits_beside_a_producer
 
@@ -53,11 +54,12 @@ def choose_pipelined_loads(program: Program, plan: Plan) -> None:
     factors = [arg for call in program.calls_of(UnitMma) for arg in call.args[:2]]
     operands = _sources(factors, _BETWEEN_LOAD_AND_PRODUCT)
     ingredients = _sources(factors, _BETWEEN_LOAD_AND_PRODUCT | Broadcast)
+    indirect = _reaching_products_from_loops(factors)
     acquires = _waits_for_others(program)
     obstacles = {
         load: _obstacle(program, plan, load, acquires, load.result not in operands)
         if load.result in operands or _can_ride_along(program, plan, load, ingredients)
-        else NoPipeline.NO_PRODUCT
+        else (NoPipeline.INDIRECT if load.result in indirect else NoPipeline.NO_PRODUCT)
         for load in program.calls_of(Access)
         if isinstance(load.operation, Load | Gather)
     }
@@ -73,6 +75,8 @@ def choose_pipelined_loads(program: Program, plan: Plan) -> None:
     )
     for load, obstacle in obstacles.items():
         plan.record(load, obstacle or common)
+    for copy in (copy for copy in program.calls_of(CopyToWindow) if copy.result in indirect):
+        plan.record(copy, NoPipeline.INDIRECT)
     if not common:
         plan.pipelined = {load: PipelinedLoad(bool(loops_around(load.parent))) for load in loads}
         for load in (load for load in loads if load.result not in operands):
@@ -82,6 +86,20 @@ def choose_pipelined_loads(program: Program, plan: Plan) -> None:
 
 def _sources(tiles: Sequence[Value], kinds: UnionType) -> set[Value]:
     return backward_slice(tiles, through=lambda value: isinstance(value.operation, kinds))
+
+
+def _reaching_products_from_loops(factors: Sequence[Value]) -> set[Value]:
+    """The tiles and windows in loops whose elements become these factors, by whatever way."""
+
+    def passes_elements_on(value: Value) -> bool:
+        ends = Access | CopyToWindow | Broadcast | Reduce | UnitMma
+        return has_elements(value) and not isinstance(value.operation, ends)
+
+    def has_elements(value: Value) -> bool:
+        return value.is_tile or isinstance(value.spec, WindowSpec)
+
+    found = filter(has_elements, backward_slice(factors, through=passes_elements_on))
+    return {value for value in found if value.call and loops_around(value.call.parent)}
 
 
 def _move_above_products(load: Call[Access]) -> None:
