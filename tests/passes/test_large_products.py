@@ -154,6 +154,17 @@ def test_an_exponential_is_quick_only_if_a_product_takes_it_rounded(operand, is_
     assert functions & {"exp", "exp2"} == {"exp2" if is_quick else "exp"}
 
 
+def test_an_exponential_that_is_truncated_to_an_integer_stays_exact():
+    @ct.kernel
+    def kernel(x, out):
+        weights = (ct.exp(ct.load(x, (0, 0), (64, 64))) * 127).astype(ct.int8)
+        ct.store(out, (0, 0), ct.mma(weights, weights, ct.zeros((64, 64), ct.int32)))
+
+    program = kernel.compile(blank(64, 64), blank(64, 64, dtype=torch.int32))._program
+    functions = {call.operation.function for call in program.calls_of(Elementwise)}
+    assert functions & {"exp", "exp2"} == {"exp"}
+
+
 def test_the_quick_exponential_is_as_exact_as_its_documents_say():
     @ct.kernel
     def kernel(x, powers, out):

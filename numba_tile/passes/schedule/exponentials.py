@@ -58,7 +58,12 @@ def _in_base_two(builder: Builder, power: Value) -> Value:
 
 
 def _keeps_relative_error(value: Value) -> bool:
-    """A difference does not: `exp(x) - 1` needs every bit of the exponential."""
+    """A difference does not: `exp(x) - 1` needs every bit of the exponential.
+
+    Nor does a cast to an integer, which takes 126.9999 to 126.
+    """
+    if not value.dtype.is_float:
+        return False
     if value.phi:
         return not isinstance(value.phi, Carried)
     is_copy = isinstance(value.operation, Cast | Select | Reshape | Permute)
