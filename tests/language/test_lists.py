@@ -52,7 +52,7 @@ def test_aligned_items_are_read_in_vectors():
 
     aligned, shifted = numbers(1024), numbers(1025)[1:]
     assert "ld.global.nc.v4" in copy.compile([aligned, aligned], aligned).ptx
-    assert "ld.global.v4" not in copy.compile([aligned, shifted], aligned).ptx
+    assert "ld.global.nc.v4" not in copy.compile([aligned, shifted], aligned).ptx
 
 
 def test_two_items_may_be_one_array():
