@@ -24,6 +24,7 @@ from .casts import cast, working_dtype
 from .division import divide, shares_divisors
 from .elements import literal, register_type
 from .pairs import PAIRED, PAIRED_FUNCTIONS, on_pairs
+from .powers import in_base_two
 from .registry import Operand, TileOperand, Values, lowers
 from .small_integers import floats_from
 from .thread_code import call_device_function
@@ -95,6 +96,8 @@ def _in_working_dtype(
     widened = [_widened(builder, values, dtype) for values in operands]
     if operation == Elementwise("truediv") and shares_divisors(widened[1]):
         results = divide(builder, *widened)
+    elif operation.function == "in_base_two":
+        results = in_base_two(builder, *widened)
     else:
         results = [on_floats(builder, operation, *row) for row in zip(*widened)]
     if TABLE[operation.function].gives_bool:

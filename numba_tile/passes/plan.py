@@ -74,6 +74,7 @@ class Plan:
     may_split: bool = True  # False after a cluster turned out to pass whole tiles around
 
     # What they decide about the whole kernel.
+    least_warps: int = 0  # what a pass before `choose_warps` needs
     warps: int = 0  # not counting the producer's
     producer: Region | None = None
     producer_warps: int = 1  # those that have work. If it is 1, so is the number of threads.

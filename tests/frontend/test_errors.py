@@ -79,7 +79,7 @@ def test_the_carets_point_at_the_mistake(tmp_path, mistake, words):
         ("for i in range(n):\n        t = t.astype(ct.float16)", "float16"),
         ("for i in range(n):\n        t = ct.sum(t, axis=0)", "(8"),
         ("for i in range(0, n, 0):\n        pass", "tep"),
-        ("for row in t:\n        pass", "range"),
+        ("for row in 3:\n        pass", "range"),
         ("t[0] = 1", "mmutable"),
         ("return t", "return"),
         ("def f(a):\n        return f(a)\n    f(1)", "nested"),

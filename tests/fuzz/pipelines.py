@@ -313,10 +313,9 @@ class Pipelines(Operands):
             scores = self._accumulate(self._zeros((rows, keys)), queries, right, 1)
             if self.sometimes(3):
                 self._mask(scores, step)
-            if self.sometimes() and not scores.bound.error:
-                if self.sometimes():
-                    bound = scores.bound.times(Bound(4)).rounded("float32")
-                    scores = self._worked(f"{scores} * ct.float32(count - 2)", scores, bound)
+            if self.sometimes(4) and not scores.bound.error:
+                scores = self._at_greatest(scores)
+            elif self.sometimes() and not scores.bound.error:
                 scores = self._below_greatest(scores, greatest, total)
             if self.sometimes(3):
                 self.line(f"{sums} += ct.sum({scores}, 1, keepdims=True)")
@@ -346,6 +345,13 @@ class Pipelines(Operands):
         )
         with self.perhaps_under_a_branch(3):
             self.line(f"{scores} = ct.where({row} >= {key}, {scores}, 0)")
+
+    def _at_greatest(self, scores):
+        """A softmax so sharp that each weight is exactly 0 or 1. Its scale may have any sign."""
+        scaled = self._worked(f"{scores} * ct.float32((count - 2) * 2**20)", scores, scores.bound)
+        self.tiles.pop()
+        text = f"ct.exp({scaled} - ct.max({scaled}, 1, keepdims=True))"
+        return self._worked(text, scores, Bound(1))
 
     def _below_greatest(self, scores, greatest, total):
         """As a running softmax does. The total is rescaled by 1 or -1, which keeps it exact."""

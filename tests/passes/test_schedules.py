@@ -308,8 +308,8 @@ def test_a_split_sum_with_an_atomic_epilogue_is_persistent(order, stages, compil
     assert plan.persistent and (not stages or {ring.depth for ring in plan.rings} == {stages})
 
 
-@pytest.mark.parametrize("scale", [0.375, -0.375, 0.0])
-def test_a_softmax_of_a_scaled_product_with_any_sign_of_scale(scale):
+@pytest.mark.parametrize("scale", [0.375, -0.375, 0.0, 3.3, 1.1e9])
+def test_a_softmax_of_a_scaled_product_with_any_scale(scale):
     @ct.kernel
     def weighted(a, b, tops, out, scale):
         top, acc = ct.full((64, 1), -1e30, ct.float32), zeros()

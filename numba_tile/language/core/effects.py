@@ -23,7 +23,7 @@ class Print(Effect):
 
 @dataclass(frozen=True)
 class Assert(Effect):
-    """Stops the kernel unless its operand is true, which `on_gpu` must be a scalar."""
+    """Stops the kernel unless its operand is true. One that a GPU skips may take a tile."""
 
     message: str
     on_gpu: bool = True  # False for a check that only the emulator and the simulator make

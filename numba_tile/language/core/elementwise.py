@@ -93,6 +93,8 @@ TABLE = {
     "rsqrt": Row(lambda x: 1 / np.sqrt(x)),
     "exp": Row(np.exp, roundings=_PRECISIONS),
     "exp2": Row(np.exp2),
+    # The power that `exp2` needs for `exp(x * scale - offset)`. Every element has the same scale.
+    "in_base_two": Row(lambda x, scale, offset: (x * scale - offset) * np.float32(np.log2(np.e))),
     "log": Row(np.log),
     "log2": Row(np.log2),
     "sin": Row(np.sin),

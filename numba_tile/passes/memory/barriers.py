@@ -111,9 +111,8 @@ class _Analysis:
         uses, operation = frozenset(self.uses(call)), call.operation
         scratch = [MemoryUse(self.buffer(call), True)] if self.plan.scratch_sizes(call) else []
         pending = self.before(call, pending, [*uses, *scratch, *[_FENCE] * operation.releases])
-        if (
-            scratch and self.plan.arrivals
-        ):  # It waited only for the bytes, which orders nothing else.
+        if scratch and self.plan.arrivals:
+            # It waited only for its bytes to arrive, which orders no other access.
             return pending.union(scratch)
         if scratch:
             # It wrote its scratch buffer, passed a barrier of its own, and then read the buffer.

@@ -26,7 +26,6 @@ from ..plan import Plan
 from .scaled_maxima import scaled_product
 
 _IN_HARDWARE = Elementwise("exp2", flush_to_zero=True)
-_LOG2_E = math.log2(math.e)
 
 
 def use_quick_exponentials(program: Program, plan: Plan) -> None:
@@ -44,17 +43,14 @@ def use_quick_exponentials(program: Program, plan: Plan) -> None:
 
 
 def _in_base_two(builder: Builder, power: Value) -> Value:
-    """For `product * scale - offset`, only the scale and the offset need the factor of log2(e).
-
-    An added mask may be so large that rounding it would show, so this takes only a bare product.
-    """
-    if power.operation == Elementwise("sub") and isinstance(power.sources[1].operation, Broadcast):
-        scaled, offset = power.sources
-        if factors := scaled_product(scaled):
-            with builder.tile_code(*factors, *offset.sources) as (product, scale, small):
-                return builder.value_of(product * (scale * _LOG2_E) - small * _LOG2_E)
+    """`product * scale - offset` can be one instruction, if a whole row shares its offset."""
+    if power.operation == Elementwise("sub") and (factors := scaled_product(power.sources[0])):
+        (product, scale), offset = factors, power.sources[1]
+        if isinstance(offset.operation, Broadcast) and offset.sources[0].shape[-1:] in ((), (1,)):
+            scales = builder.emit(Broadcast(product.shape), scale)
+            return builder.emit(Elementwise("in_base_two"), product, scales, offset)
     with builder.tile_code(power) as (tile,):
-        return builder.value_of(tile * _LOG2_E)
+        return builder.value_of(tile * math.log2(math.e))
 
 
 def _keeps_relative_error(value: Value) -> bool:

@@ -1,7 +1,8 @@
-"""Makes a block that spins on a lock wait longer and longer between its attempts.
+"""Shortens the time for which a lock is held, by backing off, and by prefetching before it.
 
 L2 serves the atomics on one cache line one at a time. The holder's release therefore queues behind
-the attempts of all the other blocks, and the faster those spin, the longer the lock is held.
+the attempts of all the other blocks, and the faster those spin, the longer the lock is held. So a
+block waits longer and longer between its attempts:
 
     while:                                      while carrying (%0 = 0):
         yield atomic_cas(lock, ...) == 1            yield atomic_cas(lock, ...) == 1

@@ -1,9 +1,9 @@
 """Takes the maximum of a product's result before it is scaled, and scales only that maximum.
 
-Nothing else in a softmax can start until the maximum is known, so work ahead of it is never
-hidden. Rounding keeps order, so for a positive, finite scale the two ways give the same bits:
+Once `exponentials.py` has folded a softmax's scale into its exponential, only the maximum reads the
+scaled tile. Rounding keeps order, so for a positive, finite scale the two ways give the same bits:
 
-    %2 = mul(%1, broadcast(%c))                 %2 = mul(%1, broadcast(%c))
+    %2 = mul(%1, broadcast(%c))
     %3 = max(%2)                        ->      %3 = if 0 < %c < inf: mul(max(%1), %c)
                                                      else: max(mul(%1, broadcast(%c)))
 """
@@ -12,7 +12,7 @@ import math
 
 from ...ir.builder import Builder, building_before
 from ...ir.program import Call, If, Program, Value, is_call
-from ...ir.queries import loops_around
+from ...ir.queries import loops_around, users
 from ...ir.rewriting import replace_uses
 from ...language.core.collective import Field, Mma, Reduce
 from ...language.core.elementwise import Elementwise
@@ -26,11 +26,11 @@ _MAXIMA = (Elementwise("maximum"), Elementwise("maximum_or_nan"))
 
 def scale_after_maximum(program: Program, plan: Plan) -> None:
     maxima = [call for call in program.calls_of(Field) if _is_a_maximum_in_a_loop(call)]
-    found = [(call, it) for call in maxima if (it := scaled_product(call.args[0].sources[0]))]
-    for maximum, (product, scale) in found:
-        replace_uses(program.walk(), {maximum.result: _rewrite(maximum, product, scale)})
-    if found:
-        remove_dead_code(program)
+    for maximum in maxima:
+        (scaled,) = maximum.args[0].sources
+        if (factors := scaled_product(scaled)) and len(users(program)[scaled]) == 1:
+            replace_uses(program.walk(), {maximum.result: _rewrite(maximum, *factors)})
+            remove_dead_code(program)
 
 
 def _is_a_maximum_in_a_loop(field: Call[Field]) -> bool:

@@ -46,13 +46,14 @@ def keep_for_second_pass(program: Program, plan: Plan) -> None:
     if not (groups := _repeated_loads(program, plan)):
         return
     blocks = plan.blocks_per_sm or _occupancy(program, plan)
-    # Unless it is told, ptxas may use a few registers too many, and lose one of only two or three.
-    limit = REGISTER_FILE // (blocks * plan.threads)
-    if blocks <= 3 and peak_pressure(program, recomputable_tiles(program)) <= limit:
-        plan.blocks_per_sm = blocks
     start = round_up(plan.shared_bytes, VECTOR_BYTES)
     room = (plan.shared_limit - _LEFT_FOR_L1) // blocks - start
     count = room // sum(_slot_bytes(plan, first.result) for first, *_ in groups)
+    # Unless it is told how many blocks should share a multiprocessor, ptxas may use a few registers
+    # too many. Where only two or three fit, to lose one of them costs a lot.
+    limit = REGISTER_FILE // (blocks * plan.threads)
+    if count and blocks <= 3 and peak_pressure(program, recomputable_tiles(program)) <= limit:
+        plan.blocks_per_sm = blocks
     for first, *others in groups:
         slots = min(count, trip_count(_loop_of(first)) or count)
         if slots < 1:
@@ -74,7 +75,10 @@ def _slot_bytes(plan: Plan, tile: Value) -> int:
 
 
 def _occupancy(program: Program, plan: Plan) -> int:
-    """An estimate of how many blocks the registers allow. Shared memory must allow as many."""
+    """An estimate of how many blocks the registers allow. Shared memory must allow as many.
+
+    A thread needs its share of the largest tile, and half as much again for a narrow load.
+    """
     tiles = [call.result for call in program.calls() if call.result.in_registers]
     needed = max(tile.register_layout.register_count for tile in tiles) * 3 // 2 + _SPARE_REGISTERS
     threads = min(REGISTER_FILE // needed, plan.target.capacity.threads)

@@ -50,7 +50,7 @@ def share_depth(program: Program, plan: Plan) -> None:
         for product, bit in zip(products, bits):
             _make_a_batch(product, bit)
         _carry_two_sums(loop, total, readers[total.result])
-        plan.warps = 2 * WARPGROUP
+        plan.least_warps = 2 * WARPGROUP
 
 
 def _is_thin_and_computed(plan: Plan, product: Call[Mma]) -> bool:

@@ -11,6 +11,7 @@ from ...ir.program import Call, Carried, Program, Value
 from ...ir.queries import backward_slice, forward_slice, is_zero
 from ...language.core.base import TileSpec, WindowSpec
 from ...language.core.collective import Combining
+from ...language.core.effects import Assert
 from ...language.core.elementwise import Elementwise, Select
 from ...language.core.memory import Access
 from ...language.core.numbers import Bitcast, Cast
@@ -52,7 +53,7 @@ def choose_warps(program: Program, plan: Plan) -> None:
             # A thread takes a whole row, so any more threads would only repeat the others' work.
             wanted = min(wanted, 1 << log2(max(max(rows) // WARP_SIZE, 1)))
     needed = [unit.warps for unit, _ in accumulators]
-    plan.warps = max([plan.hints.warps or min(wanted, _MOST_WARPS), plan.warps, *needed])
+    plan.warps = max([plan.hints.warps or min(wanted, _MOST_WARPS), plan.least_warps, *needed])
 
 
 def fits_beside_a_producer(program: Program, plan: Plan) -> bool:
@@ -101,7 +102,7 @@ def _elements_for_a_thread(program: Program, largest: int) -> int:
     """
     if program.calls_of(BackOff):
         return 4
-    stays_in_thread = Access | Elementwise | Select | Cast | Bitcast | Broadcast | Reshape
+    stays_in_thread = Access | Elementwise | Select | Cast | Bitcast | Broadcast | Reshape | Assert
     calls = [call for call in program.calls() if any(arg.is_tile for arg in call.args)]
     if program.loops() or not all(isinstance(call.operation, stays_in_thread) for call in calls):
         return 32
