@@ -1,6 +1,7 @@
 """The only module that imports numba-cuda's private parts. Others import them from here."""
 
 import contextlib
+import functools
 import itertools
 import warnings
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import Any
 import numpy
 
 from .installation import require_numba_cuda
+from .scalar_ufuncs import scalar_ufuncs
 
 require_numba_cuda()
 
@@ -17,7 +19,7 @@ require_numba_cuda()
 if not hasattr(numpy, "row_stack"):
     vars(numpy)["row_stack"] = numpy.vstack
 
-from numba.cuda import cgutils, compiler, dispatcher, is_available, types
+from numba.cuda import cgutils, compiler, dispatcher, is_available, libdevice, types, ufuncs
 from numba.cuda.codegen import ExternalCodeLibrary
 from numba.cuda.core import bytecode, config, errors, funcdesc, imputils, ir, targetconfig
 from numba.cuda.core.callconv import CUDACABICallConv
@@ -53,10 +55,23 @@ def imagined_device() -> Iterator[None]:
             dispatcher.get_current_device = original
 
 
+@functools.cache
+def _add_missing_ufuncs() -> None:
+    """Leaves alone every ufunc that numba-cuda has, so no working program changes."""
+
+    def lowering(function: Any) -> Any:
+        return lambda context, builder, *call: context.compile_internal(builder, function, *call)
+
+    for ufunc, (codes, function) in scalar_ufuncs(libdevice).items():
+        loops = [loop for loop in ufunc.types if set(loop.replace("->", "")) <= {*codes, "?"}]
+        ufuncs.ufunc_db().setdefault(ufunc, dict.fromkeys(loops, lowering(function)))
+
+
 def compile_device_function(function: Any, argument_types: tuple[Any, ...]) -> Any:
     """Compiles to LLVM modules, in C's calling convention. Needs no GPU."""
     name = {"abi_name": f"device_function_{next(_numbers)}"}
     with imagined_device():
+        _add_missing_ufuncs()
         return compiler.compile_cuda(
             function, None, argument_types, cc=_CAPABILITY, abi="c", abi_info=name
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import Location, TileRecursionError, TileTypeError
 from ..limits import MAX_CALL_DEPTH
-from . import callables, jitted, source
+from . import aliases, callables, jitted, numba_code, source
 from .builder import Builder, Path
 from .callables import bind
 from .frames import Cell, Closure, Frame, FromLoopHead, Unusable, content
@@ -51,7 +51,7 @@ def closure_of(function: FunctionType) -> Closure:
     code, positional = function.__code__, function.__defaults__ or ()
     names = code.co_varnames[code.co_argcount - len(positional) : code.co_argcount]
     defaults = dict(zip(names, positional)) | (function.__kwdefaults__ or {})
-    return Closure(source.syntax_tree(function), function, from_host(defaults), {})
+    return Closure(numba_code.syntax_tree(function), function, from_host(defaults), {})
 
 
 def make_closure(node: source.FunctionNode, frame: Frame) -> Closure:
@@ -104,9 +104,12 @@ def open_frame(
         closure.captures,
         builder.location,
     )
-    frame.widens = jitted.is_inlined_for_a_tile(closure.home, [*args, *kwargs.values()])
+    if numba_code.is_marked(closure.home):
+        is_nested = closure.node is not numba_code.syntax_tree(closure.home)
+        frame.widens = is_nested or not jitted.are_scalars([*args, *kwargs.values()])
     for parameter, value in bind(name, _signature(closure), args, kwargs).items():
         frame.assign(parameter, value)
+        frame.seen.assignment(parameter, value)
     return frame
 
 
@@ -150,6 +153,8 @@ def _inline(builder: Builder, closure: Closure, args: Sequence[Any], kwargs: dic
     else:
         frame.assign(RESULT, None)
         execute_all(node.body, frame)
+        if frame.widens:
+            aliases.refuse_shared_changes(node, frame.seen, frame.at)
     if builder.reachable:
         finish(frame)
     builder.location = frame.caller or builder.location

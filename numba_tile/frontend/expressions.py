@@ -43,6 +43,7 @@ def _attribute(node: ast.Attribute, frame: Frame) -> Any:
 def _subscript(node: ast.Subscript, frame: Frame) -> Any:
     owner, index = evaluate(node.value, frame), evaluate(node.slice, frame)
     frame.at(node)
+    frame.seen.subscript(node, index)
     return operators.get_item(owner, index)
 
 

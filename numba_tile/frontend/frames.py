@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..errors import Location, TileError, TileStaticEvalError
 from ..language.machine import static_context
+from .aliases import Seen
 from .snapshots import read_name, undefined_variable
 from .source import FunctionNode
 
@@ -86,6 +87,8 @@ class Frame:
         self.local = local
         self.captures = captures
         self.caller = caller
+        self.region = builder.region  # where its body starts
+        self.seen = Seen()
         self.widens = False  # whether its scalars may change type: see `widening.py`
         self.loops: list[Loop] = []
         self.returns: list[Path] = []

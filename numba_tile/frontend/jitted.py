@@ -1,17 +1,16 @@
 """What a call means, of a function under Numba's `njit`, `register_jitable` or `vectorize`.
 
 Given a tile, a jitted function is inlined as tile code, and means what it would for an array. Given
-only scalars, it is thread code, which Numba compiles. A vectorised one is always thread code, and
-is applied to each element.
+only scalars, it is thread code, which Numba compiles, unless its result is a constant or a tile. A
+vectorised one is always thread code, and is applied to each element.
 """
 
-import ast
 import functools
 import inspect
 import sys
-import weakref
 from collections.abc import Callable, Sequence
-from types import CodeType, FunctionType
+from contextvars import ContextVar
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -21,36 +20,57 @@ from ..language import checks, mixing
 from ..language.casts import as_tile, cast
 from ..language.core.threads import is_jitted, is_vectorised
 from ..language.dtypes import DType, find_dtype
-from ..language.machine import current_machine, traced
-from ..language.values import Tile, describe, is_number
-from . import overload_types, overloads, source
+from ..language.machine import current_machine, is_builtin, setting, traced
+from ..language.values import Array, Tile, describe, is_number
+from . import numba_code, overload_types, overloads
 from .snapshots import once
+from .trees import from_host
 
 Signature = Sequence[DType | None]  # the parameters' dtypes, and then the result's
 
-_written_for_numba: weakref.WeakSet[CodeType] = weakref.WeakSet()
-_VIEWS = {"T", "mT", "real", "imag", "reshape", "ravel", "transpose", "swapaxes", "squeeze"}
+_being_tried: ContextVar[tuple[Any, ...]] = ContextVar("being_tried", default=())
 
 
 def implementation(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The function to call in its place: tile code to inline, or a traced function."""
-    on_scalars = bool(args or kwargs) and all(map(_is_scalar, [*args, *kwargs.values()]))
-    if is_vectorised(function) or (is_jitted(function) and on_scalars):
+    if is_vectorised(function):
         return _as_thread_code(function)
     if is_jitted(function):
-        _refuse_changes_in_place(function.py_func, args, kwargs)
-        _written_for_numba.add(function.py_func.__code__)
-        return function.py_func
+        dtypes = {name: find_dtype(kind) for name, kind in function.locals.items()}
+        numba_code.mark(function.py_func, {name: it for name, it in dtypes.items() if it})
+        inlined = _with_signatures(function) if _declared_signatures(function) else function.py_func
+        if not _takes_only_scalars(function.py_func, args, kwargs):
+            return inlined
+        return inlined if _folds(function, args, kwargs) else _compiled_if_possible(function)
     chosen = overloads.implementation(function, args, kwargs)
     if overloads.is_jitable(function):
-        _written_for_numba.add(function.__code__)
-        if on_scalars and not _inlines(function, args, kwargs):
+        numba_code.mark(function)
+        if _takes_only_scalars(function, args, kwargs) and not _inlines(function, args, kwargs):
             return _as_thread_code(function)
+    elif chosen is not function and not is_builtin(chosen):
+        numba_code.mark(chosen)
     return chosen
 
 
-def is_inlined_for_a_tile(function: FunctionType, args: Sequence[Any]) -> bool:
-    return function.__code__ in _written_for_numba and not all(map(_is_scalar, args))
+def _bound(function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    try:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise TileTypeError(f"{function.__name__}(): {error}") from None
+    bound.apply_defaults()
+    return bound
+
+
+def _takes_only_scalars(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Defaults count, since thread code can't be given `None` or a string."""
+    given = [*args, *kwargs.values()]
+    if not (given and are_scalars(given)):
+        return False
+    return are_scalars(from_host(_bound(function, args, kwargs).args))
+
+
+def are_scalars(values: Sequence[Any]) -> bool:
+    return all(map(_is_scalar, values))
 
 
 def _is_scalar(value: Any) -> bool:
@@ -62,6 +82,49 @@ def _inlines(function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]
     """A jitable function may use `ct`, or compute a constant, so it is tile code if it can be."""
     key = _inlines, overload_types.types_of(args, kwargs, overload_types.as_tile_type, literal=True)
     return once(function, key, lambda: current_machine().can_inline(function, args, kwargs))
+
+
+@traced
+def _require_a_constant(result: Any) -> None:
+    if not all(map(is_number, result if isinstance(result, tuple) else [result])):
+        raise TileTypeError("It is known only at run time")
+
+
+def _call_for_a_constant(function: FunctionType, /, *args: Any, **kwargs: Any) -> None:
+    """This is tile code."""
+    _require_a_constant(function(*args, **kwargs))
+
+
+def _folds(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether it makes a constant of constants, which can then be a size: `x[: half(len(x))]`."""
+    if _declared_signatures(function) or not all(map(is_number, [*args, *kwargs.values()])):
+        return False
+    key = _folds, repr((args, kwargs))
+    given = [function.py_func, *args]
+    return once(function, key, lambda: _tries(function, _call_for_a_constant, given, kwargs))
+
+
+def _tries(function: Any, code: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    """Whether `code` can be inlined. A function that calls itself can't."""
+    if function in _being_tried.get():
+        return False
+    with setting(_being_tried, (*_being_tried.get(), function)):
+        return current_machine().can_inline(code, args, kwargs)
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled_if_possible(function: Any) -> Callable[..., Any]:
+    """Thread code has no arrays of its own, so one that makes `np.ones(n)` has to be inlined."""
+
+    def on_scalars(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return _as_thread_code(function)(*args, **kwargs)
+        except TileTypeError:
+            if not _tries(function, function.py_func, args, kwargs):
+                raise
+        return current_machine().call(_with_signatures(function), *args, **kwargs)
+
+    return traced(on_scalars, name=function.__name__)
 
 
 def python_function(function: Any) -> FunctionType:
@@ -85,18 +148,35 @@ def _jitted(function: FunctionType) -> Any:
 @functools.lru_cache(maxsize=256)
 def _as_thread_code(function: Any) -> Callable[..., Any]:
     def on_elements(*args: Any, **kwargs: Any) -> Any:
-        try:
-            bound = inspect.signature(python_function(function)).bind(*args, **kwargs)
-        except TypeError as error:
-            raise TileTypeError(f"{function.__name__}(): {error}") from None
-        bound.apply_defaults()
+        given = from_host(_bound(python_function(function), args, kwargs).args)
         if not (declared := _declared_signatures(function)):
-            return mixing.map(function, *bound.args)
-        *parameters, returned = _first_that_takes(function, declared, bound.args)
-        result = mixing.map(function, *map(cast, bound.args, parameters))
+            return mixing.map(function, *given)
+        *parameters, returned = _first_that_takes(function, declared, given)
+        result = mixing.map(function, *map(cast, given, parameters))
         return cast(result, returned) if returned else result
 
     return traced(on_elements)
+
+
+@functools.lru_cache(maxsize=256)
+def _with_signatures(function: Any) -> Callable[..., Any]:
+    """Inlines it, and converts its scalars as the signature for arrays of these dtypes says."""
+
+    def fits(kind: Any, arg: Any) -> bool:
+        is_array = hasattr(kind, "ndim") and isinstance(arg, Tile | Array)
+        return not is_array or (find_dtype(kind.dtype), kind.ndim) == (arg.dtype, arg.ndim)
+
+    def inlined(*args: Any, **kwargs: Any) -> Any:
+        given = from_host(_bound(function.py_func, args, kwargs).args)
+        declared = function.nopython_signatures if _declared_signatures(function) else ()
+        fitting = [it for it in declared if all(map(fits, it.args, given))]
+        if len(fitting) != 1:
+            return current_machine().call(function.py_func, *args, **kwargs)
+        given = map(numba_code.converted, given, map(find_dtype, fitting[0].args))
+        result = current_machine().call(function.py_func, *given)
+        return numba_code.converted(result, find_dtype(fitting[0].return_type))
+
+    return traced(inlined, name=function.__name__)
 
 
 def _declared_signatures(function: Any) -> list[Signature]:
@@ -123,36 +203,3 @@ def _first_that_takes(function: Any, declared: list[Signature], args: Sequence[A
                 return signature
     given = ", ".join(map(describe, args))
     raise TileTypeError(f"No signature of {function.__name__}() accepts ({given})")
-
-
-def _refuse_changes_in_place(
-    function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]
-) -> None:
-    """For an array, `x -= 1` changes the caller's too. For a tile it would silently not."""
-    given = {**dict(zip(function.__code__.co_varnames, args)), **kwargs}
-    shared = {name for name, value in given.items() if isinstance(value, Tile) and value.shape}
-    body = source.syntax_tree(function)
-    for node in sorted(ast.walk(body), key=lambda node: getattr(node, "lineno", 0)):
-        if isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Name):
-            if _viewed(node.value) in shared:
-                shared.add(target.id)
-            elif isinstance(body, ast.FunctionDef) and node in body.body:
-                shared.discard(target.id)
-        elif isinstance(node, ast.AugAssign) and (name := getattr(node.target, "id", "")) in shared:
-            instead = ast.unparse(ast.BinOp(node.target, node.op, node.value))
-            raise TileTypeError(
-                f"On line {node.lineno}, {function.__name__}() changes its argument in place,"
-                " and a tile is immutable",
-                note=f"Write `{name} = {instead}`, and return the result.",
-            )
-
-
-def _viewed(node: ast.expr) -> str | None:
-    """The variable that this expression is, or is surely a view of."""
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-        return _viewed(node.func)
-    if isinstance(node, ast.Attribute) and node.attr in _VIEWS:
-        return _viewed(node.value)
-    if isinstance(node, ast.Subscript) and any(isinstance(n, ast.Slice) for n in ast.walk(node)):
-        return _viewed(node.value)
-    return node.id if isinstance(node, ast.Name) else None

@@ -10,14 +10,14 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ..errors import TileTypeError, TileValueError
-from ..language import arithmetic, checks
+from ..language import arithmetic, checks, reductions
 from ..language.casts import as_tile, cast
-from ..language.dtypes import DType, bool_
+from ..language.dtypes import DType, bool_, find_dtype, int32
 from ..language.lists import ArrayList
 from ..language.machine import current_machine
 from ..language.matrices import matmul
 from ..language.shapes import reshape
-from ..language.values import Array, Scalar, Tile, describe, is_number, loosen
+from ..language.values import Array, Scalar, Tile, describe, is_number, loosen, numpy_dtype
 from ..limits import check_length
 from . import overloads
 from .snapshots import once, read_attribute
@@ -58,8 +58,10 @@ FUNCTIONS = [
 
 
 def _unsupported(symbol: str, left: Any, right: Any) -> TileTypeError:
+    has_array = any(isinstance(operand, Array) for operand in (left, right))
     return TileTypeError(
-        f"Unsupported operand types for {symbol}: {describe(left)} and {describe(right)}"
+        f"Unsupported operand types for {symbol}: {describe(left)} and {describe(right)}",
+        note="An array, or a view of one, is no tile. Use ct.load() first." * has_array,
     )
 
 
@@ -180,6 +182,8 @@ def _equal(left: Any, right: Any, not_scalar: str) -> Any:
             raise TileTypeError(not_scalar)
     if isinstance(left, Operand) and isinstance(right, Operand):
         return loosen(left == right)
+    if isinstance(left, DType) or isinstance(right, DType):  # NumPy's equals its name too.
+        left, right = (find_dtype(numpy_dtype(it)) or it for it in (left, right))
     first, second = _compared_parts(left), _compared_parts(right)
     if not (first and second):
         return not any(isinstance(value, Tile) for value in (left, right)) and left == right
@@ -210,6 +214,8 @@ def _contains(container: Any, item: Any) -> Any:
         return truth(current_machine().call(method, container, item))
     if isinstance(container, dict) or (isinstance(container, str) and isinstance(item, str)):
         return dict_key(item) in container
+    if isinstance(container, Tile) and container.shape and isinstance(item, Operand):
+        return reductions.max(cast(container == item, int32)) != 0
     if not isinstance(container, tuple):
         raise _unsupported("in", item, container)
     found = False
@@ -271,6 +277,9 @@ def set_item(owner: Any, index: Any, value: Any) -> None:
 
 
 def unpack(targets: Sequence[ast.expr], value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Tile) and value.shape:
+        check_length(value.shape[0], "tuple")
+        value = tuple(value[row] for row in range(value.shape[0]))
     if not isinstance(value, tuple):
         raise TileTypeError(f"Expected a tuple to unpack, got {describe(value)}")
     star = next((i for i, part in enumerate(targets) if isinstance(part, ast.Starred)), None)
@@ -291,6 +300,8 @@ def dict_get(items: dict[Any, Any], key: Any, default: Any = None) -> Any:
 def get_attribute(owner: Any, name: str) -> Any:
     if isinstance(owner, dict) and name == "get":
         return MethodType(dict_get, owner)
+    if isinstance(owner, DType) and name in ("kind", "type"):  # as for NumPy's dtypes
+        return owner if name == "type" else "f" if owner.is_float else owner.numpy.kind
     if is_number(owner) and not isinstance(owner, enum.Enum):
         # A method gets the number itself, so that `0.1.astype(float64)` is rounded only once.
         method = getattr(Tile, name, None)

@@ -40,6 +40,19 @@ def as_tile_type_or_scalar(tile: Tile) -> Any:
     return as_tile_type(tile) if tile.shape else as_element(tile)
 
 
+def as_array_or_scalar(tile: Tile) -> Any:
+    types = _late("numba.core.types")
+    return types.Array(as_element(tile), tile.ndim, "C") if tile.shape else as_element(tile)
+
+
+def as_integer_or_scalar(tile: Tile) -> Any:
+    return _late("numba.core.types").int64 if tile.shape else as_element(tile)
+
+
+def as_float_or_scalar(tile: Tile) -> Any:
+    return _late("numba.core.types").float64 if tile.shape else as_element(tile)
+
+
 def as_unknown(tile: Tile) -> Any:
     return _late("numba.core.types").Opaque("unknown")
 

@@ -4,8 +4,8 @@ The body of a function with an `@overload` is for the interpreter, and is often 
 is given the arguments' types and returns an implementation, which tile code inlines. NumPy's own
 functions work on tiles in just this way, by the overloads in `numba_tile.numpy_overloads`.
 
-An overload is asked up to three times: with each tile as a `TileType`, with scalars as tiles too,
-and last with each tile as the type of its elements, for one that was written for scalars alone.
+An overload is asked up to four times: with each tile as a `TileType`, with scalars as tiles too,
+with each tile as an array, and last as the type of its elements, for one that knows only scalars.
 """
 
 import functools
@@ -35,6 +35,11 @@ _REGISTRIES = {
 _VIEWS_OF_TILES = (
     (overload_types.as_tile_type_or_scalar, overload_types.as_unknown_or_scalar),
     (overload_types.as_tile_type, overload_types.as_unknown),
+)
+_VIEWS_AS_SCALARS = (
+    overload_types.as_element,
+    overload_types.as_integer_or_scalar,
+    overload_types.as_float_or_scalar,
 )
 
 
@@ -192,7 +197,14 @@ class _Choice:
                 # One with an `else` for all but the scalars that it knows must not get that far.
                 if found and not _are_alike(found, self._ask(template, hiding, quietly=True)):
                     yield found
+            yield self._for_arrays(template)
             yield self._ask(template, overload_types.as_element)
+
+    def _for_arrays(self, template: Any) -> FunctionType | None:
+        """What it gives for arrays, unless it gives the same for some scalars."""
+        found = self._ask(template, overload_types.as_array_or_scalar, quietly=True)
+        others = (self._ask(template, view, quietly=True) for view in _VIEWS_AS_SCALARS)
+        return found if found and not any(_are_alike(found, it) for it in others) else None
 
     def _ask(
         self, template: Any, of_tile: TypeOfTile, quietly: bool = False

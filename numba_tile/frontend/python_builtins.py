@@ -1,108 +1,22 @@
 """What Python's own functions mean in a kernel."""
 
-import builtins
 import dataclasses
 import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..errors import TileTypeError, TileValueError
-from ..language import arithmetic, checks, complex_numbers, printing, strings
-from ..language.casts import as_float, as_tile, cast, cast_exactly, is_python_number, to_bits
-from ..language.dtypes import float32, int32
+from ..language import arithmetic, checks, complex_numbers, printing, reductions, strings
+from ..language.casts import as_float, cast, is_python_number
+from ..language.dtypes import DType, bool_, float32, int32, int64
 from ..language.lists import ArrayList, list_length
 from ..language.machine import builtin, current_machine
-from ..language.promotion import promote
 from ..language.values import Array, Tile, describe, loosen
-from . import operators, overloads
+from . import iteration, operators, overload_types, overloads
 from .trees import is_record
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Range:
-    """A loop counts over `range(*bounds())`, and its variable is the `item` of each index."""
-
-    start: Tile
-    stop: Tile
-    step: Tile
-
-    def bounds(self) -> tuple[Tile, Tile, Tile]:
-        return self.start, self.stop, self.step
-
-    def item(self, index: Tile) -> Tile:
-        return index
-
-    @builtin
-    def __bool__(self) -> bool:
-        raise TileTypeError("A range can only be looped over. To test it, compare its bounds.")
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class ReversedRange(Range):
-    """Keeps the bounds of the range that it reverses, as `start - step` and `-step` may overflow.
-
-    Its loop counts the items, in unsigned integers: there can be more than the largest index.
-    """
-
-    def _length(self) -> Tile:
-        start, stop, step = map(to_bits, (self.start, self.stop, self.step))
-        upward = self.step > 0
-        span = arithmetic.where(upward, stop - start, start - stop) - 1
-        stride = arithmetic.maximum(arithmetic.where(upward, step, 0 - step), 1)
-        downward = (self.step < 0) & (self.start > self.stop)
-        has_items = arithmetic.where(upward, self.start < self.stop, downward)
-        return arithmetic.where(has_items, span // stride + 1, 0)
-
-    def bounds(self) -> tuple[Tile, Tile, Tile]:
-        length = self._length()
-        return cast(0, length.dtype), length, cast(1, length.dtype)
-
-    def item(self, index: Tile) -> Tile:
-        distance = (self._length() - 1 - index) * to_bits(self.step)
-        return cast(to_bits(self.start) + distance, self.start.dtype)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Rows(Range):
-    """The parts of a tile along its first axis, as a loop over an array has them."""
-
-    tile: Tile
-
-    def item(self, index: Tile) -> Tile:
-        return self.tile[index]
-
-
-def steps_of(looped: Any) -> Range:
-    """What a `for` loop goes over."""
-    if isinstance(looped, Tile) and looped.shape:
-        return Rows(*range(looped.shape[0]).bounds(), looped)
-    if not isinstance(looped, Range):
-        raise TileTypeError(
-            f"A `for` loop needs range() or static_iter(), or a tile, not {describe(looped)}"
-        )
-    return looped
-
-
-@builtin
-def range(*bounds: Any) -> Range:
-    if not 1 <= len(bounds) <= 3:
-        raise TileTypeError(f"range() takes 1 to 3 arguments, but {len(bounds)} were given")
-    bounds = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    for name, bound in zip(("start", "stop", "step"), bounds):
-        checks.signed_scalar(bound, name)
-    if isinstance(step := loosen(bounds[2]), int) and step == 0:
-        raise TileTypeError("The step of range() must not be zero")
-    dtype = functools.reduce(promote, (as_tile(bound).dtype for bound in bounds), int32)
-    return Range(*(cast_exactly(bound, dtype) for bound in bounds))
-
-
-def _reversed(steps: Any, /) -> Range:
-    if type(steps) is not Range:
-        raise TileTypeError(
-            f"reversed() needs a range, not {describe(steps)}. To reverse a tuple, use [::-1]."
-        )
-    return ReversedRange(steps.start, steps.stop, steps.step)
 
 
 def _len(value: Any) -> Any:
@@ -117,11 +31,15 @@ def _len(value: Any) -> Any:
     raise TileTypeError(f"An object of type {describe(value)} has no len()")
 
 
-def _folding(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    """`min` or `max`, of several operands or of one tuple."""
+def _folding(
+    function: Callable[[Any, Any], Any], reduce: Callable[[Tile], Tile]
+) -> Callable[..., Any]:
+    """`min` or `max`, of several operands or of one tuple or 1-D tile."""
 
     def fold(*operands: Any) -> Any:
         items = operands[0] if len(operands) == 1 else operands
+        if isinstance(items, Tile) and items.ndim == 1:
+            return reduce(items)
         if not isinstance(items, tuple) or not items:
             raise TileTypeError(
                 "min() and max() need two or more operands. To reduce a tile,"
@@ -177,6 +95,24 @@ def _tuple(value: Any = ()) -> tuple[Any, ...]:
     return tuple(value)
 
 
+def _isinstance(value: Any, kind: Any, /) -> bool:
+    """A tile counts as an array. A scalar is NumPy's of its dtype, and may be Python's too."""
+    if isinstance(kind, tuple):
+        return any(_isinstance(value, each) for each in kind)
+    if not isinstance(kind, type | DType):
+        raise TileTypeError(f"isinstance() needs a class or a dtype, not {describe(kind)}")
+    if isinstance(kind, type) and overloads.is_from_numba(kind):
+        return isinstance(overload_types.type_of(value, overload_types.as_array_or_scalar), kind)
+    wanted = kind.numpy.type if isinstance(kind, DType) else kind
+    classes = [type(value)]
+    if isinstance(value, Array) or (isinstance(value, Tile) and value.shape):
+        classes.append(np.ndarray)
+    elif isinstance(value, Tile):
+        classes.append(float if value.unrounded else value.dtype.numpy.type)
+        classes.append({int32: int, int64: int, bool_: bool}.get(value.dtype, object))
+    return any(issubclass(each, wanted) for each in classes)
+
+
 def _replace(record: Any, /, **changes: Any) -> Any:
     if not is_record(record):
         raise TileTypeError(f"replace() needs a dataclass instance, not {describe(record)}")
@@ -197,11 +133,14 @@ def _operator(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
-    builtins.range: range,
-    reversed: _reversed,
+    range: iteration.range,
+    reversed: iteration.reversed_,
+    zip: iteration.zipped,
+    enumerate: iteration.enumerated,
+    isinstance: _isinstance,
     len: _len,
-    min: _folding(arithmetic.minimum),
-    max: _folding(arithmetic.maximum),
+    min: _folding(arithmetic.minimum, reductions.min),
+    max: _folding(arithmetic.maximum, reductions.max),
     abs: arithmetic.abs,
     pow: arithmetic.pow,
     divmod: arithmetic.divmod,
@@ -224,5 +163,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 
 def replacement_for(function: Any) -> Callable[..., Any] | None:
     if isinstance(function, type) and overloads.is_from_numba(function):
-        return range if function.__name__ == "prange" else None
+        return iteration.range if function.__name__ == "prange" else None
+    if overloads.is_from_numba(function) and getattr(function, "__name__", "") == "literal_unroll":
+        return _tuple
     return _REPLACEMENTS.get(function) if callable(function) and not is_record(function) else None

@@ -2,18 +2,20 @@
 
 import ast
 
-from ..errors import TileSyntaxError
+from ..errors import TileSyntaxError, TileValueError
 from ..ir import program
 from ..ir.builder import tile_of
 from ..language.combiners import CombinerRecorder
 from ..language.core.base import TileSpec
 from ..language.machine import current_machine
+from ..language.printing import assert_
 from . import calls, contexts, operators, static
 from .builder import Path
 from .frames import Frame, Loop
+from .iteration import steps_of
 from .joins import RESULT
 from .loops import OpenLoop
-from .python_builtins import steps_of
+from .numba_code import Check
 from .source import assigned_names
 from .walker import assign, choose, condition, evaluate, execute, execute_all
 from .widening import widen_before_loop, widen_before_repeat
@@ -61,9 +63,11 @@ def _define(node: ast.FunctionDef, frame: Frame) -> None:
 
 @execute.register
 def _if(node: ast.If, frame: Frame) -> None:
+    test = condition(node.test, frame)
+    frame.seen.branch(node, test)
     choose(
         frame,
-        condition(node.test, frame),
+        test,
         lambda: execute_all(node.body, frame),
         lambda: execute_all(node.orelse, frame),
     )
@@ -166,6 +170,16 @@ def _return(node: ast.Return, frame: Frame) -> None:
 @execute.register
 def _raise(node: ast.Raise, frame: Frame) -> None:
     static.raise_exception(node, frame)
+
+
+@execute.register
+def _check(node: Check, frame: Frame) -> None:
+    test = condition(node.test, frame)
+    frame.at(node)
+    if test is False and frame.builder.region is frame.region:
+        raise TileValueError(f"{frame.name}() fails for arguments of these types: {node.message}")
+    assert_(test, node.message)
+    frame.builder.reachable = test is not False
 
 
 @execute.register

@@ -78,7 +78,9 @@ def _evaluating(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         message = f"Exception was raised inside {what} ({type(error).__name__}: {error})"
-        raise TileStaticEvalError(message) from error
+        on_tiles = isinstance(error, TypeError) and "ufuncs" in message and "Tile" in message
+        note = f"{what} runs as plain Python, where NumPy can't take a tile." * on_tiles
+        raise TileStaticEvalError(message, note=note) from error
 
 
 def _python_value(node: ast.expr, frame: Frame, what: str) -> Any:

@@ -47,6 +47,7 @@ def condition(node: ast.expr, frame: Frame) -> bool | Tile:
 def assign(target: ast.expr, value: Any, frame: Frame) -> None:
     if isinstance(target, ast.Name):
         frame.assign(target.id, within_limits(value))
+        frame.seen.assignment(target, value)
     elif isinstance(target, ast.Tuple | ast.List):
         frame.at(target)
         for part, item in zip(target.elts, operators.unpack(target.elts, value)):

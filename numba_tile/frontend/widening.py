@@ -22,18 +22,28 @@ from ..language.values import Tile, is_number
 from .builder import Path
 from .frames import Frame, use
 from .joins import value_in
+from .trees import tuple_kind
+
+Spec = Any  # a `TileSpec`, a tuple of `Spec`s, or `None` for any other value
 
 
 class ReadAgain(Exception):
     """The builder has learnt of a wider type for a variable of a loop."""
 
 
-def _spec_of(value: Any) -> TileSpec | None:
+def _spec_of(value: Any) -> Spec:
+    if isinstance(value, tuple):
+        return tuple(map(_spec_of, value))
     return as_tile(value).spec if is_number(value) or isinstance(value, Tile) else None
 
 
-def _widest(specs: Sequence[TileSpec | None]) -> TileSpec | None:
+def _widest(specs: Sequence[Spec]) -> Spec:
     """The type that holds them all, if they differ and only scalars need to change."""
+    if any(type(spec) is tuple for spec in specs):
+        if not all(type(spec) is tuple and len(spec) == len(specs[0]) for spec in specs):
+            return None
+        found = tuple(_widest(column) or column[0] for column in zip(*specs))
+        return found if any(map(_widest, zip(*specs))) else None
     known = {spec for spec in specs if spec}
     tiles = {spec for spec in known if spec.shape}
     if None in specs or len(known) < 2 or len(tiles) > 1:
@@ -46,16 +56,25 @@ def _widest(specs: Sequence[TileSpec | None]) -> TileSpec | None:
     return widest if tiles <= {widest} else None
 
 
-def _convert(frame: Frame, path: Path, name: str, spec: TileSpec) -> None:
+def _widened(value: Any, spec: Spec) -> Any:
+    """An item of a tuple that has no wider type is left alone, for the join to refuse."""
+    if not spec or _widest([_spec_of(value), spec]) != spec:
+        return value
+    if type(spec) is tuple:
+        return tuple.__new__(tuple_kind(value), map(_widened, value, spec))
+    return broadcast(cast(value, spec.dtype), spec.shape)
+
+
+def _convert(frame: Frame, path: Path, name: str, spec: Spec) -> None:
     if _spec_of(value_in(entry := path.variables[frame, name])) != spec:
         builder = frame.builder
         here = builder.path, builder.region, builder.reachable
         builder.resume(path)
-        frame.assign(name, broadcast(cast(use(entry), spec.dtype), spec.shape))
+        frame.assign(name, _widened(use(entry), spec))
         builder.path, builder.region, builder.reachable = here
 
 
-def _specs_on(frame: Frame, paths: Sequence[Path], name: str) -> list[TileSpec | None]:
+def _specs_on(frame: Frame, paths: Sequence[Path], name: str) -> list[Spec]:
     return [_spec_of(value_in(path.variables.get((frame, name)))) for path in paths]
 
 
@@ -70,7 +89,7 @@ def widen_before_join(frame: Frame, paths: Sequence[Path]) -> None:
                 _convert(frame, path, name, spec)
 
 
-def widen_before_loop(frame: Frame, node: ast.stmt) -> dict[str, TileSpec]:
+def widen_before_loop(frame: Frame, node: ast.stmt) -> dict[str, Spec]:
     """Applies what earlier readings learnt, and returns the place for this one's findings."""
     if not frame.widens:
         return {}
@@ -83,7 +102,7 @@ def widen_before_loop(frame: Frame, node: ast.stmt) -> dict[str, TileSpec]:
 
 
 def widen_before_repeat(
-    frame: Frame, head: Path, paths: Sequence[Path], learnt: dict[str, TileSpec]
+    frame: Frame, head: Path, paths: Sequence[Path], learnt: dict[str, Spec]
 ) -> None:
     """`head` is the start of an iteration, and `paths` are those that end one."""
     before = dict(learnt)

@@ -34,7 +34,7 @@ def _operator_pair(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return _method(name), _method(name, reflected=True)
 
 
-def _numpy_dtype(name: Any) -> Any:
+def numpy_dtype(name: Any) -> Any:
     """The dtype that NumPy takes a string or a Python type for. Anything else, as it is."""
     if isinstance(name, str) or any(name is kind for kind in (bool, int, float, complex)):
         with contextlib.suppress(TypeError, ValueError, SyntaxError):
@@ -106,7 +106,7 @@ class Tile:
 
     def astype(self, dtype: Any, *, rounding_mode: RoundingMode | None = None) -> Tile:
         """The same as `ct.astype(self, dtype)`. As in NumPy, `float` and `"float32"` work too."""
-        return registered.astype(self, _numpy_dtype(dtype), rounding_mode=rounding_mode)
+        return registered.astype(self, numpy_dtype(dtype), rounding_mode=rounding_mode)
 
     def extract(self, index: Any, shape: Any) -> Tile:
         """The same as `ct.extract(self, index, shape)`."""

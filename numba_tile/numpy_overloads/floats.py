@@ -14,7 +14,7 @@ from ..language.shapes import broadcast
 from ..language.values import Tile, is_number
 from .operands import checked, widened
 from .registry import implements, method
-from .ufuncs import folded, refuse_out, ufunc
+from .ufuncs import call_ufunc, folded, refuse_out, ufunc
 
 # Scaling by more than this power of two overflows or underflows, whatever the float.
 _WIDEST_SCALING = 4096
@@ -139,3 +139,16 @@ def ldexp(x: Tile, exponent: Tile) -> Tile:
     limit = cast(_WIDEST_SCALING, x.dtype)
     bounded = elementwise("minimum", elementwise("maximum", cast(exponent, x.dtype), -limit), limit)
     return elementwise("ldexp", x, bounded)
+
+
+@implements(np.fix)
+def fix(x: Any, out: Any = None) -> Any:
+    return call_ufunc(np.trunc, trunc, [x], out=out)
+
+
+@ufunc(np.spacing)
+def spacing(x: Tile) -> Tile:
+    """The step away from zero. For float16 alone, NumPy always steps upward."""
+    infinity = cast(math.inf, x.dtype)
+    toward = infinity if x.dtype.bitwidth == 16 else where(x < 0, -infinity, infinity)
+    return where(isinf(x), math.nan, nextafter(x, toward) - x)

@@ -136,3 +136,14 @@ def round_half_to_even(number: Any, ndigits: Any = None) -> Tile:
     if not as_tile(checked(number, "number")).dtype.is_float:
         return floats.round_to_decimals(_to_integer("rint", number), digits)
     return _on_floats(lambda x: floats.round_to_decimals(widened(x), digits), number)
+
+
+@implements(math.isclose)
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Tile:
+    def close(a: Tile, b: Tile) -> Tile:
+        a, b = widened(a), widened(b)
+        gap = abs(a - b)
+        near = (gap <= rel_tol * abs(a)) | (gap <= rel_tol * abs(b)) | (gap <= abs_tol)
+        return (a == b) | (near & floats.isfinite(a) & floats.isfinite(b))
+
+    return _on_floats(close, a, b)

@@ -7,7 +7,9 @@ from typing import Any
 
 from ..errors import TileError
 from ..frontend import static
+from ..frontend.numba_code import Check
 from ..frontend.source import FunctionNode, assigned_names, local_names, parameter_names
+from ..language.printing import assert_
 from .expressions import Expressions, call, hook, load, placed, store
 from .scopes import Host
 
@@ -171,6 +173,9 @@ class Desugarer(Expressions):
 
     def _Raise(self, node: ast.Raise) -> Statements:
         yield ast.Expr(self.static(static.raise_exception, node))
+
+    def _Check(self, node: Check) -> Statements:
+        yield ast.Expr(call(self.keep(assert_), self.condition(node.test), node.message))
 
     def _With(self, node: ast.With) -> Statements:
         body = self.block(node.body)

@@ -93,7 +93,7 @@ class Expressions:
         return call(hook("prepare", function, ast.Tuple(args, ast.Load()), *keywords))
 
     def _Constant(self, node: ast.Constant) -> ast.expr:
-        return hook("from_host", node.value)
+        return hook("from_host", self.keep(node.value) if callable(node.value) else node.value)
 
     def _Name(self, node: ast.Name) -> ast.expr:
         if node.id in self.bound:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from ..frontend import callables, jitted, source
+from ..frontend import callables, jitted, numba_code
 from ..frontend.snapshots import frozen
 from ..frontend.trees import from_host
 from ..language.core.threads import is_jitted
@@ -56,7 +56,7 @@ class Functions:
         function = frozen(function)
         if function not in self._desugared:
             host = Host(function)
-            module = ast.Module([desugar(source.syntax_tree(function), host)], [])
+            module = ast.Module([desugar(numba_code.syntax_tree(function), host)], [])
             compiled = compile(module, function.__code__.co_filename, "exec")
             (code,) = (part for part in compiled.co_consts if isinstance(part, CodeType))
             namespace = host.names | {"__builtins__": hooks.BUILTINS, "<host>": host}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..frontend.python_builtins import Range, ReversedRange, Rows, steps_of
+from ..frontend.iteration import Items, Range, ReversedRange, steps_of
 from ..frontend.trees import map_leaves, node_of
 from ..language.casts import as_tile
 from ..language.combiners import CombinerRecorder
@@ -73,7 +73,7 @@ class Loop:
         number = next(self.indices, None)
         if number is not None and self.steps is not None:
             self.index = scalar(number, self.steps.start.dtype)
-            if isinstance(self.steps, Rows):
+            if isinstance(self.steps, Items):
                 self.index = self.steps.item(self.index)
         return number is not None
 
