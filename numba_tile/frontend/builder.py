@@ -53,6 +53,7 @@ class Builder(builder.Builder):
         self.reachable = True
         # For each loop in a jitted function, the wider types that its variables turned out to need.
         self.widened: dict[Hashable, dict[str, TileSpec]] = {}
+        self.conversions: dict[Hashable, set[Any]] = {}  # those made so far, for the simulator
         self._waiting: list[Path] = []
         self._exported: dict[Value, Value] = {}
         self._warned: set[tuple[str, str, int]] = set()

@@ -18,7 +18,7 @@ from .joins import RESULT, join
 from .snapshots import frozen
 from .trees import from_host, map_leaves
 from .walker import evaluate, execute_all
-from .widening import widen_before_join
+from .widening import types_of, widen_before_join
 
 _Parameter = inspect.Parameter
 _STEPS_OF_A_CALL = 4
@@ -107,7 +107,10 @@ def open_frame(
     if numba_code.is_marked(closure.home):
         is_nested = closure.node is not numba_code.syntax_tree(closure.home)
         frame.widens = is_nested or not jitted.are_scalars([*args, *kwargs.values()])
-    for parameter, value in bind(name, _signature(closure), args, kwargs).items():
+    given = bind(name, _signature(closure), args, kwargs)
+    if frame.widens and isinstance(closure.node, ast.FunctionDef):
+        frame.types = types_of(given[each] for each in source.parameter_names(closure.node))
+    for parameter, value in given.items():
         frame.assign(parameter, value)
         frame.seen.assignment(parameter, value)
     return frame
@@ -161,7 +164,7 @@ def _inline(builder: Builder, closure: Closure, args: Sequence[Any], kwargs: dic
     if not frame.returns:
         builder.resume(before)  # It never returns, so what follows is never run.
         return None
-    widen_before_join(frame, frame.returns)
+    widen_before_join(frame, node, frame.returns)
     join(builder, frame.returns)
     result = builder.path.variables.pop((frame, RESULT))
     if isinstance(result, Unusable):

@@ -12,12 +12,10 @@ from ..language.values import Tile, describe, loosen
 from ..limits import check_length
 from . import calls, operators, overloads, static
 from .frames import Frame, Unusable, use
-from .joins import RESULT
+from .joins import CHOSEN, RESULT
 from .source import assigned_names
 from .trees import from_host
 from .walker import assign, choose, condition, evaluate
-
-_CHOSEN = "the result"  # The variable in which the arms of a conditional expression are joined.
 
 
 @evaluate.register
@@ -110,21 +108,23 @@ def _unary(node: ast.UnaryOp, frame: Frame) -> Any:
     return operators.unary(node.op, operand)
 
 
-def _either(frame: Frame, test: bool | Tile, *arms: Callable[[], Any]) -> Any:
+def _either(
+    frame: Frame, test: bool | Tile, *arms: Callable[[], Any], node: ast.expr | None = None
+) -> Any:
     """The value of one arm or the other. Only the chosen one is evaluated."""
     if isinstance(test, bool):
         return arms[not test]()
-    builder, location, key = frame.builder, frame.builder.location, (frame, _CHOSEN)
+    builder, location, key = frame.builder, frame.builder.location, (frame, CHOSEN)
 
     def run(arm: Callable[[], Any]) -> None:
         value = arm()
         builder.path.variables[key] = value
 
-    choose(frame, test, *(functools.partial(run, arm) for arm in arms))
+    choose(frame, test, *(functools.partial(run, arm) for arm in arms), node=node)
     builder.location = location
     value = use(builder.path.variables.pop(key))
     if isinstance(value, Unusable):
-        raise TileTypeError(value.error.message.replace(f"`{_CHOSEN}`", _CHOSEN))
+        raise TileTypeError(value.error.message.replace(f"`{CHOSEN}`", CHOSEN))
     return value
 
 
@@ -133,7 +133,11 @@ def _conditional(node: ast.IfExp, frame: Frame) -> Any:
     test = condition(node.test, frame)
     frame.at(node)
     return _either(
-        frame, test, lambda: evaluate(node.body, frame), lambda: evaluate(node.orelse, frame)
+        frame,
+        test,
+        lambda: evaluate(node.body, frame),
+        lambda: evaluate(node.orelse, frame),
+        node=node,
     )
 
 

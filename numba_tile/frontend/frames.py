@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -90,6 +90,7 @@ class Frame:
         self.region = builder.region  # where its body starts
         self.seen = Seen()
         self.widens = False  # whether its scalars may change type: see `widening.py`
+        self.types: Hashable = ()  # those of its arguments, if it widens
         self.loops: list[Loop] = []
         self.returns: list[Path] = []
         self.cleanups: list[Callable[[], None]] = []

@@ -11,7 +11,7 @@ from ..language.casts import as_tile, cast, cast_exactly, to_bits
 from ..language.dtypes import int32
 from ..language.machine import builtin
 from ..language.promotion import promote
-from ..language.values import Scalar, Tile, describe, loosen
+from ..language.values import Array, Scalar, Tile, describe, loosen
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ class ReversedRange(Range):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Items(Range):
-    """Counts from zero through a tuple, or along a tile's first axis as over an array."""
+    """Counts from zero through a tuple, or along the first axis of a tile or an array."""
 
     items: Any
 
@@ -112,11 +112,12 @@ def over_tuple(items: tuple[Any, ...]) -> Range:
 
 def steps_of(looped: Any) -> Range:
     """What a `for` loop goes over."""
-    if isinstance(looped, Tile) and looped.shape:
+    if isinstance(looped, Tile | Array) and looped.ndim:
         return Items(*range(looped.shape[0]).bounds(), looped)
     if not isinstance(looped, Range):
         raise TileTypeError(
-            f"A `for` loop needs range() or static_iter(), or a tile, not {describe(looped)}"
+            "A `for` loop needs range() or static_iter(), or a tile or an array,"
+            f" not {describe(looped)}"
         )
     return looped
 
@@ -151,7 +152,7 @@ def range(*bounds: Any) -> Range:
 
 
 def reversed_(steps: Any, /) -> Range:
-    if isinstance(steps, Tile) and steps.shape:
+    if isinstance(steps, Tile | Array) and steps.ndim:
         return steps_of(steps[::-1])
     if type(steps) is not Range:
         raise TileTypeError(

@@ -16,6 +16,7 @@ from .frames import FromLoopHead, Unusable
 from .trees import node_of
 
 RESULT = "return value"  # The name under which an expression's or a call's result is merged.
+CHOSEN = "the result"  # The variable in which the arms of a conditional expression are joined.
 
 
 class Mismatch(Exception):

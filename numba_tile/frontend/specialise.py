@@ -18,7 +18,7 @@ from . import expressions, statements, static  # noqa: F401  (Two register the w
 from .builder import Builder, Prepare
 from .calls import call, closure_of
 from .trees import from_host, node_of
-from .widening import ReadAgain
+from .widening import Conversions, ReadAgain
 
 
 @dataclass(eq=False)
@@ -63,13 +63,23 @@ def is_tile_code(
 
 
 def specialise(
-    function: FunctionType, args: Sequence[Any], prepare: Prepare, allow_breakpoints: bool = False
+    function: FunctionType,
+    args: Sequence[Any],
+    prepare: Prepare,
+    allow_breakpoints: bool = False,
+    conversions: Conversions | None = None,
 ) -> Program:
-    """`args` are constants, `Parameter`s, and tuples and dataclasses of those."""
+    """`args` are constants, `Parameter`s, and tuples and dataclasses of those.
+
+    `conversions` is filled with those that widened a variable.
+    """
     widened: dict[Hashable, dict[str, TileSpec]] = {}
     while True:
         builder = Specialiser(program := Program(function.__name__), prepare, allow_breakpoints)
         builder.widened = widened
+        if conversions is not None:
+            conversions.clear()
+            builder.conversions = conversions
         with contextlib.suppress(ReadAgain):
             _read(builder, program, function, args)
             return program

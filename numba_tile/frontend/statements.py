@@ -70,6 +70,7 @@ def _if(node: ast.If, frame: Frame) -> None:
         test,
         lambda: execute_all(node.body, frame),
         lambda: execute_all(node.orelse, frame),
+        node=node,
     )
 
 
@@ -98,7 +99,7 @@ def _read_body(
     frame.at(node)
     continuing = jumps.continues + [builder.path] * builder.reachable
     head = Path(loop.loop.body, loop.variables)
-    widen_before_repeat(frame, head, continuing + jumps.breaks, widened)
+    widen_before_repeat(frame, node, head, continuing + jumps.breaks, widened)
     loop.close(continuing, jumps.breaks, can_end)
 
 

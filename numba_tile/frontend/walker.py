@@ -61,7 +61,9 @@ def assign(target: ast.expr, value: Any, frame: Frame) -> None:
         raise TileSyntaxError("Values are immutable in tile code, so attributes can't be assigned")
 
 
-def choose(frame: Frame, condition: bool | Tile, *arms: Callable[[], None]) -> None:
+def choose(
+    frame: Frame, condition: bool | Tile, *arms: Callable[[], None], node: ast.AST | None
+) -> None:
     """Follows one arm if the condition is a constant, and otherwise both."""
     if isinstance(condition, bool):
         return arms[not condition]()
@@ -71,5 +73,5 @@ def choose(frame: Frame, condition: bool | Tile, *arms: Callable[[], None]) -> N
         arm()
         if builder.reachable:
             ends.append(builder.path)
-    widen_before_join(frame, ends)
+    widen_before_join(frame, node, ends)
     join(builder, ends)

@@ -5,12 +5,13 @@ with `total = 0`, whatever it goes on to add, and may `return 0` on one path and
 There, the narrower values are converted before the paths join.
 
 A loop's body shows the wider type only once it has been read. So the front end notes the type, and
-reads the whole kernel again.
+reads the whole kernel again. The simulator sees only one path, so it repeats the conversions that
+the front end made.
 """
 
 import ast
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from ..errors import TileTypeError
@@ -18,13 +19,14 @@ from ..language.casts import as_tile, cast
 from ..language.core.base import TileSpec
 from ..language.promotion import promote
 from ..language.shapes import broadcast
-from ..language.values import Tile, is_number
+from ..language.values import Array, Tile, is_number
 from .builder import Path
 from .frames import Frame, use
 from .joins import value_in
 from .trees import tuple_kind
 
 Spec = Any  # a `TileSpec`, a tuple of `Spec`s, or `None` for any other value
+Conversions = dict[Hashable, set[Spec]]  # by a place in the source, and the type that was there
 
 
 class ReadAgain(Exception):
@@ -65,9 +67,21 @@ def _widened(value: Any, spec: Spec) -> Any:
     return broadcast(cast(value, spec.dtype), spec.shape)
 
 
-def _convert(frame: Frame, path: Path, name: str, spec: Spec) -> None:
-    if _spec_of(value_in(entry := path.variables[frame, name])) != spec:
+def types_of(values: Iterable[Any]) -> Hashable:
+    """Tells one call of a function from another, by its arguments."""
+    return tuple(value.spec if isinstance(value, Array) else _spec_of(value) for value in values)
+
+
+def repeat_conversion(made: Conversions, place: Hashable, value: Any) -> Any:
+    """`place` is the call's types, the statement or expression, and the variable's name."""
+    wider = made.get((place, _spec_of(value)), ())
+    return _widened(value, *wider) if len(wider) == 1 else value
+
+
+def _convert(frame: Frame, site: ast.AST | None, path: Path, name: str, spec: Spec) -> None:
+    if (current := _spec_of(value_in(entry := path.variables[frame, name]))) != spec:
         builder = frame.builder
+        builder.conversions.setdefault(((frame.types, site, name), current), set()).add(spec)
         here = builder.path, builder.region, builder.reachable
         builder.resume(path)
         frame.assign(name, _widened(use(entry), spec))
@@ -82,11 +96,11 @@ def _names(frame: Frame, path: Path) -> list[str]:
     return [name for owner, name in path.variables if owner is frame]
 
 
-def widen_before_join(frame: Frame, paths: Sequence[Path]) -> None:
+def widen_before_join(frame: Frame, node: ast.AST | None, paths: Sequence[Path]) -> None:
     for name in _names(frame, paths[0]) if frame.widens and paths else ():
         if spec := _widest(_specs_on(frame, paths, name)):
             for path in paths:
-                _convert(frame, path, name, spec)
+                _convert(frame, node, path, name, spec)
 
 
 def widen_before_loop(frame: Frame, node: ast.stmt) -> dict[str, Spec]:
@@ -97,12 +111,12 @@ def widen_before_loop(frame: Frame, node: ast.stmt) -> dict[str, Spec]:
     key: Hashable = node, *(_specs_on(frame, [path], name)[0] for name in _names(frame, path))
     learnt = frame.builder.widened.setdefault(key, {})
     for name, spec in learnt.items():
-        _convert(frame, path, name, spec)
+        _convert(frame, node, path, name, spec)
     return learnt
 
 
 def widen_before_repeat(
-    frame: Frame, head: Path, paths: Sequence[Path], learnt: dict[str, Spec]
+    frame: Frame, node: ast.stmt, head: Path, paths: Sequence[Path], learnt: dict[str, Spec]
 ) -> None:
     """`head` is the start of an iteration, and `paths` are those that end one."""
     before = dict(learnt)
@@ -112,6 +126,6 @@ def widen_before_repeat(
             learnt[name] = spec
         elif spec:
             for path in paths:
-                _convert(frame, path, name, spec)
+                _convert(frame, node, path, name, spec)
     if learnt != before:
         raise ReadAgain

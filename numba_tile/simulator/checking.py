@@ -22,6 +22,7 @@ from ..errors import TileError, TileSyntaxError, TileTypeError
 from ..frontend import static
 from ..frontend.specialise import Parameter, is_tile_code, specialise
 from ..frontend.trees import map_leaves
+from ..frontend.widening import Conversions
 from ..language.core.base import Operation, TileSpec
 from ..language.core.memory import BlockId
 from ..language.core.threads import Simt, ThreadCode
@@ -46,6 +47,7 @@ class _UnknownType(BaseException):
 class Findings(NamedTuple):
     static_results: StaticResults
     axes_read: set[int]  # the axes of the grid whose `bid` some path may read
+    conversions: Conversions
 
 
 def check(function: FunctionType, args: Sequence[Any]) -> Findings:
@@ -73,15 +75,18 @@ def can_inline(function: FunctionType, args: Sequence[Any], kwargs: dict[str, An
 
 def _run_front_end(function: FunctionType, args: list[Any], guesses: "_Guesses") -> Findings:
     results, axes = StaticResults(), {0, 1, 2}
+    conversions: Conversions = {}
     with (
         deep_recursion(),
         setting(static.interceptor, results.record),
         contextlib.suppress(_UnknownType),
     ):
-        program = specialise(function, args, guesses.prepare, allow_breakpoints=True)
+        program = specialise(
+            function, args, guesses.prepare, allow_breakpoints=True, conversions=conversions
+        )
         if not program.calls_of(Simt):  # Thread code may read any axis.
             axes = {call.operation.axis for call in program.calls_of(BlockId)}
-    return Findings(results, axes)
+    return Findings(results, axes, conversions)
 
 
 def _stand_in(leaf: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import TileError
 from ..frontend import static
+from ..frontend.joins import RESULT
 from ..frontend.numba_code import Check
 from ..frontend.source import FunctionNode, assigned_names, local_names, parameter_names
 from ..language.printing import assert_
@@ -49,7 +50,8 @@ class Desugarer(Expressions):
     def function(self, node: FunctionNode) -> Any:
         result: Any = copy.copy(node)
         result.args = self._parameters(node.args)
-        outer, self.yields = self.yields, list(_yields(node))
+        outer = self.yields, self.within
+        self.yields, self.within = list(_yields(node)), node
         with self.binding(local_names(node)):
             if isinstance(node, ast.Lambda):
                 result.body = self.expression(node.body)
@@ -57,9 +59,12 @@ class Desugarer(Expressions):
                 # Joins and loops read every variable that they may assign, so each needs a value.
                 others = sorted(local_names(node) - set(parameter_names(node)))
                 start = [_assign(name, ast.Constant(None)) for name in others]
+                if self.widens:
+                    given = ast.Tuple(list(map(load, parameter_names(node))), ast.Load())
+                    start.append(_assign("<given>", hook("types", given)))
                 result.body = [placed(part, _NOWHERE) for part in start] + self.block(node.body)
                 result.decorator_list, result.returns = [], None
-        self.yields = outer
+        self.yields, self.within = outer
         return result
 
     def _parameters(self, original: ast.arguments) -> ast.arguments:
@@ -87,9 +92,10 @@ class Desugarer(Expressions):
     def _store(self, target: ast.expr, value: ast.expr) -> list[ast.stmt]:
         return [_assign(*binding) for binding in self.bindings(target, value)]
 
-    def _join(self, test: ast.expr, names: Sequence[str]) -> Statements:
-        for name in names:
-            yield placed(_assign(name, hook("joined", copy.copy(test), load(name))), _NOWHERE)
+    def _join(self, test: ast.expr, node: ast.stmt) -> Statements:
+        for name in assigned_names([node]):
+            value = self.widened(load(name), node, name)
+            yield placed(_assign(name, hook("joined", copy.copy(test), value)), _NOWHERE)
 
     def _Lambda(self, node: ast.Lambda) -> ast.expr:
         return self.function(node)
@@ -132,7 +138,7 @@ class Desugarer(Expressions):
         choice = placed(hook("holds", load(test)), node.test)
         yield ast.If(choice, self.block(node.body), self.block(node.orelse))
         if not any(arm and isinstance(arm[-1], _JUMPS) for arm in (node.body, node.orelse)):
-            yield from self._join(load(test), assigned_names([node]))
+            yield from self._join(load(test), node)
 
     def _While(self, node: ast.While) -> Statements:
         goes_on = hook("holds", self.condition(node.test))
@@ -158,7 +164,8 @@ class Desugarer(Expressions):
         start: list[ast.stmt],
     ) -> Statements:
         names = assigned_names([node])
-        carried = call(_member(loop, "carry"), *map(load, names))
+        values = (self.widened(load(name), node, name) for name in names)
+        carried = call(_member(loop, "carry"), *values)
         carry = ast.Assign([ast.Tuple(list(map(store, names)), ast.Store())], carried)
         leave = ast.If(ast.UnaryOp(ast.Not(), goes_on), [ast.Break()], [])
         body = self.block(node.body)
@@ -166,10 +173,10 @@ class Desugarer(Expressions):
         yield _assign(loop, placed(hook("loop", *steps), header if steps else node))
         head = [placed(part, header) for part in (carry, leave, *start)]
         yield placed(ast.While(ast.Constant(True), head + body, []), _NOWHERE)
-        yield from self._join(load(loop), names)
+        yield from self._join(load(loop), node)
 
     def _Return(self, node: ast.Return) -> Statements:
-        yield ast.Return(self.expression(node.value))
+        yield ast.Return(self.widened(self.expression(node.value), self.within, RESULT))
 
     def _Raise(self, node: ast.Raise) -> Statements:
         yield ast.Expr(self.static(static.raise_exception, node))

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..errors import TileError
-from ..frontend import static
+from ..frontend import numba_code, static
+from ..frontend.joins import CHOSEN
 from ..frontend.source import assigned_names
 from .scopes import Host, Scope
 
@@ -48,6 +49,8 @@ class Expressions:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.bound: frozenset[str] = frozenset()  # the variables of all the enclosing scopes
+        self.widens = numba_code.is_marked(host.function)
+        self.within: ast.AST | None = None  # the function that is being rewritten
 
     def expression(self, node: ast.expr | None) -> Any:
         if node is None:
@@ -85,6 +88,13 @@ class Expressions:
         variables = ast.Dict([ast.Constant(name) for name in names], [load(name) for name in names])
         scope = hook("scope", load("<host>"), variables)
         return placed(call(self.keep(handler), self.keep(node), scope), node)
+
+    def widened(self, value: ast.expr, site: ast.AST | None, name: str) -> ast.expr:
+        """Converts a variable's value as the front end did there. See `frontend/widening.py`."""
+        if not self.widens:
+            return value
+        types = load("<given>") if isinstance(self.within, ast.FunctionDef) else ()
+        return hook("widened", value, types, self.keep(site), name)
 
     def condition(self, node: ast.expr) -> ast.expr:
         return placed(hook("truth", self.expression(node)), node)
@@ -136,7 +146,7 @@ class Expressions:
 
     def _IfExp(self, node: ast.IfExp) -> ast.expr:
         arms = self.expression(node.body), self.expression(node.orelse)
-        return self._either(self.condition(node.test), *arms)
+        return self.widened(self._either(self.condition(node.test), *arms), node, CHOSEN)
 
     def _BoolOp(self, node: ast.BoolOp) -> ast.expr:
         *tests, result = map(self.condition, node.values)

@@ -26,7 +26,7 @@ class Functions:
     """The functions of one variant of a kernel. The constructor checks the kernel."""
 
     def __init__(self, kernel: FunctionType, args: Sequence[Any]) -> None:
-        self.static_results, self.axes_read = check(kernel, args)
+        self.static_results, self.axes_read, self.conversions = check(kernel, args)
         self.device_functions = DeviceFunctions()
         self._desugared: dict[FunctionType, FunctionType] = {}
 

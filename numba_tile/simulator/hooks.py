@@ -5,7 +5,7 @@ import builtins
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
-from ..frontend import operators
+from ..frontend import operators, widening
 from ..frontend.snapshots import read_name
 from ..frontend.source import unsupported_syntax
 from ..frontend.trees import from_host
@@ -26,6 +26,10 @@ def _prepare(function: Any, args: Sequence[Any], *groups: dict[str, Any]) -> Cal
 
 def _unsupported(node: ast.AST) -> NoReturn:
     raise unsupported_syntax(node)
+
+
+def _widened(value: Any, *place: Any) -> Any:
+    return widening.repeat_conversion(paths.current_block().functions.conversions, place, value)
 
 
 def _operator(name: str) -> Any:
@@ -52,8 +56,10 @@ _HOOKS: dict[str, Callable[..., Any]] = {
     "slice": lambda *parts: slice(*map(loosen, parts)),
     "truth": operators.truth,
     "tuple": tuple,
+    "types": widening.types_of,
     "unary": lambda op, operand: operators.unary(_operator(op), operand),
     "unpack": operators.unpack,
     "unsupported": _unsupported,
+    "widened": _widened,
 }
 BUILTINS = vars(builtins) | {f"<{name}>": hook for name, hook in _HOOKS.items()}

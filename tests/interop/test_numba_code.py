@@ -112,6 +112,45 @@ def test_the_items_of_a_tuple_widen():
     assert_as_on_an_array(lambda x: search(x[1])[1] + search(abs(x[1]))[0])
 
 
+def test_a_scalar_is_wide_on_a_path_that_did_not_widen_it():
+    @numba.njit
+    def early(x):
+        if x[0, 0] > 0:
+            return 0
+        return x[0, 1]
+
+    @numba.njit
+    def large(x):
+        total = chosen = 0
+        for element in x[0]:
+            if element > 100:
+                total += element
+        if x[0, 0] > 100:
+            chosen = x[0, 0]
+        either = x[0, 0] if x[0, 0] > 100 else 0
+        n = 100_000  # Its square does not fit in an int32.
+        return (total + n) * n + (chosen + n) * n + (either + n) * n + (early(x) + n) * n
+
+    assert_as_on_an_array(large)
+
+
+def test_a_loop_can_go_over_an_array():
+    @numba.njit
+    def moment(x):
+        total = 0
+        for row in x:
+            for i, (a, b) in enumerate(zip(row, reversed(row[1:]))):
+                total += i * a * b
+        return total
+
+    @ct.kernel
+    def kernel(x, out):
+        out[0] = moment(x)
+
+    kernel[1](X, out := np.zeros(1, np.float32))
+    assert out[0] == moment.py_func(X)
+
+
 def another_name(x):
     y = x * 2
     z = y
