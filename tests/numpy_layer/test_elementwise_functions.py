@@ -67,7 +67,7 @@ NUMPY = [
     *ufuncs("add subtract multiply divide floor_divide remainder divmod fmod gcd lcm"),
     *ufuncs("negative positive conj abs fabs square sign heaviside sqrt"),
     *ufuncs("maximum minimum fmax fmin nextafter", orders_zeros=True),
-    *ufuncs("floor ceil trunc rint modf frexp ldexp copysign"),
+    *ufuncs("floor ceil trunc rint modf frexp ldexp copysign spacing"),
     *ufuncs("isnan isinf isfinite signbit"),
     *ufuncs("equal not_equal less less_equal greater greater_equal"),
     *ufuncs("logical_and logical_or logical_xor logical_not"),
@@ -81,6 +81,7 @@ NUMPY = [
     Case(np.pow, lambda x, y: np.pow(x, 3), LIBRARY_ULPS),
     Case(np.reciprocal, reciprocal_of_nonzero),
     Case(np.sinc, lambda x, y: np.sinc(x), LIBRARY_ULPS, near_zero=True, reference=sinc),
+    Case(np.fix, lambda x, y: np.fix(x), reference=lambda x, y: np.trunc(x)),
     Case(np.isposinf, lambda x, y: np.isposinf(x)),
     Case(np.isneginf, lambda x, y: np.isneginf(x)),
     Case(np.isclose, lambda x, y: np.isclose(x, y)),
@@ -153,6 +154,11 @@ def widened(x):
 
 
 MATH = [
+    Case(
+        math.isclose,
+        lambda x, y: math.isclose(x, y, rel_tol=0.5),
+        reference=np.vectorize(lambda x, y: math.isclose(x, y, rel_tol=0.5)),
+    ),
     *like_numpy("sqrt fabs isnan isinf isfinite modf frexp copysign fmod"),
     *like_numpy("nextafter", orders_zeros=True),
     *like_numpy("degrees radians", ulps=2),
