@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import TileTypeError, TileValueError
 from ..language import mixing
-from ..language.core.threads import is_device_function, is_intrinsic, is_thread_code
+from ..language.core.threads import is_device_function, is_intrinsic, is_thread_code, is_vectorised
 from ..language.dtypes import DType
 from ..language.machine import current_machine, is_builtin
 from ..language.values import Tile, describe, loosen
@@ -23,6 +23,11 @@ Inline = Callable[[Any, Sequence[Any], dict[str, Any]], Any]
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], inline: Inline) -> Any:
+    if inspect.isroutine(function) and is_vectorised(getattr(function, "__self__", None)):
+        raise TileTypeError(
+            f"{function.__name__}() of a vectorised function is not supported on tiles",
+            note="Use ct.reduce() or ct.scan(), or call it on tiles that broadcast.",
+        )
     if isinstance(function, MethodType):
         return call(function.__func__, [function.__self__, *args], kwargs, inline)
     if replacement := replacement_for(function):

@@ -107,6 +107,8 @@ def _argument_type(spec: Any, whole_tiles: bool) -> Any:
 
 def _reason(error: Exception) -> str:
     """The start of Numba's message and the first line that it cites, without its pass trace."""
+    if "insert_unresolved_ref" in str(error):
+        return "It calls itself, which a function under @njit can't do on a GPU. Use a loop."
     text = re.sub(r"\x1b\[\d+m|Failed in .* pipeline .*\n", "", str(error))
     reason = re.split(r"\n\s*(?:During:|File \"|There are \d+ candidate)", text)[0]
     blamed = re.search(r'File "[^<].*", line \d+', text)

@@ -23,6 +23,8 @@ _NAME_FIELDS = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.Funct
 _INSTEAD = {
     ast.Assert: "`assert`. Use ct.assert_() at run time, or ct.static_assert() at compile time.",
     ast.ListComp: "a list comprehension. Use `tuple(... for ...)`.",
+    ast.GeneratorExp: "a generator. Use `tuple(... for ... in ct.static_iter(...))`, or a loop.",
+    ast.NamedExpr: "`:=`. Assign in a statement of its own.",
 }
 
 # By file, since code objects compare equal whichever file they are from.

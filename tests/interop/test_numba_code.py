@@ -279,3 +279,9 @@ def test_a_view_or_a_tile_in_the_wrong_place_gets_advice():
     for kernel, advice in [(add_to_a_view, r"ct\.load"), (assert_of_a_tile, "plain Python")]:
         with pytest.raises(ct.TileError, match=advice):
             kernel[1](np.ones(4, np.float32))
+
+
+def test_a_reduction_by_a_vectorised_function_gets_advice():
+    larger = numba.vectorize(lambda a, b: a if a > b else b)
+    with pytest.raises(ct.TileTypeError, match=r"ct\.reduce"):
+        on_a_tile(lambda x: larger.reduce(x), X, 4)
