@@ -3,10 +3,11 @@
 import ast
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from ..errors import TileSyntaxError, TileTypeError
+from ..language.machine import is_builtin
 from ..language.strings import Interpolation, join_pieces
 from ..language.values import Tile, describe, loosen
 from ..limits import check_length
@@ -220,9 +221,11 @@ def _call(node: ast.Call, frame: Frame) -> Any:
 
 
 def _takes_lists(function: Any) -> bool:
-    """NumPy's functions never change a list, so a tuple means the same: `np.stack([x, y])`."""
+    """An overload's implementation can't change a list, so a tuple will do: `np.stack([x, y])`."""
     if isinstance(function, MethodType):
         return isinstance(function.__self__, Tile) and not hasattr(Tile, function.__name__)
+    if isinstance(function, FunctionType) and not is_builtin(function):
+        return bool(overloads.templates_of(function))
     return callable(function) and overloads.package_of(function) == "numpy"
 
 

@@ -16,7 +16,7 @@ import functools
 import weakref
 from collections.abc import Callable, Mapping
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import TileTypeError
 from ..language.casts import cast
@@ -26,8 +26,13 @@ from ..language.machine import traced
 from ..language.values import Tile, describe, is_number, loosen
 from . import iteration, operators, source
 
-# For each function, the dtypes that it declares for its variables.
-_declared: weakref.WeakKeyDictionary[CodeType, Mapping[str, DType]] = weakref.WeakKeyDictionary()
+
+class _Mark(NamedTuple):
+    declared: tuple[tuple[str, DType], ...]  # the dtypes that it declares for its variables
+    has_array_updates: bool
+
+
+_marks: weakref.WeakKeyDictionary[CodeType, _Mark] = weakref.WeakKeyDictionary()
 _LEFT = "_left_operand_"
 
 
@@ -40,23 +45,25 @@ class Check(ast.stmt):
 
 
 def mark(function: FunctionType, declared: Mapping[str, DType] | None = None) -> None:
-    _declared[function.__code__] = declared or {}
+    """Only an `njit` function has `declared`, and only in one does `+=` follow an array's rules.
+
+    A jitable function or an overload may have been written for tiles, where it rebinds the name.
+    """
+    _marks[function.__code__] = _Mark(tuple((declared or {}).items()), declared is not None)
 
 
 def is_marked(function: FunctionType) -> bool:
-    return function.__code__ in _declared
+    return function.__code__ in _marks
 
 
 def syntax_tree(function: FunctionType) -> source.FunctionNode:
     tree = source.syntax_tree(function)
-    if not is_marked(function):
-        return tree
-    return _rewritten(tree, tuple(_declared[function.__code__].items()))
+    return _rewritten(tree, _marks[function.__code__]) if is_marked(function) else tree
 
 
 @functools.lru_cache(maxsize=1024)
-def _rewritten(tree: source.FunctionNode, declared: tuple[Any, ...]) -> source.FunctionNode:
-    return ast.fix_missing_locations(_Rewriter(dict(declared)).visit(copy.deepcopy(tree)))
+def _rewritten(tree: source.FunctionNode, marked: _Mark) -> source.FunctionNode:
+    return ast.fix_missing_locations(_Rewriter(marked).visit(copy.deepcopy(tree)))
 
 
 @traced
@@ -124,8 +131,9 @@ def _is_bool(node: ast.expr) -> bool:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, declared: Mapping[str, Any]) -> None:
-        self.declared = declared
+    def __init__(self, marked: _Mark) -> None:
+        self.declared: dict[str, Any] = dict(marked.declared)
+        self.has_array_updates = marked.has_array_updates
         self.tests: set[ast.AST] = set()  # the expressions of which only the truth matters
 
     def visit(self, node: ast.AST) -> Any:
@@ -165,7 +173,7 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
-        if not isinstance(node.target, ast.Name):
+        if not (self.has_array_updates and isinstance(node.target, ast.Name)):
             node.value = self.visit(node.value)
             return node
         old = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)

@@ -45,14 +45,6 @@ def as_array_or_scalar(tile: Tile) -> Any:
     return types.Array(as_element(tile), tile.ndim, "C") if tile.shape else as_element(tile)
 
 
-def as_integer_or_scalar(tile: Tile) -> Any:
-    return _late("numba.core.types").int64 if tile.shape else as_element(tile)
-
-
-def as_float_or_scalar(tile: Tile) -> Any:
-    return _late("numba.core.types").float64 if tile.shape else as_element(tile)
-
-
 def as_unknown(tile: Tile) -> Any:
     return _late("numba.core.types").Opaque("unknown")
 

@@ -5,7 +5,7 @@ is given the arguments' types and returns an implementation, which tile code inl
 functions work on tiles in just this way, by the overloads in `numba_tile.numpy_overloads`.
 
 An overload is asked up to four times: with each tile as a `TileType`, with scalars as tiles too,
-with each tile as an array, and last as the type of its elements, for one that knows only scalars.
+with each tile as the type of its elements, for one that knows only scalars, and last as an array.
 """
 
 import functools
@@ -35,11 +35,6 @@ _REGISTRIES = {
 _VIEWS_OF_TILES = (
     (overload_types.as_tile_type_or_scalar, overload_types.as_unknown_or_scalar),
     (overload_types.as_tile_type, overload_types.as_unknown),
-)
-_VIEWS_AS_SCALARS = (
-    overload_types.as_element,
-    overload_types.as_integer_or_scalar,
-    overload_types.as_float_or_scalar,
 )
 
 
@@ -110,6 +105,13 @@ def templates_of(function: Any) -> list[Any]:
 def is_jitable(function: Any) -> bool:
     """Whether it is under `register_jitable`, whose overload is one of Numba's own."""
     return any(_author(template) == "numba" for template in templates_of(function))
+
+
+def implementation_for_threads(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """What thread code calls, which never sees an overload for the target "tile"."""
+    templates = [each for each in templates_of(function) if _target(each) != "tile"]
+    key = implementation_for_threads, types_of(args, kwargs, overload_types.as_element, True)
+    return once(function, key, lambda: _Choice(function, templates, args, kwargs).make())
 
 
 def implementation(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> FunctionType:
@@ -197,14 +199,8 @@ class _Choice:
                 # One with an `else` for all but the scalars that it knows must not get that far.
                 if found and not _are_alike(found, self._ask(template, hiding, quietly=True)):
                     yield found
-            yield self._for_arrays(template)
-            yield self._ask(template, overload_types.as_element)
-
-    def _for_arrays(self, template: Any) -> FunctionType | None:
-        """What it gives for arrays, unless it gives the same for some scalars."""
-        found = self._ask(template, overload_types.as_array_or_scalar, quietly=True)
-        others = (self._ask(template, view, quietly=True) for view in _VIEWS_AS_SCALARS)
-        return found if found and not any(_are_alike(found, it) for it in others) else None
+        for view in (overload_types.as_element, overload_types.as_array_or_scalar):
+            yield from (self._ask(template, view) for template in self.templates)
 
     def _ask(
         self, template: Any, of_tile: TypeOfTile, quietly: bool = False
@@ -231,6 +227,7 @@ def _are_alike(one: FunctionType, other: FunctionType | None) -> bool:
 
     def captures(function: FunctionType) -> list[Any]:
         values = [cell.cell_contents for cell in function.__closure__ or ()]
-        return [repr(value) for value in values if not overload_types.is_numba_type(value)]
+        kept = [value for value in values if not overload_types.is_numba_type(value)]
+        return [getattr(value, "__code__", None) or repr(value) for value in kept]
 
     return other is not None and one.__code__ is other.__code__ and captures(one) == captures(other)

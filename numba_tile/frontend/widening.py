@@ -19,7 +19,7 @@ from ..language.casts import as_tile, cast
 from ..language.core.base import TileSpec
 from ..language.promotion import promote
 from ..language.shapes import broadcast
-from ..language.values import Array, Tile, is_number
+from ..language.values import Array, Tile, is_number, loosen
 from .builder import Path
 from .frames import Frame, use
 from .joins import value_in
@@ -40,7 +40,7 @@ def _spec_of(value: Any) -> Spec:
 
 
 def _widest(specs: Sequence[Spec]) -> Spec:
-    """The type that holds them all, if they differ and only scalars need to change."""
+    """The type that the operators promote them to, if they differ and only scalars must change."""
     if any(type(spec) is tuple for spec in specs):
         if not all(type(spec) is tuple and len(spec) == len(specs[0]) for spec in specs):
             return None
@@ -64,7 +64,13 @@ def _widened(value: Any, spec: Spec) -> Any:
         return value
     if type(spec) is tuple:
         return tuple.__new__(tuple_kind(value), map(_widened, value, spec))
-    return broadcast(cast(value, spec.dtype), spec.shape)
+    widened = cast(value, spec.dtype)
+    if isinstance(loosen(value), int) and loosen(widened) != loosen(value):
+        raise TileTypeError(
+            f"{loosen(value)} is {spec.dtype} on another path, which can't hold it exactly",
+            note="Give both paths a dtype that does, such as np.float64.",
+        )
+    return broadcast(widened, spec.shape)
 
 
 def types_of(values: Iterable[Any]) -> Hashable:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import TileUnsupportedFeatureError
 from ..frontend.jitted import callable_from_threads, python_function
-from ..frontend.overloads import implementation, package_of, templates_of
+from ..frontend.overloads import implementation_for_threads, package_of, templates_of
 from ..frontend.source import syntax_tree
 from ..language.core.threads import is_intrinsic, is_thread_code
 from .expressions import hook, load, placed
@@ -133,6 +133,14 @@ class DeviceFunctions:
         """What `map` or `simt` calls in place of the function."""
         return self._stand_in(callable_from_threads(function))
 
+    def _overloaded(self, function: FunctionType) -> Any:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            chosen = implementation_for_threads(function, args, kwargs)
+            return self.rewritten(chosen)(*args, **kwargs)
+
+        return call
+
     def _stand_in(self, value: Any) -> Any:
         if is_thread_code(value):
             return self.rewritten(value)
@@ -142,9 +150,7 @@ class DeviceFunctions:
             return _MODULES.get(value.__name__, value)
         is_the_user_s = isinstance(value, FunctionType) and package_of(value) not in _NOT_THE_USER_S
         if is_the_user_s and templates_of(value):
-            return functools.wraps(value)(
-                lambda *args, **kw: self.rewritten(implementation(value, args, kw))(*args, **kw)
-            )
+            return self._overloaded(value)
         home = getattr(value, "__module__", None)
         if callable(value) and home in (math.__name__, "numba.cuda.libdevice"):
             return getattr(_MODULES[home], value.__name__)

@@ -257,3 +257,49 @@ def test_a_library_can_add_one_of_numpy_s_functions_for_tiles_alone():
 
 def test_map_refuses_a_function_that_numba_was_not_told_of():
     assert_refused(lambda x: ct.map(applied, x), "under @cuda.jit")
+
+
+def test_a_jitable_function_or_an_overload_rebinds_the_name_that_it_updates():
+    @register_jitable
+    def halved(x):
+        x *= 0.5
+        return x
+
+    x = np.arange(4, dtype=np.int32)
+    np.testing.assert_array_equal(applied(lambda x: halved(x) + x, x, np.float32), 1.5 * x)
+
+
+def test_an_overload_for_scalars_may_capture_a_helper():
+    def half(x): ...
+
+    @overload(half)
+    def by_kind(x):
+        def scaled(x):
+            return x * 0.5
+
+        return (lambda x: x // 2) if isinstance(x, types.Integer) else lambda x: scaled(x)
+
+    assert applied(lambda x: half(x), np.arange(4, dtype=np.int32)).tolist() == [0, 0, 1, 1]
+
+
+def test_thread_code_does_not_see_an_overload_for_tiles():
+    def step(x): ...
+
+    overload(step, target="tile")(lambda x: lambda x: x + 100)
+    overload(step)(lambda x: lambda x: x + x)
+    np.testing.assert_array_equal(applied(lambda x: ct.map(step, x) + step(x)), 3 * X + 100)
+
+
+def test_an_overloaded_function_takes_a_list_as_a_tuple():
+    def second(items): ...
+
+    overload(second)(lambda items: lambda items: items[1])
+    np.testing.assert_array_equal(applied(lambda x: second([x, -x])), -X)
+
+
+def test_an_integer_is_not_widened_to_a_float_that_can_t_hold_it():
+    @numba.njit
+    def chosen(x):
+        return x[0, 0] if x[0, 0] < 0 else 2**24 + 1
+
+    assert_refused(lambda x: chosen(x), "can't hold it exactly")

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 from numba import types
-from numba.extending import overload, register_jitable
+from numba.extending import overload
 
 import numba_tile as ct
 
@@ -184,7 +184,6 @@ def on_the_next_iteration(x):
     return x
 
 
-@pytest.mark.parametrize("decorator", [numba.njit, register_jitable])
 @pytest.mark.parametrize(
     "function, line",
     [
@@ -195,9 +194,9 @@ def on_the_next_iteration(x):
         (on_the_next_iteration, 3),
     ],
 )
-def test_a_change_that_another_name_would_show_is_refused(decorator, function, line):
+def test_a_change_that_another_name_would_show_is_refused(function, line):
     with pytest.raises(ct.TileTypeError, match="in place") as caught:
-        on_a_tile(decorator(function), X)
+        on_a_tile(numba.njit(function), X)
     assert caught.value.location.line == function.__code__.co_firstlineno + line
 
 
@@ -235,22 +234,28 @@ def test_thread_code_may_use_numpy_s_functions_of_scalars():
     assert_as_on_an_array(formula, np.arange(-4, 5, dtype=np.int32))
 
 
-def test_an_overload_for_arrays_is_preferred_to_one_for_their_elements():
+def test_an_overload_for_arrays_is_used_only_if_none_takes_the_elements():
     def total(x):
         return x.sum()
 
-    def size(x):
-        return x.size
+    def doubled(x):
+        return 2 * x
 
     @overload(total)
-    def arrays_first(x):
-        return (lambda x: x.sum()) if isinstance(x, types.Array) else lambda x: x
+    def only_arrays(x):
+        return (lambda x: x.sum()) if isinstance(x, types.Array) else None
 
-    @overload(size)
-    def scalars_first(x):
-        return (lambda x: 1) if isinstance(x, types.Number) else lambda x: x.size
+    @overload(doubled)
+    def arrays_or_scalars(x):
+        def by_a_loop(x):
+            result = np.empty_like(x)
+            for i in range(len(x)):
+                result[i] = 2 * x[i]
+            return result
 
-    assert_as_on_an_array(lambda x: total(x) + size(x))
+        return by_a_loop if isinstance(x, types.Array) else lambda x: 2 * x
+
+    assert_as_on_an_array(lambda x: total(doubled(x)))
 
 
 def test_isclose_compares_each_element():
