@@ -1,5 +1,6 @@
 """Unless `--tile-mode` says otherwise, tests run on a GPU if there is one, or in the emulator."""
 
+import ctypes
 import os
 
 import pytest
@@ -53,3 +54,18 @@ def generation(request, monkeypatch):
     """Runs a test with the GPU's own instructions, and again with those of the oldest GPU."""
     if request.param != "native":
         monkeypatch.setenv("NUMBA_TILE_ARCH", request.param)
+
+
+@pytest.fixture
+def printed(capfd):
+    """Gives a function that launches a kernel, and returns what it printed."""
+    from support import DEVICE, launch  # It reads the mode, which is chosen after this file loads.
+
+    def run(kernel, *args, **options):
+        launch(kernel, *args, **options)
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+        ctypes.CDLL(None).fflush(None)
+        return capfd.readouterr().out
+
+    return run

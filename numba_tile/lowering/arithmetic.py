@@ -116,6 +116,19 @@ def _integer_power(builder: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     return _until_zero(builder, [one, x, y], step)
 
 
+def _double_hypot(builder: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """If one side is too small to count, the result is the other.
+
+    libdevice's may be a unit too high, which for the largest float64 is an infinity.
+    """
+    result = libdevice(builder, "hypot", [x, y])
+    sides = [libdevice(builder, "fabs", [side]) for side in (x, y)]
+    for long, short in (sides, sides[::-1]):
+        is_alone = builder.fcmp_ordered("<", short, builder.fmul(long, x.type(2.0**-27)))
+        result = builder.select(is_alone, long, result)
+    return result
+
+
 def on_floats(builder: Builder, operation: Elementwise, *operands: ir.Value) -> ir.Value:
     function, rounding = operation.function, operation.rounding
     x, y = operands[0], operands[-1]
@@ -142,6 +155,8 @@ def on_floats(builder: Builder, operation: Elementwise, *operands: ir.Value) -> 
         return builder.fsub(x.type(-0.0), x)
     if function in ("floordiv", "mod"):
         return (_float_mod if function == "mod" else _float_floordiv)(builder, x, y)
+    if function == "hypot" and x.type != F32:
+        return _double_hypot(builder, x, y)
     if function == "ldexp":
         return libdevice(builder, function, [x, builder.fptosi(y, I32)])
     return libdevice(builder, "fabs" if function == "abs" else function, operands)

@@ -6,8 +6,10 @@ import re
 import numba
 import numpy as np
 import pytest
+import torch
 from against_numpy import assert_as_numpy, assert_refused, on_tiles
 from numba import cuda
+from support import DEVICE
 
 import numba_tile as ct
 
@@ -85,15 +87,14 @@ def test_a_python_complex_argument_keeps_its_digits():
     np.testing.assert_allclose(out, expected, rtol=1e-15)
 
 
-def test_printing(capfd):
+def test_printing(printed):
     @ct.kernel
     def kernel(x):
         z = ct.load(x, (0, 0), (2, 2))
         print(z[0, 1], 2j, f"{z[0, 0]:.1f}", f"{z[0]:.0f}")
 
-    kernel[1](Z)
     expected = "3.000000-1.000000j 0.000000+2.000000j 1.0+2.0j complex([1, 3], [2, -1])\n"
-    assert capfd.readouterr().out == expected
+    assert printed(kernel, torch.from_numpy(Z).to(DEVICE)) == expected
 
 
 @numba.njit

@@ -1,6 +1,5 @@
 """`print`, `printf` and `assert_`."""
 
-import ctypes
 import dataclasses
 import os
 import subprocess
@@ -12,18 +11,6 @@ import torch
 from support import DEVICE, launch
 
 import numba_tile as ct
-
-
-@pytest.fixture
-def printed(capfd):
-    def run(kernel, *args, **options):
-        launch(kernel, *args, **options)
-        if DEVICE == "cuda":
-            torch.cuda.synchronize()
-        ctypes.CDLL(None).fflush(None)
-        return capfd.readouterr().out
-
-    return run
 
 
 def test_four_bit_integers_print_as_their_numbers(printed):

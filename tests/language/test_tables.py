@@ -10,7 +10,7 @@ import numba_tile as ct
 
 pytestmark = pytest.mark.filterwarnings("ignore:Host array")
 
-WEIGHTS = np.linspace(-3, 3, 35, dtype=np.float32).reshape(5, 7)
+WEIGHTS = np.arange(-17, 18, dtype=np.float32).reshape(5, 7) / 8  # Products of these are exact.
 X = np.arange(35, dtype=np.float32).reshape(5, 7)
 
 
@@ -30,7 +30,7 @@ def test_a_table_is_a_tile_whatever_its_strides_and_byte_order():
             x[:, :3] * WEIGHTS[..., None, 4],
         )
 
-    assert_as_numpy(use, X, ulps=2)
+    assert_as_numpy(use, X)
 
 
 def test_a_table_goes_through_loops_and_branches():
