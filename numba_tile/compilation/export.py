@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from ..errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
 from ..language.core.base import ArraySpec, TileSpec
 from ..language.lists import ListSpec
-from ..passes.operations import TensorMapSpec
 from ..runtime.kernel import kernel as Kernel
 from ..runtime.variants import checked_kernel
 from ..target import Target
@@ -101,6 +100,8 @@ def _entry(symbol: str, compiled: CompiledKernel, signature: KernelSignature) ->
 
 
 def _machine_parameters(compiled: CompiledKernel) -> Iterator[dict[str, Any]]:
+    from ..passes.operations import TensorMapSpec  # It would slow `import numba_tile` by a tenth.
+
     parameters, given = compiled._program.parameters, len(compiled._source.parameters)
     grid_axes = iter(range(3))
     for position, parameter in enumerate(parameters):

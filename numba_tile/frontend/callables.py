@@ -15,6 +15,7 @@ from ..language.machine import current_machine, is_builtin
 from ..language.values import Tile, describe, loosen
 from . import jitted, overloads
 from .frames import Closure
+from .packages import package_of
 from .python_builtins import replacement_for
 from .trees import check_record_type, from_host, is_record, make_record, within_limits
 
@@ -51,7 +52,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any], inline: Inl
 def _is_overloaded(function: Any) -> bool:
     """Of classes, only NumPy's can be, such as `np.finfo`."""
     if isinstance(function, type):
-        return overloads.package_of(function) == "numpy"
+        return package_of(function) == "numpy"
     return inspect.isbuiltin(function) or overloads.is_library_function(function)
 
 

@@ -14,6 +14,7 @@ from ..limits import check_length
 from . import calls, operators, overloads, static
 from .frames import Frame, Unusable, use
 from .joins import CHOSEN, RESULT
+from .packages import package_of
 from .source import assigned_names
 from .trees import from_host
 from .walker import assign, choose, condition, evaluate
@@ -226,7 +227,7 @@ def _takes_lists(function: Any) -> bool:
         return isinstance(function.__self__, Tile) and not hasattr(Tile, function.__name__)
     if isinstance(function, FunctionType) and not is_builtin(function):
         return bool(overloads.templates_of(function))
-    return callable(function) and overloads.package_of(function) == "numpy"
+    return callable(function) and package_of(function) == "numpy"
 
 
 def _with_tuples(node: ast.expr) -> ast.expr:

@@ -20,6 +20,7 @@ from ..errors import TileTypeError, TileUnsupportedFeatureError
 from ..language.machine import current_machine, traced
 from . import overload_types
 from .overload_types import TypeOfTile, Types, types_of
+from .packages import package_of
 from .snapshots import once
 
 _OURS = "numba_tile.numpy_overloads"
@@ -36,14 +37,6 @@ _VIEWS_OF_TILES = (
     (overload_types.as_tile_type_or_scalar, overload_types.as_unknown_or_scalar),
     (overload_types.as_tile_type, overload_types.as_unknown),
 )
-
-
-def package_of(value: Any) -> str:
-    owner = getattr(value, "__self__", value)  # `np.add.reduce` is a method of `np.add`.
-    module = getattr(value, "__module__", None)
-    if not module and not isinstance(value, FunctionType):
-        module = type(owner).__module__
-    return str(module).partition(".")[0]
 
 
 def is_from_numba(value: Any) -> bool:

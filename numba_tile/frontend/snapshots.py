@@ -21,6 +21,7 @@ import numpy as np
 from ..errors import TileSyntaxError
 from ..language.core.threads import is_jitted
 from ..language.machine import is_builtin, setting
+from .packages import package_of
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
@@ -168,5 +169,5 @@ def _helpers(function: FunctionType) -> Iterator[FunctionType]:
 
 
 def _is_inlined(value: Any) -> bool:
-    is_numpy_s = str(getattr(value, "__module__", "")).partition(".")[0] == "numpy"
-    return isinstance(value, FunctionType) and not (is_builtin(value) or is_numpy_s)
+    is_function = isinstance(value, FunctionType) and not is_builtin(value)
+    return is_function and package_of(value) != "numpy"

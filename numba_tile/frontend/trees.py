@@ -22,6 +22,7 @@ from ..language.tables import table
 from ..language.values import Array, Tile
 from ..limits import MAX_NESTED_ITEMS, check_nesting
 from .frames import Cell, Closure, FromLoopHead, Unusable
+from .packages import package_of
 
 _AS_THEY_ARE = (
     NoneType,
@@ -160,15 +161,14 @@ def _from_host(value: Any) -> Any:
 
 
 def _is_numpy_s_function(value: Any) -> bool:
-    return callable(value) and type(value).__module__ == "numpy"
+    return callable(value) and package_of(type(value)) == "numpy"
 
 
 def _advice(value: Any) -> str:
     owner = value.fget if isinstance(value, property) else type(value)
-    package = getattr(owner, "__module__", "").partition(".")[0]
     if hasattr(value, "__dlpack__"):
         return "Pass an array to the kernel as an argument."
-    if package == "numba":
+    if package_of(owner) == "numba":
         return "Tile code has no threads of its own. Use ct.bid(), or ct.simt() for thread code."
     if callable(value):
         return "A kernel can call this package's functions and plain Python ones, but not a kernel."

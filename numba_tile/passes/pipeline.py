@@ -15,7 +15,7 @@ from .layouts.assign import assign_layouts
 from .layouts.conversions import insert_conversions
 from .matrix_unit import MatrixUnit
 from .memory.barriers import place_barriers
-from .memory.shared_memory import OutOfSharedMemory, allocate_shared_memory
+from .memory.shared_memory import ClusterMovesTiles, OutOfSharedMemory, allocate_shared_memory
 from .plan import Hints, Plan
 from .schedule.block_order import start_longest_first
 from .schedule.choose_units import choose_units
@@ -147,12 +147,12 @@ def schedule(
                 run_pass(program, plan)
                 _notify(program, run_pass.__name__)
             return program, plan
+        except ClusterMovesTiles:
+            plan = Plan(target, hints, traits, units, may_split=False)
+            continue
         except OutOfSharedMemory:
             if plan.saves_shared_memory:
                 break
-        if plan.split > 1:
-            plan = Plan(target, hints, traits, units, may_split=False)
-            continue
         # The next attempt gives up the largest rings or, if there were none, moves tiles late.
         largest = max((load.result.padded_bytes for load in plan.pipelined), default=0)
         plan = Plan(target, hints, traits, units, largest - 1, not largest, plan.may_split)

@@ -14,7 +14,8 @@ import numpy as np
 
 from ..errors import TileUnsupportedFeatureError
 from ..frontend.jitted import callable_from_threads, python_function
-from ..frontend.overloads import implementation_for_threads, package_of, templates_of
+from ..frontend.overloads import implementation_for_threads, templates_of
+from ..frontend.packages import package_of
 from ..frontend.source import syntax_tree
 from ..language.core.threads import is_intrinsic, is_thread_code
 from .expressions import hook, load, placed

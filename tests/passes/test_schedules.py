@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from numba import cuda
 from support import assert_same, blank, integers, launch
 
 import numba_tile as ct
@@ -328,3 +329,27 @@ def test_a_softmax_of_a_scaled_product_with_any_scale(scale):
     assert_same(tops, scores.amax((0, 2))[:, None])
     weights = (scores - scores.amax(2, keepdim=True)).exp()
     torch.testing.assert_close(out, (weights @ b.float()).sum(0), atol=5e-3, rtol=0)
+
+
+@cuda.jit(device=True)
+def halvings(value):
+    count = 0
+    while value >= 1:
+        value, count = value / 2, count + 1
+    return count
+
+
+def test_a_mapped_loop_in_the_epilogue_keeps_the_kernel_persistent(tile_mode):
+    @ct.kernel
+    def counted(a, b, out):
+        acc = zeros()
+        for k in range(STEPS):
+            acc = ct.mma(tile(a, ct.bid(0), k, 64), tile(b, k, 0), acc)
+        ct.store(out, (ct.bid(0), 0), ct.map(halvings, abs(acc)).astype(ct.float32))
+
+    a, b = integers(5 * 64, STEPS * SIDE, dtype=HALF), integers(STEPS * SIDE, SIDE, dtype=HALF)
+    out = blank(5 * 64, SIDE)
+    launch(counted, a, b, out, grid=(5,))
+    assert_same(out, torch.frexp(a.float() @ b.float()).exponent)
+    if tile_mode != "simulator":
+        assert counted.compile(a, b, out, target="sm_90")._plan.persistent

@@ -43,6 +43,10 @@ class OutOfSharedMemory(Exception):
     pass
 
 
+class ClusterMovesTiles(Exception):
+    """The blocks that share a tile would pass more than partial results to each other."""
+
+
 def allocate_shared_memory(program: Program, plan: Plan) -> None:
     _double_staged_operands(program, plan)
     fixed = _place_thread_arrays(program, plan, _place_buffers(program, plan))
@@ -59,7 +63,7 @@ def _place_arrivals(program: Program, plan: Plan, start: int) -> int:
     """Gives an mbarrier to each exchange between blocks, if all can use one. Returns the end."""
     calls = [call for call in program.calls() if buffer_bytes(call, plan)]
     if start > _MOST_REPLICATED_BYTES or not all(map(plan.scratch_sizes, calls)):
-        raise OutOfSharedMemory
+        raise ClusterMovesTiles
     # `st.async`, which signals the mbarrier, moves only whole words.
     dtypes = [call.operation.dtypes if is_call(call, Reduce) else () for call in calls]
     if not all(each and min(dtype.itemsize for dtype in each) >= 4 for each in dtypes):
