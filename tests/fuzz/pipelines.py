@@ -349,7 +349,6 @@ class Pipelines(Operands):
     def _at_greatest(self, scores):
         """A softmax so sharp that each weight is exactly 0 or 1. Its scale may have any sign."""
         scaled = self._worked(f"{scores} * ct.float32((count - 2) * 2**20)", scores, scores.bound)
-        self.tiles.pop()
         text = f"ct.exp({scaled} - ct.max({scaled}, 1, keepdims=True))"
         return self._worked(text, scores, Bound(1))
 
