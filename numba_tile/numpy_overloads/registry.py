@@ -25,7 +25,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 FUNCTIONS: list[Any] = []
 METHODS: list[str] = []
 ATTRIBUTES: list[str] = []
-REFUSED: dict[Any, str] = {}
 # By function, or by a member's name: what turns its implementation into one for complex arguments.
 COMPLEX_FORMS: dict[Any, Callable[..., Any]] = {}
 
@@ -70,24 +69,22 @@ def implements(*functions: Any) -> Callable[[F], F]:
     return register
 
 
-def method(name: str) -> Callable[[F], F]:
+def _member(overloading: Callable[..., Any], names: list[str], name: str) -> Callable[[F], F]:
     def register(implementation: F) -> F:
         named = _traced(implementation, name)
-        overload_method(TileType, name, target="tile", strict=False)(_always(named))
-        METHODS.append(name)
+        overloading(TileType, name, target="tile", strict=False)(_always(named))
+        names.append(name)
         return implementation
 
     return register
+
+
+def method(name: str) -> Callable[[F], F]:
+    return _member(overload_method, METHODS, name)
 
 
 def attribute(name: str) -> Callable[[F], F]:
-    def register(implementation: F) -> F:
-        named = _traced(implementation, name)
-        overload_attribute(TileType, name, target="tile", strict=False)(_always(named))
-        ATTRIBUTES.append(name)
-        return implementation
-
-    return register
+    return _member(overload_attribute, ATTRIBUTES, name)
 
 
 def refuse(function: Any, reason: str, instead: str) -> None:
@@ -101,4 +98,3 @@ def refuse(function: Any, reason: str, instead: str) -> None:
         overload_method(TileType, name, target="tile", strict=False)(_always(traced(refusal)))
     else:
         overload(function, target="tile", strict=False)(_always(traced(refusal)))
-    REFUSED[function] = instead

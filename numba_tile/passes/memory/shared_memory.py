@@ -26,7 +26,7 @@ from ..plan import Plan
 from ..schedule.multicast import LARGE_CLUSTER, LARGE_CLUSTER_OCCUPANCY
 from ..schedule.warps import fills_the_registers, registers_allow, share_registers
 
-_DEEPEST_RING, _AMPLE_DEPTH = 8, 4
+_DEEPEST_RING, _AMPLE_SLOTS = 8, 4
 # With many more slots than this on a multiprocessor, an H100 runs a short loop at half speed.
 _MOST_SLOTS = 30
 _MBARRIER_PAIR_BYTES = 16
@@ -84,14 +84,15 @@ def _fit_stores_and_rings(program: Program, plan: Plan, fixed: int) -> int:
             call.operation = replace(store, buffers=min(store.buffers, most_buffers))
         return _fit_rings(program, plan, _place_store_buffers(program, plan, fixed))
 
-    def depth_with(most_buffers: int) -> int:
+    def slots_with(most_buffers: int) -> int:
+        """The slots of the deepest ring, in all the blocks that share a multiprocessor."""
         try:
             return fit(most_buffers) * max(ring.depth for ring in plan.rings)
         except OutOfSharedMemory:
             return 0
 
     in_a_loop = any(len(loops_around(call.parent)) > plan.persistent for call in stores)
-    if stores and not in_a_loop and depth_with(2) < min(_AMPLE_DEPTH, depth_with(1)):
+    if stores and not in_a_loop and slots_with(2) < min(_AMPLE_SLOTS, slots_with(1)):
         return fit(1)
     return fit(2)
 

@@ -32,14 +32,20 @@ def use_quick_exponentials(program: Program, plan: Plan) -> None:
     operands = [arg for call in program.calls_of(Mma) for arg in call.args[:2]]
     narrow = [operand for operand in operands if operand.dtype.itemsize <= 2]
     rounded = backward_slice(narrow, through=_keeps_relative_error)
-    calls = [call for call in program.calls_of(Elementwise) if call.result in rounded]
-    for call in (call for call in calls if call.result.dtype is float32):
+    calls = [
+        call
+        for call in program.calls_of(Elementwise)
+        if call.result in rounded and call.result.dtype is float32
+    ]
+    in_base_e = [call for call in calls if call.operation == Elementwise("exp")]
+    for call in calls:
         if call.operation == Elementwise("exp2"):
             call.become(_IN_HARDWARE, call.args)
-        elif call.operation == Elementwise("exp"):
-            with building_before(call) as builder:
-                call.become(_IN_HARDWARE, [_in_base_two(builder, call.args[0])])
-            remove_dead_code(program)
+    for call in in_base_e:
+        with building_before(call) as builder:
+            call.become(_IN_HARDWARE, [_in_base_two(builder, call.args[0])])
+    if in_base_e:
+        remove_dead_code(program)
 
 
 def _in_base_two(builder: Builder, power: Value) -> Value:
