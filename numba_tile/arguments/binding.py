@@ -90,6 +90,8 @@ class Arguments:
             )
         if isinstance(value, np.generic):
             value = value.item()
+        if isinstance(value, ArrayView):
+            return self._take_array(value, expected.array)
         if isinstance(value, tuple) or is_record(value):
             return self._take_compound(value, expected)
         if expected.items and value is not None:
@@ -118,8 +120,10 @@ class Arguments:
         self.values += (array.address, *array.shape, *array.strides)
         return _array_argument(array, annotation, grain)
 
-    def _take_complex_array(self, array: ArrayView, annotation: ArrayAnnotation) -> Any:
-        floats, pairing = as_floats(array)
+    def _take_complex_array(
+        self, array: ArrayView, annotation: ArrayAnnotation, may_fold: bool = True
+    ) -> Any:
+        floats, pairing = as_floats(array, may_fold)
         if not pairing.folded:  # A negative axis would now count from the pairs' own.
             annotation = _with_positive_axes(annotation, array.shape)
         return ComplexArrayArgument(self._take_array(floats, annotation, grain=2), pairing)
@@ -180,9 +184,9 @@ def _array_argument(array: ArrayView, annotation: ArrayAnnotation, grain: int = 
     return array_argument(array.dtype, array.shape, array.strides, misalignment, annotation, grain)
 
 
-def as_floats(array: ArrayView) -> tuple[ArrayView, Pairing]:
+def as_floats(array: ArrayView, may_fold: bool = True) -> tuple[ArrayView, Pairing]:
     """A complex array's memory, as a real array."""
-    units = [axis for axis, stride in enumerate(array.strides) if stride == 1]
+    units = [axis for axis, stride in enumerate(array.strides) if stride == 1 and may_fold]
     longest_last = sorted(units, key=lambda axis: array.shape[axis] > 1)
     pairing = Pairing(longest_last[-1], True) if units else Pairing(len(array.shape), False)
     shape = pairing.with_axis(array.shape, 1)

@@ -7,7 +7,7 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from ..language.dtypes import DType, dtype_named, find_dtype
 
 CPU = -1
 LEGACY_STREAM = 1  # the name of CUDA's default stream in DLPack and the CUDA Array Interface
+SEARCH_EFFORT: Any = 10_000  # With more left to search, NumPy answers that two arrays may overlap.
 
 
 class ArrayView(NamedTuple):
@@ -57,10 +58,36 @@ def overlapping_runs(ranges: Sequence[tuple[int, int]]) -> list[list[int]]:
     return runs
 
 
+def shares_memory(first: ArrayView, second: ArrayView) -> bool:
+    """Whether they may have a byte in common. Two columns of a matrix, say, have none."""
+
+    def as_numpy(view: ArrayView) -> np.ndarray:
+        """NumPy never reads through it, so the address may be a GPU's."""
+        size = view.dtype.itemsize
+        strides = tuple(stride * size for stride in view.strides)
+        interface = {"shape": view.shape, "strides": strides, "typestr": f"V{size}"}
+        interface["data"] = view.address, True
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    return np.may_share_memory(as_numpy(first), as_numpy(second), SEARCH_EFFORT)
+
+
+def repeats_elements(array: ArrayView) -> bool:
+    """Whether two of its indices may name one element, as in a tensor that was expanded."""
+    reach = 0
+    for stride, size in sorted(zip(map(abs, array.strides), array.shape)):
+        if size > 1 and stride <= reach:
+            return 0 not in array.shape
+        reach += stride * (size - 1)
+    return False
+
+
 def view_of(value: Any, stream: int) -> ArrayView | None:
     """None if `value` is not an array. `stream` is where the kernel will run."""
     if is_torch_tensor(value):
         return _from_torch(value)
+    if isinstance(value, ArrayView):
+        return value
     if isinstance(value, np.ndarray):
         if (ma := sys.modules.get("numpy.ma")) and isinstance(value, ma.MaskedArray):
             raise TileTypeError("A kernel would ignore this array's mask. Pass filled() or data.")

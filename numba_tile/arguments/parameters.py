@@ -115,6 +115,13 @@ class Parameters:
         rest.expectations = [self.expectations[place] for place in kept]
         return rest
 
+    def replaced_by(self, expectations: dict[str, Expectation]) -> Parameters:
+        """Those of a program that was derived from the function."""
+        derived = copy.copy(self)
+        derived.names, derived.defaults = list(expectations), ()
+        derived.expectations = list(expectations.values())
+        return derived
+
     def complete(self, args: Sequence[Any]) -> Sequence[Any]:
         if not isinstance(args, tuple | list):
             raise TileTypeError(f"A kernel's arguments must be a tuple, not {type(args).__name__}")

@@ -10,26 +10,17 @@ from types import FunctionType
 from typing import Any
 
 from .._numba import global_compiler_lock
-from ..arguments.signature import (
-    ArrayArgument,
-    ComplexArrayArgument,
-    CompoundArgument,
-    ListArgument,
-    Overlaps,
-    ScalarArgument,
-    Signature,
-)
+from ..arguments.signature import Overlaps, Signature
+from ..arguments.stand_ins import python_floats, stand_ins
 from ..errors import TileError, TileInternalError, TileUnsupportedFeatureError, TileValueError
 from ..frontend import device_functions
-from ..frontend.specialise import Parameter, specialise
-from ..frontend.trees import node_of
+from ..frontend.specialise import specialise
 from ..ir.printer import format_program
 from ..ir.program import Program
-from ..language.complex_values import ComplexArray
-from ..language.core.base import ArraySpec, TileSpec
-from ..language.core.memory import BlockId
+from ..ir.queries import axes_read
+from ..ir.rewriting import copy_of
+from ..language.core.base import ArraySpec
 from ..language.core.threads import Simt
-from ..language.dtypes import float64
 from ..language.lists import ListSpec
 from ..limits import MAX_PARAMETER_BYTES, deep_recursion
 from ..lowering.kernel import lower, symbol_of
@@ -71,34 +62,9 @@ def compiling(name: str) -> Iterator[None]:
                 gc.enable()
 
 
-def _stand_in(name: str, argument: Any, traits: dict[str, ArrayTraits]) -> Any:
-    if isinstance(argument, ScalarArgument):
-        spec = TileSpec(float64 if argument.is_python_float else argument.dtype)
-        return Parameter(name, spec, is_python_float=argument.is_python_float)
-    if isinstance(argument, ArrayArgument):
-        traits[name] = argument.traits
-        return Parameter(
-            name, argument.spec, dict(argument.static_shape), dict(argument.static_strides)
-        )
-    if isinstance(argument, ComplexArrayArgument):
-        return ComplexArray(_stand_in(name, argument.floats, traits), argument.pairing)
-    if isinstance(argument, ListArgument):
-        element = _stand_in(name, argument.element, traits)
-        return dataclasses.replace(element, spec=ListSpec(element.spec))
-    if not isinstance(argument, CompoundArgument):
-        return argument.value
-    items = [_stand_in(f"{name}.{i}", item, traits) for i, item in enumerate(argument.items)]
-    return argument.rebuild(items)
-
-
-def _python_floats(args: Sequence[Any]) -> list[str]:
-    found = []
-    for arg in args:
-        if isinstance(arg, Parameter):
-            found += [arg.name] * arg.is_python_float
-        elif node := node_of(arg):
-            found += _python_floats(node.children)
-    return found
+def read_kernel(function: FunctionType, args: Sequence[Any]) -> Program:
+    with compiling(function.__name__):
+        return specialise(function, args, device_functions.prepare)
 
 
 def _mark_overlaps(traits: dict[str, ArrayTraits], overlaps: Overlaps) -> None:
@@ -138,19 +104,20 @@ class CompiledKernel:
         target: Target,
         device: Target | None = None,
         overlaps: Overlaps = frozenset(),
+        derived: Program | None = None,
     ) -> None:
+        """A program that was `derived` from the function is compiled in its place, if given."""
         # Code that keeps to an older GPU's instructions can still be assembled for a newer one.
         self._device = device or target
         level = hints.value("opt_level", target)
         self._opt_level = 3 if level is None else level
-        traits: dict[str, ArrayTraits] = {}
         with compiling(function.__name__):
-            args = [_stand_in(name, argument, traits) for name, argument in zip(names, signature)]
+            args, traits = stand_ins(names, signature)
             _mark_overlaps(traits, overlaps)
-            self._source = specialise(function, args, device_functions.prepare)
+            self._source = copy_of(derived) if derived else read_kernel(function, args)
             _check_parameters(self._source)
             prepare(self._source)
-            narrow_float_parameters(self._source, _python_floats(args))
+            narrow_float_parameters(self._source, python_floats(args))
             wanted = ("occupancy", "num_worker_warps", "num_stages", "num_ctas")
             occupancy, warps, stages, cluster = (hints.value(name, target) for name in wanted)
             requested = Hints(occupancy, warps, stages, cluster)
@@ -265,10 +232,7 @@ class CompiledKernel:
         return {position: array.name for position, array in enumerate(arrays) if array in written}
 
     def _axes_read(self) -> set[int]:
-        """The axes of the grid whose `bid` it reads. Thread code may read any."""
-        if self._source.calls_of(Simt):
-            return {0, 1, 2}
-        return {call.operation.axis for call in self._source.calls_of(BlockId)}
+        return axes_read(self._source)
 
 
 def link(kernels: dict[str, CompiledKernel], debug_info: str) -> bytes:

@@ -50,12 +50,12 @@ _STYLE = """
 """.replace("&", ".tile-report")
 
 
-def as_page(report: Report) -> str:
+def as_page(title: str, body: str) -> str:
     return (
         '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width"><meta name="color-scheme"'
-        f' content="light dark"><title>{escape(report.title)}</title></head>\n'
-        f"<body>{as_fragment(report)}</body></html>\n"
+        f' content="light dark"><title>{escape(title)}</title></head>\n'
+        f"<body>{body}</body></html>\n"
     )
 
 

@@ -1,9 +1,11 @@
 """Questions about a program: what uses a value, what it depends on, and what a statement is in."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
+from ..language.core.memory import BlockId
 from ..language.core.numbers import Literal
+from ..language.core.threads import Simt
 from ..language.core.views import Broadcast, Permute, Reshape
 from .program import Carried, If, Loop, Region, Statement, Value
 
@@ -42,16 +44,21 @@ def forward_slice(region: Region, roots: Iterable[Value]) -> set[Value]:
     return found
 
 
-def dependencies(roots: Iterable[Statement | Value]) -> set[Statement | Value]:
+def dependencies(
+    roots: Iterable[Statement | Value], until: Container[Statement | Value] = ()
+) -> set[Statement | Value]:
     """The statements and values that `roots` need, through data and through control flow.
 
-    A statement needs the loop or branch around it, which needs its bounds or its condition.
+    A statement needs the loop or branch around it, which needs its bounds or its condition. What
+    is in `until` is included if it is needed, but what it needs in turn is not.
     """
     needed: set[Statement | Value] = set()
     waiting: list[Statement | Value | None] = list(roots)
     while waiting:
         if (item := waiting.pop()) is not None and item not in needed:
             needed.add(item)
+            if item in until:
+                continue
             if isinstance(item, Value):
                 waiting += [item.definition, *(item.phi.incoming if item.phi else ())]
             else:
@@ -124,3 +131,10 @@ def is_zero(value: Value) -> bool:
 def control_values(statements: Iterable[Statement | Value]) -> list[Value]:
     """The conditions and bounds of those that are branches and loops."""
     return [arg for each in statements if isinstance(each, If | Loop) for arg in each.args]
+
+
+def axes_read(program: Region) -> set[int]:
+    """The axes of the grid whose `bid` it reads. Thread code may read any."""
+    if program.calls_of(Simt):
+        return {0, 1, 2}
+    return {call.operation.axis for call in program.calls_of(BlockId)}

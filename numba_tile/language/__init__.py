@@ -93,6 +93,7 @@ from .dtypes import (
     uint64,
 )
 from .functions import function
+from .gradients import custom_vjp, stop_gradient
 from .indexed_access import gather, scatter
 from .maths import (
     atan2,
@@ -182,6 +183,7 @@ __all__ = [
     "cosh",
     "cumprod",
     "cumsum",
+    "custom_vjp",
     "divmod",
     "ensure_constant",
     "equal",
@@ -255,6 +257,7 @@ __all__ = [
     "static_eval",
     "static_exception",
     "static_iter",
+    "stop_gradient",
     "store",
     "store_advanced_indexing",
     "sub",

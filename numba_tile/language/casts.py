@@ -31,6 +31,7 @@ from .dtypes import (
     uint32,
 )
 from .machine import apply, builtin, current_machine
+from .markers import with_derivative_of
 from .modes import RoundingMode
 from .promotion import casts_implicitly
 from .python_floats import python_float, to_double, with_unrounded
@@ -97,11 +98,13 @@ def cast(value: Any, dtype: DType, rounding: RoundingMode | None = None) -> Tile
     if value.dtype is dtype:
         return value
     if value.dtype in CODECS:
-        return cast(CODECS[value.dtype].decode(value), dtype, rounding)
+        decoded = with_derivative_of(lambda: value, CODECS[value.dtype].decode(value))
+        return cast(decoded, dtype, rounding)
     if dtype.is_float and dtype not in (float32, float64):
         value = _round_to_odd(value, dtype)
     if dtype in CODECS:
-        return CODECS[dtype].encode(value, rounding or RoundingMode.RN)
+        encoded = CODECS[dtype].encode(value, rounding or RoundingMode.RN)
+        return with_derivative_of(lambda: value, encoded)
     return apply(Cast(dtype, rounding), value)
 
 
@@ -140,7 +143,7 @@ def _round_to_odd(tile: Tile, dtype: DType) -> Tile:
     if tile.dtype is float64:
         single = cast(tile, float32, RoundingMode.RZ)
         inexact = cast(cast(single, float64) != tile, uint32)
-        return from_bits(to_bits(single) | inexact, float32)
+        return with_derivative_of(lambda: tile, from_bits(to_bits(single) | inexact, float32))
     if tile.dtype.is_integer and dtype in (bfloat16, tfloat32, float8_e8m0fnu):
         # Each step keeps at least 13 leading bits: tfloat32's digits, and two more.
         for top in range(_SINGLE_DIGITS, tile.dtype.bitwidth, 12):

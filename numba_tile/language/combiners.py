@@ -13,8 +13,11 @@ from .core.threads import Map, is_thread_code
 from .core.views import Broadcast, Permute, Reshape
 from .dtypes import DType
 from .machine import Machine, current_machine, running_on
+from .markers import Surrogate
 from .shapes import reshape
 from .values import Tile, Value, describe, literal_of
+
+_ON_SCALARS = Elementwise | Select | Cast | Bitcast | Map | Field | Surrogate
 
 
 class Node:
@@ -60,7 +63,7 @@ class CombinerRecorder:
             raise TileTypeError(f"The function of a {self.kind} can only work on scalars")
         if isinstance(operation, Reshape | Broadcast | Permute):
             return operands[0].handle
-        if not isinstance(operation, Elementwise | Select | Cast | Bitcast | Map | Field):
+        if not isinstance(operation, _ON_SCALARS):
             raise TileSyntaxError(f"{operation.name}() is not supported inside {self.kind} body")
         dtype = result.dtype if isinstance(result, TileSpec) else result.dtypes[0]
         self.steps.append(Node(dtype, operation, [self.source(x) for x in operands]))

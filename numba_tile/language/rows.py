@@ -1,6 +1,7 @@
 """Work on whole rows, from which the FFT and the factorisations of small matrices are built."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 from .combiners import CombinerRecorder, Node
@@ -28,6 +29,14 @@ def map_rows(function: RowFunction, first: Tile, *others: Tile) -> Tile:
     tiles = [first, *(broadcast(tile, (*first.shape[:-1], tile.shape[-1])) for tile in others)]
     rows = tuple((tile.dtype, tile.shape[-1]) for tile in tiles)
     return apply(MapRows(_recorded(function, rows)), *tiles)
+
+
+def rows_read(function: RowFunction, *tiles: Tile) -> list[bool]:
+    """For each operand that `map_rows` would be given, whether the function's result uses it."""
+    combiner = _recorded(function, tuple((tile.dtype, tile.shape[-1]) for tile in tiles))
+    used = {*combiner.results, *(number for step in combiner.steps for number in step.operands)}
+    starts = itertools.accumulate((tile.shape[-1] for tile in tiles), initial=0)
+    return [not used.isdisjoint(range(*bounds)) for bounds in itertools.pairwise(starts)]
 
 
 def take_along(tile: Tile, index: Tile, axis: int) -> Tile:

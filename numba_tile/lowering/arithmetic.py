@@ -141,6 +141,9 @@ def on_floats(builder: Builder, operation: Elementwise, *operands: ir.Value) -> 
         if rounding or flush:
             return float_instruction(builder, _FLOAT_OPCODES[function], mode, operands)
         return getattr(builder, f"f{_FLOAT_OPCODES[function]}")(x, y)
+    if function == "mul_or_zero":
+        is_zero = builder.or_(*(builder.fcmp_ordered("==", v, x.type(0.0)) for v in (x, y)))
+        return builder.select(is_zero, x.type(0.0), builder.fmul(x, y))
     if function.startswith(("minimum", "maximum")):
         return _extremum(builder, function, flush, x, y)
     if function == "sqrt":

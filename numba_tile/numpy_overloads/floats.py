@@ -10,6 +10,7 @@ from ..language import checks
 from ..language.arithmetic import elementwise, where
 from ..language.casts import cast, from_bits, to_bits
 from ..language.dtypes import bool_, float16, float64, int32
+from ..language.markers import with_derivative_of
 from ..language.shapes import broadcast
 from ..language.values import Tile, is_number
 from .operands import checked, widened
@@ -107,7 +108,8 @@ def signbit(x: Tile) -> Tile:
 @ufunc(np.copysign)
 def copysign(x: Tile, y: Tile) -> Tile:
     mask = _sign_mask(x)
-    return from_bits(to_bits(x) & mask - 1 | to_bits(y) & mask, x.dtype)
+    signed = from_bits(to_bits(x) & mask - 1 | to_bits(y) & mask, x.dtype)
+    return with_derivative_of(lambda: where(signbit(x) == signbit(y), x, -x), signed)
 
 
 @ufunc(np.nextafter)
@@ -117,7 +119,8 @@ def nextafter(x: Tile, toward: Tile) -> Tile:
     neighbour = from_bits(where((x < toward) == (x > 0), bits + 1, bits - 1), x.dtype)
     least = from_bits(cast(1, bits.dtype), x.dtype)
     moved = where(x == 0, copysign(least, toward), neighbour)
-    return where(isnan(x), x, where(isnan(toward) | (x == toward), toward, moved))
+    nearest = where(isnan(x), x, where(isnan(toward) | (x == toward), toward, moved))
+    return with_derivative_of(lambda: broadcast(x, nearest.shape), nearest)
 
 
 @ufunc(np.modf)

@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from ..arguments.foreign_arrays import CPU, ArrayView, from_numpy, overlapping_runs, stand_ins
+from ..arguments.foreign_arrays import (
+    CPU,
+    SEARCH_EFFORT,
+    ArrayView,
+    from_numpy,
+    overlapping_runs,
+    stand_ins,
+)
 from ..frontend.trees import node_of
 from ..language.dtypes import find_dtype
 from .scratch import Scratch
@@ -51,11 +58,10 @@ def _numpy_arrays(args: Any) -> list[np.ndarray]:
 
 def _sharing_memory(arrays: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
     """Groups that have no element in common. Two columns of a matrix, say, are two groups."""
-    effort: Any = 10_000  # With more than this left to search, NumPy answers that they may.
     for positions in overlapping_runs(list(map(byte_bounds, arrays))):
         run, sharing = [arrays[position] for position in positions], []
         for array in run:
-            if any(x is not array and np.may_share_memory(x, array, effort) for x in run):
+            if any(x is not array and np.may_share_memory(x, array, SEARCH_EFFORT) for x in run):
                 sharing.append(array)
             else:
                 yield [array]

@@ -78,9 +78,9 @@ class kernel(Variants, Launchable):
         Print the result, leave it to a notebook to draw, or call its `save(path)` or `html()`.
         """
         compiled = self.compile(*args, target=target)
-        from ..explain import Explanation  # It imports the compiler.
+        from ..explain import Explanation, make_report  # It imports the compiler.
 
-        return Explanation(compiled)
+        return Explanation([make_report(compiled)])
 
 
 def find_by_name(function: FunctionType) -> Any:

@@ -24,7 +24,7 @@ from .switches import (
     requested_target,
 )
 from .unread_axes import axes_to_watch, warn_of_unread_axes
-from .variants import KernelFamily, Variants, checked_kernel
+from .variants import KernelFamily, KernelSequence, Variants, checked_kernel
 
 Grid = tuple[int, int, int]
 
@@ -41,7 +41,7 @@ default_stream: ContextVar[int | None] = ContextVar("default_stream", default=0)
 def launch(
     stream: Any,
     grid: Any,
-    kernel: Variants | KernelFamily,
+    kernel: Variants | KernelFamily | KernelSequence,
     kernel_args: Sequence[Any],
     /,
     *,
@@ -74,6 +74,8 @@ def launch(
         return launch(
             handle, *selected, programmatic_dependent_launch=programmatic_dependent_launch
         )
+    if isinstance(kernel, KernelSequence):
+        return kernel._run(handle, grid, kernel_args)
     checked_kernel(kernel)
     sizes = grid_sizes(grid)
     arguments = Arguments(kernel._parameters, kernel_args, handle)
@@ -101,7 +103,7 @@ def run(
         if all(grid) and is_emulating():
             executable.launch(grid, arguments)
         elif all(grid):
-            _run_on_gpu(executable, grid, arguments, dependent)
+            run_on_gpu(executable, grid, arguments, dependent)
     if all(grid):
         warn_of_unread_axes(kernel._function, grid, axes_read)
     return None if is_emulating() else executable
@@ -199,7 +201,7 @@ def _target_for(device: Any) -> Target:
     return target
 
 
-def _run_on_gpu(executable: Any, grid: Grid, arguments: Arguments, dependent: bool) -> None:
+def run_on_gpu(executable: Any, grid: Grid, arguments: Arguments, dependent: bool) -> None:
     # Code for an older GPU has no way to wait, so it starts in the ordinary way.
     dependent = dependent and executable.plan.target.capability >= 90
     with executable.device.current(), ordered_with_array_streams(arguments):

@@ -2,6 +2,9 @@
 
 import contextlib
 import ctypes
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +13,11 @@ from ..installation import require_numba_cuda
 from .switches import is_emulating, is_simulating
 
 _ALIGNMENT = 256  # The driver aligns its allocations to this.
+
+# A framework's own allocator, which takes a size and gives an owner of the memory and its address.
+allocator: ContextVar[Callable[[int], tuple[Any, int]] | None] = ContextVar(
+    "allocator", default=None
+)
 
 
 class Scratch:
@@ -26,7 +34,10 @@ class Scratch:
 
     def allocate(self, size: int, aligned_like: int) -> int:
         """The address of `size` bytes, with the same alignment as the address `aligned_like`."""
-        if self.device == CPU:
+        if borrow := allocator.get():
+            owner, start = borrow(size + _ALIGNMENT)
+            self._stack.callback(id, owner)  # This keeps it alive.
+        elif self.device == CPU:
             buffer = np.empty(size + _ALIGNMENT, np.uint8)
             self._stack.callback(len, buffer)  # This keeps it alive.
             start = buffer.ctypes.data
@@ -34,6 +45,12 @@ class Scratch:
             allocation = self._driver.allocation(size + _ALIGNMENT, self._stream)
             start = self._stack.enter_context(allocation)
         return start + (aligned_like - start) % _ALIGNMENT
+
+    def clear(self, address: int, size: int) -> None:
+        if self.device == CPU:
+            ctypes.memset(address, 0, size)
+        else:
+            self._driver.clear(address, size, self._stream)
 
     def copy(self, destination: int, source: int, size: int, *, wait: bool) -> None:
         if self.device == CPU:

@@ -16,10 +16,13 @@ from .switches import is_simulating
 
 if TYPE_CHECKING:
     from ..compiler.kernel import CompiledKernel
+    from ..ir.program import Program
 
 
 class Variants:
     """The base of `kernel`. A variant is the kernel as compiled for one signature and one GPU."""
+
+    _derived: Program | None = None  # what is compiled in place of the function, if anything
 
     def __init__(self, function: FunctionType, hints: KernelHints) -> None:
         self._function = function
@@ -53,14 +56,24 @@ class Variants:
                 target,
                 device,
                 overlaps,
+                self._derived,
             )
 
 
 class KernelFamily:
     """Something that `launch` takes in place of a kernel, and asks what to run."""
 
-    def _select(self, stream: int, grid: Any, args: Any) -> tuple[Any, Variants, tuple[Any, ...]]:
-        """The grid, the kernel and the arguments."""
+    def _select(
+        self, stream: int, grid: Any, args: Any, passed: Any = None
+    ) -> tuple[Any, Variants, tuple[Any, ...]]:
+        """The grid, the kernel and the arguments, which come from `passed` if that is given."""
+        raise NotImplementedError
+
+
+class KernelSequence:
+    """Something that `launch` takes in place of a kernel, and that makes its own launches."""
+
+    def _run(self, stream: int, grid: Any, args: Any) -> None:
         raise NotImplementedError
 
 

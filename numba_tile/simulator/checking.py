@@ -23,8 +23,9 @@ from ..frontend import static
 from ..frontend.specialise import Parameter, is_tile_code, specialise
 from ..frontend.trees import map_leaves
 from ..frontend.widening import Conversions
+from ..ir.program import Program
+from ..ir.queries import axes_read
 from ..language.core.base import Operation, TileSpec
-from ..language.core.memory import BlockId
 from ..language.core.threads import Simt, ThreadCode
 from ..language.dtypes import find_dtype, float64
 from ..language.lists import ArrayList
@@ -69,6 +70,18 @@ def check(function: FunctionType, args: Sequence[Any]) -> Findings:
     raise next(iter(errors.values()))
 
 
+def read_program(function: FunctionType, args: Sequence[Any]) -> Program:
+    """The IR for `Parameter`s and constants, which is what a kernel is differentiated as."""
+    try:
+        with deep_recursion():
+            return specialise(function, args, _Guesses({}).prepare, allow_breakpoints=True)
+    except _UnknownType:
+        raise TileTypeError(
+            f"The simulator can't differentiate {function.__name__}(), because it can't tell what"
+            " one of its device functions returns. Use the emulator."
+        ) from None
+
+
 def can_inline(function: FunctionType, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     return is_tile_code(function, args, kwargs, _Guesses({}).prepare)
 
@@ -84,8 +97,7 @@ def _run_front_end(function: FunctionType, args: list[Any], guesses: "_Guesses")
         program = specialise(
             function, args, guesses.prepare, allow_breakpoints=True, conversions=conversions
         )
-        if not program.calls_of(Simt):  # Thread code may read any axis.
-            axes = {call.operation.axis for call in program.calls_of(BlockId)}
+        axes = axes_read(program)
     return Findings(results, axes, conversions)
 
 

@@ -19,12 +19,14 @@ from ..arguments.signature import (
 from ..errors import TileValueError
 from ..frontend.snapshots import Snapshot, current_snapshot, once
 from ..frontend.trees import from_host
+from ..ir.program import Program
 from ..language.complex_values import ComplexArray
 from ..language.lists import ArrayList, ListSpec
 from ..language.machine import setting
 from ..language.values import Array
 from .elements import scalar
 from .functions import Functions
+from .interpreter import interpret
 from .machine import Block, Usage
 from .paths import at_run_time
 from .scheduler import Grid, Scheduler
@@ -38,13 +40,7 @@ def run(
     snapshot: Snapshot | None = None,
 ) -> set[int]:
     """Returns the axes of the grid whose `bid` the kernel may read."""
-    if any(array.device != CPU for array in arguments.arrays):
-        raise TileValueError(
-            "The simulator (NUMBA_ENABLE_CUDASIM) needs arrays on the CPU, but one is on a GPU"
-        )
-    snapshot = snapshot or Snapshot()
-    numbers, views = iter(arguments.values), iter(arguments.sources)
-    values = [_value(argument, numbers, views) for argument in arguments.signature]
+    snapshot, values = snapshot or Snapshot(), _values(arguments)
 
     def run_block(index: Grid) -> None:
         block = Block(index, grid, functions, scheduler, usage)
@@ -58,11 +54,38 @@ def run(
             functions = once(function, arguments.signature, lambda: Functions(function, values))
             scheduler.run()
     finally:
-        for array in arguments.arrays:
-            start, end = array.byte_range
-            if array.writable and any(start <= address < end for address in usage.written):
-                array.note_write()
+        _note_writes(arguments, usage)
     return functions.axes_read
+
+
+def run_program(program: Program, grid: Grid, arguments: Arguments) -> None:
+    """Runs a derived kernel, which has no Python of its own."""
+    values = _values(arguments)
+
+    def run_block(index: Grid) -> None:
+        interpret(program, values, Block(index, grid, None, scheduler, usage))
+
+    scheduler, usage = Scheduler(grid, run_block), Usage()
+    try:
+        scheduler.run()
+    finally:
+        _note_writes(arguments, usage)
+
+
+def _values(arguments: Arguments) -> list[Any]:
+    if any(array.device != CPU for array in arguments.arrays):
+        raise TileValueError(
+            "The simulator (NUMBA_ENABLE_CUDASIM) needs arrays on the CPU, but one is on a GPU"
+        )
+    numbers, views = iter(arguments.values), iter(arguments.sources)
+    return [_value(argument, numbers, views) for argument in arguments.signature]
+
+
+def _note_writes(arguments: Arguments, usage: Usage) -> None:
+    for array in arguments.arrays:
+        start, end = array.byte_range
+        if array.writable and any(start <= address < end for address in usage.written):
+            array.note_write()
 
 
 def _value(argument: Any, numbers: Iterator[Any], views: Iterator[list[ArrayView]]) -> Any:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..frontend import static
 from ..language.core.base import Composite, Operation, Spec, TileSpec
@@ -23,9 +23,6 @@ from .meanings import evaluate
 from .scheduler import Grid, Scheduler
 from .thread_code import prepare_map, run_simt
 from .threads import Threads
-
-if TYPE_CHECKING:
-    from .functions import Functions
 
 
 class Usage:
@@ -48,8 +45,9 @@ class Usage:
 
 class Block:
     def __init__(
-        self, index: Grid, grid: Grid, functions: Functions, scheduler: Scheduler, usage: Usage
+        self, index: Grid, grid: Grid, functions: Any, scheduler: Scheduler, usage: Usage
     ) -> None:
+        """`functions` are the kernel's `Functions`, or None for a program that is interpreted."""
         self.index, self.grid, self.usage = index, grid, usage
         self.functions, self.scheduler = functions, scheduler
         self.has_polled = False
@@ -71,6 +69,8 @@ class Block:
         return ThreadCode(function) if kind is Simt else prepare_map(function, operands)
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self.functions is None:  # The caller is the expansion of a composite operation.
+            return function(*args, **kwargs)
         return self.functions.prepare(function, args, kwargs)()
 
     def can_inline(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

@@ -46,13 +46,16 @@ def _stride(operation: Stride, specs: list[Any], values: Arrays) -> int:
 
 @evaluate.register
 def _slice(operation: SliceArray, specs: list[Any], values: Arrays) -> np.ndarray:
-    (axis,), array, start, length = operation.axes, values[0], int(values[1]), int(values[2])
-    if not 0 <= start <= start + length <= array.shape[axis]:
-        raise TileExecutionError(
-            f"Out of bounds: the slice {start}:{start + length} along axis {axis}"
-            f" of an array of shape {array.shape}"
-        )
-    return array[(slice(None),) * axis + (slice(start, start + length),)]
+    array = values[0]
+    for axis, bounds in operation.bounds(values).items():
+        start, length = map(int, bounds)
+        if not 0 <= start <= start + length <= array.shape[axis]:
+            raise TileExecutionError(
+                f"Out of bounds: the slice {start}:{start + length} along axis {axis}"
+                f" of an array of shape {array.shape}"
+            )
+        array = array[(slice(None),) * axis + (slice(start, start + length),)]
+    return array
 
 
 @evaluate.register

@@ -60,7 +60,7 @@ def _unified(numbers: Sequence[Any]) -> np.ndarray:
 @evaluate.register
 def _map(operation: Map, specs: list[Any], values: Arrays) -> Arrays:
     code: Any = operation.code
-    results = code.results or call_on_elements(code.function, values)[0]
+    results = getattr(code, "results", None) or call_on_elements(code.function, values)[0]
     dtypes = operation.result(*specs).dtypes
     return [result.astype(dtype.numpy) for result, dtype in zip(results, dtypes)]
 

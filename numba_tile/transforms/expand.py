@@ -9,6 +9,7 @@ tile language, beside the operation. An aligned concatenation has a layout rule,
 """
 
 from collections.abc import Sequence
+from types import UnionType
 
 from ..ir.builder import Builder
 from ..ir.program import Program, Statement, Value, is_call
@@ -18,8 +19,10 @@ from ..language.core.collective import Field
 from .simplify import simplify
 
 
-def expand(program: Program, but: tuple[type[Composite], ...] = ()) -> None:
-    """The operations in `but` are left for a later pass."""
+def expand(
+    program: Program, but: tuple[type[Composite], ...] = (), only: type | UnionType = Composite
+) -> None:
+    """Expands the operations in `only`, but leaves those in `but` for a later pass."""
     bundles: dict[Value, list[Value]] = {}  # the tiles of each expanded bundle
 
     def rule(statement: Statement, builder: Builder) -> Sequence[Value] | None:
@@ -27,7 +30,8 @@ def expand(program: Program, but: tuple[type[Composite], ...] = ()) -> None:
             return [bundles[statement.args[0]][statement.operation.index]]
         if not is_call(statement, Composite) or isinstance(statement.operation, but):
             return None
-        if statement.operation.has_lowering(*(arg.spec for arg in statement.args)):
+        specs = [arg.spec for arg in statement.args]
+        if not isinstance(statement.operation, only) or statement.operation.has_lowering(*specs):
             return None
         with builder.tile_code(*statement.args) as operands:
             result = statement.operation.expand(*operands)

@@ -111,7 +111,9 @@ class TunedKernel(KernelFamily, Launchable):
         configs = [candidate.config for candidate in self._candidates]
         return TunedKernel, (self.kernel, configs, self._key, self._file)
 
-    def _select(self, stream: int, grid: Any, args: Any) -> tuple[Any, Kernel, tuple[Any, ...]]:
+    def _select(
+        self, stream: int, grid: Any, args: Any, passed: Any = None
+    ) -> tuple[Any, Kernel, tuple[Any, ...]]:
         args = self._given.complete(args)
         sizes = self._key(*args) if self._key else None
         problem = sizes, outline(args, self._given.expectations, shapes=not self._key)
@@ -119,6 +121,7 @@ class TunedKernel(KernelFamily, Launchable):
             chosen = self._chosen[problem]
         except (KeyError, TypeError):
             chosen = self._choose(problem, stream, grid, args)
+        args = args if passed is None else self._given.complete(passed)
         return chosen.grid(grid), chosen.kernel, chosen.arguments(args)
 
     def _choose(self, problem: Any, stream: int, grid: Any, args: Any) -> Candidate:

@@ -66,6 +66,8 @@ TABLE = {
     "add": Row(np.add, roundings=_IEEE),
     "sub": Row(np.subtract, roundings=_IEEE),
     "mul": Row(np.multiply, roundings=_IEEE),
+    # For the chain rule, in which zero times an infinity or a NaN must be zero.
+    "mul_or_zero": Row(lambda x, y: np.where((x == 0) | (y == 0), 0, x * y)),
     "truediv": Row(np.divide, roundings=_IEEE + _PRECISIONS),
     "floordiv": Row(np.floor_divide),
     "mod": Row(np.mod),

@@ -190,6 +190,11 @@ class IndexedOperands(NamedTuple, Generic[T]):
     values: Sequence[T]
     mask: T | None
 
+    @property
+    def masks(self) -> list[T]:
+        """The mask, if there is one, ready to be the last operand of another access."""
+        return [] if self.mask is None else [self.mask]
+
 
 @dataclass(frozen=True, kw_only=True)
 class IndexedAccess(Access):

@@ -1,0 +1,115 @@
+"""The arguments of a derived kernel, in which an array may come with its gradient."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import TileTypeError, TileValueError
+from ..language.annotations import ArrayAnnotation
+from ..language.dtypes import bfloat16, float16, float32, float64
+from .binding import Arguments, as_floats
+from .foreign_arrays import ArrayView
+from .parameters import Expectation, Parameters
+
+_GRADIENT_DTYPES = (float16, bfloat16, float32, float64)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dual:
+    """An array to be differentiated, with its gradient for `vjp` or its tangent for `jvp`.
+
+    `gradient` has the array's shape, any strides, and any of the usual float or complex dtypes.
+    `vjp` adds to the gradient of an array that the kernel reads. With `accumulate=False` it
+    replaces what that holds, which is often much faster than clearing it first. `jvp` then also
+    clears the tangents of any output elements that the kernel leaves unwritten or only adds to.
+    """
+
+    array: Any
+    gradient: Any
+    accumulate: bool = dataclasses.field(default=True, kw_only=True)
+
+
+def without_gradients(value: Any) -> Any:
+    """The arguments of the forward launch."""
+    if isinstance(value, Dual):
+        return value.array
+    if isinstance(value, tuple | list) and any(without_gradients(x) is not x for x in value):
+        items = list(map(without_gradients, value))
+        return items if isinstance(value, list) else tuple.__new__(type(value), items)
+    return value
+
+
+class DualArguments(Arguments):
+    """Its signature is that of the forward launch.
+
+    `leaves` has the value of each of the IR's parameters: a number, an array or a list of arrays.
+    `gradients` has the same for their gradients, by position, each with its `accumulate`.
+    """
+
+    def __init__(self, parameters: Parameters, args: Sequence[Any], stream: int = 0) -> None:
+        self.leaves: list[Any] = []
+        self.gradients: dict[int, tuple[Any, bool]] = {}
+        super().__init__(parameters, args, stream)
+        for gradient, _ in self.gradients.values():
+            self.arrays += gradient if isinstance(gradient, list) else [gradient]
+
+    def _take(self, value: Any, expected: Expectation) -> Any:
+        if not isinstance(value, Dual):
+            return super()._take(value, expected)
+        if expected.constant:
+            raise TileTypeError("A parameter that is annotated as Constant can't be a Dual")
+        array, gradient = self._views(value)
+        if array.dtype.is_complex:
+            # The kernel finds both arrays' parts in one way, so they must be paired alike.
+            may_fold = as_floats(array)[1] == as_floats(gradient)[1]
+            taken = self._take_complex_array(array, expected.array, may_fold)
+            gradient, _ = as_floats(gradient, may_fold)
+        else:
+            taken = self._take_array(array, expected.array)
+        self.gradients[len(self.leaves) - 1] = gradient, bool(value.accumulate)
+        return taken
+
+    def _views(self, dual: Dual) -> tuple[ArrayView, ArrayView]:
+        array, gradient = (self._view(each, self.stream) for each in (dual.array, dual.gradient))
+        if array is None or gradient is None:
+            kinds = f"{type(dual.array).__name__} and {type(dual.gradient).__name__}"
+            raise TileTypeError(
+                f"A Dual holds two arrays, not {kinds}. To differentiate a number, put it in an"
+                " array. For a list or a tuple of arrays, make a Dual of each."
+            )
+        if not array.dtype.part.is_float:
+            raise TileTypeError(f"An array of {array.dtype} has no gradient. Pass it without Dual.")
+        is_alike = gradient.dtype.is_complex == array.dtype.is_complex
+        if gradient.dtype.part not in _GRADIENT_DTYPES or not is_alike:
+            raise TileTypeError(
+                f"An array of {array.dtype} can't have a gradient of {gradient.dtype}"
+            )
+        if gradient.shape != array.shape:
+            raise TileValueError(
+                f"The array has the shape {array.shape}, but its gradient has {gradient.shape}"
+            )
+        return array, gradient
+
+    def _take_array(self, array: ArrayView, annotation: ArrayAnnotation, grain: int = 1) -> Any:
+        self.leaves.append(array)
+        return super()._take_array(array, annotation, grain)
+
+    def _take_scalar(self, value: int | float, expected: Expectation) -> Any:
+        self.leaves.append(value)
+        return super()._take_scalar(value, expected)
+
+    def _take_list(self, items: list[Any], annotation: ArrayAnnotation) -> Any:
+        duals = [item for item in items if isinstance(item, Dual)]
+        if duals:
+            arrays, gradients = zip(*map(self._views, duals))
+            kinds = {(view.dtype, dual.accumulate) for view, dual in zip(gradients, duals)}
+            if len(duals) < len(items) or len(kinds) > 1:
+                raise TileTypeError(
+                    "If one array of a list is a Dual, all must be, with gradients of one dtype and"
+                    " the same `accumulate`. A tuple may mix them."
+                )
+            self.gradients[len(self.leaves)] = list(gradients), bool(duals[0].accumulate)
+            items = list(arrays)
+        taken = super()._take_list(items, annotation)
+        self.leaves.append(self.sources[-1])
+        return taken

@@ -1,0 +1,97 @@
+"""Differentiates a kernel once for each kind of launch, and keeps the results."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ..arguments.binding import Arguments
+from ..arguments.parameters import Expectation
+from ..arguments.signature import Signature
+from ..arguments.stand_ins import stand_ins
+from ..compiler.hints import KernelHints
+from ..ir.program import Program, Value
+from ..ir.queries import axes_read
+from ..language.annotations import ArrayAnnotation
+from ..language.core.base import ArraySpec
+from ..language.core.collective import Mma
+from ..language.dtypes import int32
+from ..language.lists import ListSpec
+from ..language.machine import setting
+from ..language.markers import is_differentiating
+from ..limits import deep_recursion
+from ..passes.pipeline import prepare
+from ..transforms.autodiff import derive
+from ..transforms.autodiff.plan import Launch, Plan
+from .interrupts import ctrl_c_deferred
+from .switches import is_simulating
+from .variants import Variants
+
+
+class Source:
+    """A kernel's IR for one signature, with the markers that differentiation needs."""
+
+    def __init__(self, kernel: Variants, signature: Signature) -> None:
+        args, _ = stand_ins(kernel._parameters.names, signature)
+        with kernel._snapshot.in_use(), setting(is_differentiating, True):
+            self.program = _reader()(kernel._function, args)
+        prepare(self.program)
+        self.names = [parameter.name for parameter in self.program.parameters]
+        self.axes_read = frozenset(axes_read(self.program))
+
+
+def _reader() -> Callable[..., Program]:
+    if is_simulating():
+        from ..simulator import read_program
+
+        return read_program
+    from ..compiler.kernel import read_kernel
+
+    return read_kernel
+
+
+class DerivedProgram(Variants):
+    """One launch of a plan, as a kernel. It is compiled for its arrays' traits, like any other."""
+
+    def __init__(self, kernel: Variants, hints: KernelHints, program: Program) -> None:
+        super().__init__(kernel._function, hints)
+        expectations = {each.name: _expectation(each) for each in program.parameters}
+        self._parameters, self._derived = kernel._parameters.replaced_by(expectations), program
+        self.has_products = bool(program.calls_of(Mma))
+
+    def bind(self, values: dict[str, Any], stream: int) -> Arguments:
+        return Arguments(self._parameters, [values[n] for n in self._parameters.names], stream)
+
+
+def _expectation(parameter: Value) -> Expectation:
+    spec = parameter.spec.element if isinstance(parameter.spec, ListSpec) else parameter.spec
+    if not isinstance(spec, ArraySpec):
+        return Expectation(integer=parameter.dtype if parameter.dtype.is_integer else int32)
+    annotation = ArrayAnnotation(index_dtype=spec.index_dtype)
+    return Expectation(array=annotation, element=annotation)
+
+
+class Derivations:
+    """Those of one kernel, in one `mode`: "vjp" or "jvp"."""
+
+    def __init__(self, kernel: Variants, mode: str, hints: KernelHints) -> None:
+        self.kernel, self.mode, self._hints = kernel, mode, hints
+        self._known: dict[Any, Any] = {}
+        self._lock = threading.RLock()
+
+    def source(self, signature: Signature) -> Source:
+        return self._once((signature, is_simulating()), lambda: Source(self.kernel, signature))
+
+    def plan(self, source: Source, request: derive.Request) -> Plan:
+        make = derive.reverse if self.mode == "vjp" else derive.forward
+        return self._once((source, request), lambda: make(source.program, request))
+
+    def program(self, launch: Launch) -> DerivedProgram:
+        make = functools.partial(DerivedProgram, self.kernel, self._hints, launch.program)
+        return self._once(launch.program, make)
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        if (found := self._known.get(key)) is None:
+            with ctrl_c_deferred(), self._lock, deep_recursion():
+                found = self._known.get(key) or self._known.setdefault(key, make())
+        return found

@@ -1,0 +1,105 @@
+"""`vjp` and `jvp`: kernels that are derived from another."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from ..arguments.duals import DualArguments, without_gradients
+from ..compiler.hints import KernelHints
+from ..errors import TileTypeError, TileUnsupportedFeatureError
+from ..target import Target
+from .launch import grid_sizes
+from .subscripts import Launchable
+from .switches import default_target
+from .variants import KernelFamily, KernelSequence, Variants
+
+if TYPE_CHECKING:
+    from ..compiler.kernel import CompiledKernel
+    from ..explain import Explanation
+    from .derived_launch import DerivedLaunch
+
+
+def vjp(kernel: Any, /) -> DerivedKernel:
+    """The backward kernel of `kernel`. Launch it after that, with the same grid and arguments.
+
+    Pass each array to be differentiated as a `Dual`. It reads the gradients of the arrays that
+    `kernel` writes, and adds to the gradients of those that it reads. It writes nothing else.
+    """
+    return _derived(kernel, "vjp")
+
+
+def jvp(kernel: Any, /) -> DerivedKernel:
+    """A kernel that does what `kernel` does, and also writes the tangents of its outputs.
+
+    Pass each array to be differentiated as a `Dual`, whose second array is its tangent.
+    """
+    return _derived(kernel, "jvp")
+
+
+def _derived(kernel: Any, mode: str) -> DerivedKernel:
+    """Each kernel keeps its own, so that calling `vjp` in a loop compiles nothing again."""
+    if isinstance(kernel, DerivedKernel):
+        raise TileUnsupportedFeatureError(f"{kernel!r} can't be differentiated a second time")
+    if not isinstance(kernel, Variants | KernelFamily):
+        raise TileTypeError(f"{mode}() takes a function under @ct.kernel, not {kernel!r}")
+    known = vars(kernel).setdefault("_derivatives", {})
+    return known.get(mode) or known.setdefault(mode, DerivedKernel(kernel, mode, KernelHints()))
+
+
+class DerivedKernel(KernelSequence, Launchable):
+    """What `vjp` and `jvp` give. Start it with `launch`, or as `derived[grid](*args)`."""
+
+    def __init__(self, kernel: Any, mode: str, hints: KernelHints) -> None:
+        self._kernel, self._mode, self._hints = kernel, mode, hints
+        # What was derived from the kernel, or from each configuration of a tuned one.
+        self._derivations: dict[Variants, Any] = {}
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"<{self._mode} of {repr(self._kernel)[1:-1]}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DerivedKernel, (self._kernel, self._mode, self._hints)
+
+    def replace_hints(self, **hints: Any) -> DerivedKernel:
+        """A new kernel with these hints. It does other work than the original, so inherits none."""
+        return DerivedKernel(self._kernel, self._mode, self._hints.updated(hints))
+
+    def compile(
+        self, *args: Any, grid: Any = None, target: str | None = None
+    ) -> list[CompiledKernel]:
+        """Compiles each of the kernels that a launch with these arguments makes. Needs no GPU.
+
+        Without `grid`, it assumes a grid that fits the arrays.
+        """
+        return self._for_display(grid, args).compile(
+            Target.parse(target) if target else default_target()
+        )
+
+    def explain(self, *args: Any, grid: Any = None, target: str | None = None) -> Explanation:
+        """Shows each of those kernels, how each gradient is written, and what is saved for it."""
+        return self._for_display(grid, args).explain(
+            Target.parse(target) if target else default_target()
+        )
+
+    def _for_display(self, grid: Any, args: Any) -> DerivedLaunch:
+        kernel = getattr(self._kernel, "kernel", self._kernel)  # It takes the tuned arguments too.
+        grid = (grid,) if isinstance(grid, int) else grid
+        return self._prepare(kernel, 0, None if grid is None else grid_sizes(grid), args)
+
+    def _run(self, stream: int, grid: Any, args: Any) -> None:
+        kernel = self._kernel
+        if isinstance(kernel, KernelFamily):
+            grid, kernel, args = kernel._select(stream, grid, without_gradients(args), args)
+        self._prepare(kernel, stream, grid_sizes(grid), args).run()
+
+    def _prepare(self, kernel: Variants, stream: int, grid: Any, args: Any) -> DerivedLaunch:
+        from .derivations import Derivations  # These import the compiler.
+        from .derived_launch import DerivedLaunch
+
+        with self._lock:
+            if kernel not in self._derivations:
+                self._derivations[kernel] = Derivations(kernel, self._mode, self._hints)
+        arguments = DualArguments(kernel._parameters, args, stream)
+        return DerivedLaunch(self._derivations[kernel], grid, arguments)

@@ -1,0 +1,85 @@
+"""Has a few blocks, the *workers*, do the work of many, by a loop over some axes of the grid.
+
+    %0 = block_id(axis=0)           for %1 in range(block_id(axis=0), launch.x, num_blocks(axis=0)):
+    ...                      ->         %0 = %1
+                                        ...
+
+There are two reasons to. A tape then needs a row only for each worker. And a gradient that all the
+blocks along an axis add to, such as a weight's, is summed in the worker's registers first.
+"""
+
+import functools
+import operator
+from collections.abc import Collection, Sequence
+
+from ...ir.builder import Builder, tile_of
+from ...ir.program import Call, For, Program, Value
+from ...ir.queries import dependencies, loops_around
+from ...ir.rewriting import replace_uses
+from ...language.core.base import TileSpec
+from ...language.core.memory import Access, BlockId, NumBlocks
+from ...language.dtypes import int32
+from ...language.values import Tile
+from .gathering import additions_in, address_of, cotangent_of
+from .operations import Worker
+from .plan import GRID_SIZES
+
+_LEAST_SHARE = 1 / 8  # Of a block's traffic. Atomics on a smaller tile than that cost little.
+
+
+def axes_behind(values: Sequence[Value]) -> set[int]:
+    """The axes of the grid whose block ids they depend on."""
+    operations = (each.operation for each in dependencies(values) if isinstance(each, Value))
+    return {operation.axis for operation in operations if isinstance(operation, BlockId)}
+
+
+def axes_worth_looping(
+    program: Program, shared: Sequence[Call[Access]], axes: Collection[int]
+) -> set[int]:
+    """Those that the largest `shared` addition ignores, if it is large and outside loops."""
+    ignoring = {call: set(axes) - axes_behind(address_of(call)) for call in shared}
+    outside = [call for call in shared if ignoring[call] and not loops_around(call.parent)]
+    if not outside:
+        return set()
+    largest = max(outside, key=lambda call: cotangent_of(call).size)
+    tiles = [call.result for call in program.calls_of(Access) if call.result.spec]
+    most = max(tile.size for tile in (*tiles, *map(cotangent_of, additions_in(program))))
+    return ignoring[largest] if cotangent_of(largest).size >= _LEAST_SHARE * most > 1 else set()
+
+
+def grid_sizes(program: Program) -> list[Value]:
+    """The sizes of the forward launch's grid, as parameters."""
+    named = {parameter.name: parameter for parameter in program.parameters}
+    return [named.get(name) or program.add_parameter(name, TileSpec(int32)) for name in GRID_SIZES]
+
+
+def block_ids(number: Tile, axes: Sequence[int], sizes: Sequence[Value]) -> dict[int, Tile]:
+    """The ids along `axes` of the block that has this number among them."""
+    ids = {}
+    for axis in axes[:-1]:
+        number, ids[axis] = divmod(number, tile_of(sizes[axis]))
+    return ids | {axes[-1]: number}
+
+
+def count_of_blocks(axes: Sequence[int], sizes: Sequence[Value]) -> Tile:
+    return functools.reduce(operator.mul, (tile_of(sizes[axis]) for axis in axes))
+
+
+def loop_over_grid(program: Program, axes: Sequence[int]) -> None:
+    sizes, calls, body = grid_sizes(program), program.calls(), program.take_all()
+    builder = Builder(program)
+    worker, workers = builder.emit(BlockId(axes[0])), builder.emit(NumBlocks(axes[0]))
+    with builder.tile_code():
+        builder.add(loop := For(worker, builder.value_of(count_of_blocks(axes, sizes)), workers))
+    builder = Builder(loop.body)
+    with builder.tile_code(loop.index) as (number,):
+        ids = {axis: builder.value_of(own) for axis, own in block_ids(number, axes, sizes).items()}
+    loop.body.append(*body)
+    replacements = {}
+    for call in calls:
+        if isinstance(operation := call.operation, Worker):
+            replacements[call.result] = worker
+        elif isinstance(operation, BlockId | NumBlocks) and operation.axis in axes:
+            source = ids if isinstance(operation, BlockId) else sizes
+            replacements[call.result] = source[operation.axis]
+    replace_uses(program.walk(), replacements)

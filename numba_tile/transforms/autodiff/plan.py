@@ -1,0 +1,85 @@
+"""What differentiation hands to the runtime: temporary arrays, and the steps of a launch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...errors import Location
+from ...ir.program import Program
+from ...language.dtypes import DType
+from .host_values import Sizes
+
+# The integer parameters that a derived program may have, which the runtime fills in.
+GRID_SIZES = ("launch.x", "launch.y", "launch.z")
+IS_ELECTING = "launch.is_electing"
+
+
+def gradient_name(name: str) -> str:
+    return f"{name}.gradient"
+
+
+class Gradient(NamedTuple):
+    """What a launch says about the gradient of one parameter."""
+
+    dtype: DType
+    accumulates: bool = True  # If not, what it holds is to be ignored and replaced.
+    is_shared: bool = False  # whether some of its elements are also others', or another gradient's
+
+
+class Buffer(NamedTuple):
+    """A temporary array. It has a `shape` of its own, or else that of the parameter `like`."""
+
+    name: str
+    dtype: DType
+    shape: Callable[[Sizes], tuple[int, ...]] | None = None
+    like: str = ""
+    is_optional: bool = False  # whether a frugal plan would do without it
+
+
+class Note(NamedTuple):
+    """A line of `explain()`. One with `advice` is about a slow path."""
+
+    topic: str
+    text: str
+    location: Location | None = None
+    advice: str = ""
+
+
+class Clear(NamedTuple):
+    """Fills an array with zeros, unless the next launch is going to write all of it."""
+
+    array: str
+    unless: Callable[[Sizes], bool] | None = None
+
+
+class Transfer(NamedTuple):
+    """Converts one array into another of its shape or, with `adds`, adds it to that."""
+
+    source: str
+    target: str
+    adds: bool
+
+
+@dataclass
+class Launch:
+    program: Program
+    grid: Callable[[Sizes], tuple[int, ...]] = lambda sizes: sizes.grid
+    # The program loops over these axes of its grid. Along the first, workers are launched instead.
+    looped_axes: tuple[int, ...] = ()
+    notes: list[Note] = field(default_factory=list)
+
+
+Step = Clear | Transfer | Launch
+
+
+@dataclass
+class Plan:
+    steps: list[Step] = field(default_factory=list)
+    buffers: list[Buffer] = field(default_factory=list)
+    # The names of the parameters that the forward kernel reads, and of those that it writes.
+    read: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)
+    # Those that it addresses as raw memory, whose gradients must have the same strides.
+    raw: set[str] = field(default_factory=set)
+    # Whether a launch may use the values that the forward kernel stored, if the plan uses any.
+    may_read_results: Callable[[Sizes], bool] = lambda sizes: True

@@ -1,0 +1,142 @@
+"""Derivatives of loops and branches: those that need no tape, a whole one, or checkpoints."""
+
+import pytest
+import torch
+from derivatives import Out, check_derivatives, normal, uniform
+
+import numba_tile as ct
+from numba_tile.runtime import derived_launch
+
+ZERO = ct.PaddingMode.ZERO
+
+
+def row(array, i):
+    return ct.load(array, (i, ct.bid(0)), (1, 8), padding_mode=ZERO)
+
+
+def put(array, i, tile):
+    ct.store(array, (i, ct.bid(0)), tile)
+
+
+@ct.kernel
+def accumulates(x, w, out):
+    total, weights = ct.zeros((1, 8), ct.float64), row(w, 0)
+    for k in range(x.shape[0]):
+        if k % 3 != 1:
+            total += ct.sin(row(x, k)) * weights
+    put(out, 0, total * total)
+
+
+@ct.kernel
+def recurs(x, w, out):
+    state, weights = row(x, 0), row(w, 0)
+    for k in range(1, x.shape[0]):
+        state = ct.tanh(state * weights + row(x, k))
+        put(out, k, state)
+
+
+@ct.kernel
+def counts_down(x, w, out):
+    a, b, step = row(w, 0), ct.zeros((1, 8), ct.float64), x.shape[0] - x.shape[0] - 2
+    for k in range(x.shape[0] - 1, -1, step):
+        a, b = b + ct.sin(a) * row(x, k), a
+    put(out, 0, a * b)
+
+
+@ct.kernel
+def nests(x, w, out):
+    state = row(w, 0)
+    for i in range(x.shape[0]):
+        for j in range(i):
+            state = ct.sin(state + row(x, j)) if (i + j) % 2 == 0 else state * 0.9
+        state += row(x, i)
+    put(out, 0, state)
+
+
+@ct.kernel
+def leaves_early(x, w, out):
+    if ct.bid(0) == 1:
+        return
+    state = row(w, 0)
+    for k in range(x.shape[0]):
+        state = ct.cos(state) * row(x, k)
+        if k == 1:
+            continue
+        put(out, k, state)
+        if k >= 3 + ct.bid(0):
+            break
+    put(out, 1, state)
+
+
+@ct.kernel
+def converges(x, w, out):
+    target = ct.load(w, (0, ct.bid(0)), (1, 8), padding_mode=ct.PaddingMode.EDGE)
+    root = target + 10
+    while ct.max(abs(root * root - target)) > 1e-13:
+        root = (root + target / root) / 2
+    put(out, 0, root * row(x, 0))
+
+
+@ct.kernel
+def keeps_the_last(x, w, out):
+    last, offset = row(w, 0), 0
+    for _ in range(2):
+        last = ct.exp(row(x, offset))
+        offset += 2
+    put(out, 0, last)
+
+
+KERNELS = [accumulates, recurs, counts_down, nests, leaves_early, converges, keeps_the_last]
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.__name__)
+def test_loops_and_branches(kernel):
+    """There are more blocks than workers on a CPU, and the last tile is ragged."""
+    check_derivatives(kernel, normal(7, 37), uniform(1, 37), Out(7, 37), grid=(5,))
+
+
+@pytest.mark.parametrize("kernel", [accumulates, recurs], ids=lambda kernel: kernel.__name__)
+def test_a_loop_with_no_iterations(kernel):
+    rows = int(kernel is recurs)
+    check_derivatives(kernel, normal(rows, 37), uniform(1, 37), Out(7, 37), grid=(5,))
+
+
+def test_a_long_loop_falls_back_on_checkpoints(monkeypatch):
+    monkeypatch.setattr(derived_launch, "MOST_OPTIONAL_BYTES", 0)
+    check_derivatives(recurs, normal(200, 8), uniform(1, 8), Out(200, 8))
+    check_derivatives(nests, normal(5, 8), uniform(1, 8), Out(1, 8))
+
+
+def explained(kernel):
+    x, w, out = (ct.Dual(normal(rows, 8), normal(rows, 8)) for rows in (7, 1, 7))
+    return " ".join(str(ct.vjp(kernel).explain(x, w, out)).split())
+
+
+def test_only_a_loop_that_must_run_backwards_has_a_tape(compiler):
+    assert "Tape" not in explained(accumulates)
+    assert "each iteration saves float64[1, 8]" in explained(recurs)
+    assert "checkpoints of float64[1, 8]" in explained(converges)
+
+
+def test_a_branch_may_choose_between_arrays():
+    @ct.kernel
+    def either(x, y, out):
+        chosen = x if ct.bid(0) % 2 == 0 else y
+        put(out, 0, ct.exp(row(chosen, 0)))
+
+    check_derivatives(either, normal(1, 37), normal(1, 37), Out(1, 37), grid=(5,))
+
+
+def test_a_list_of_arrays():
+    @ct.kernel
+    def product(arrays, out):
+        total = ct.ones((1, 8), ct.float64)
+        for k in range(len(arrays)):
+            total *= row(arrays[k], 0)
+        put(out, 0, total)
+
+    arrays, out, grad_out = [normal(1, 8) for _ in range(3)], normal(1, 8), normal(1, 8)
+    grads = [torch.zeros_like(array) for array in arrays]
+    product[1](arrays, out)
+    ct.vjp(product)[1](list(map(ct.Dual, arrays, grads)), ct.Dual(out, grad_out))
+    torch.testing.assert_close(grads, [grad_out * out / array for array in arrays])

@@ -1,0 +1,161 @@
+"""`stop_gradient` and `custom_vjp`, and the rules for masked lanes and ties."""
+
+import math
+
+import pytest
+import torch
+from derivatives import Out, Problem, check_derivatives, gradients, normal
+from numba import cuda
+from support import DEVICE
+
+import numba_tile as ct
+
+
+def applying(function, **options):
+    @ct.kernel
+    def kernel(x, w, out):
+        tiles = ct.load(x, (0, 0), (4, 8), **options), ct.load(w, (0, 0), (4, 8), **options)
+        ct.store(out, (0, 0), function(tiles[0], tiles[1]))
+
+    return kernel
+
+
+def check(function, reference, x=None, w=None, **options):
+    x, w = (normal(4, 8) if each is None else each for each in (x, w))
+    found = gradients(applying(function, **options), x, w, Out(*x.shape))
+    leaves = [each.clone().requires_grad_() for each in (x, w)]
+    expected = torch.autograd.grad(reference(*leaves).sum(), leaves, materialize_grads=True)
+    torch.testing.assert_close(found, list(expected))
+
+
+def test_stop_gradient():
+    check(lambda x, w: x * ct.stop_gradient((x * w, 2))[0], lambda x, w: x * (x * w).detach())
+
+
+def test_stop_gradient_in_the_function_of_a_scan():
+    def scanned(x, w):
+        return ct.scan(x, 1, lambda a, b: ct.stop_gradient(a) + b, 0.0) * w
+
+    check(scanned, lambda x, w: (x + (x.cumsum(1) - x).detach()) * w)
+
+
+@cuda.jit(device=True)
+def cube(x):
+    return x * x * x
+
+
+@ct.custom_vjp
+def scaled_cube(x, w, scale=2):
+    return ct.map(cube, x) * w * scale, x
+
+
+def scaled_cube_backward(saved, cotangents):
+    (x, w, scale), (of_cube, of_x) = saved, cotangents
+    slope = ct.zeros(x.shape, x.dtype)
+    for _ in range(ct.num_blocks(0) + 2):
+        slope += x * x
+    return of_cube * slope * w * scale + of_x, of_cube * ct.map(cube, x) * scale, None
+
+
+scaled_cube.defvjp(
+    lambda x, w, scale: ((ct.map(cube, x) * w * scale, x), (x, w, scale)), scaled_cube_backward
+)
+
+
+def test_a_custom_rule_in_a_loop_that_runs_backwards():
+    def repeated(x, w, cubed, sin):
+        for _ in range(3):
+            first, second = cubed(x, w)
+            x = sin(first + second)
+        return x
+
+    def reference(x, w):
+        return repeated(x, w, lambda x, w: (x**3 * w * 2, x), torch.sin)
+
+    check(lambda x, w: repeated(x, w, scaled_cube, ct.sin), reference)
+
+
+def with_rule(forward, backward):
+    helper = ct.custom_vjp(lambda x: x)
+    helper.defvjp(forward, backward)
+    return helper
+
+
+def test_a_rule_need_not_be_linear():
+    clipped = with_rule(lambda x: (x, None), lambda _, g: (ct.minimum(g, 0.5),))
+    x, w = normal(4, 8), normal(4, 8)
+    grad_x, _ = gradients(applying(lambda x, w: clipped(x) * w), x, w, Out(4, 8))
+    torch.testing.assert_close(grad_x, w.clamp(max=0.5))
+
+
+@pytest.mark.parametrize(
+    ("forward", "backward", "message"),
+    [
+        (lambda x: x, lambda _, g: (g,), r"must return \(result, saved\)"),
+        (lambda x: (x, None), lambda _, g: g, "a tuple of 1 gradient"),
+        (lambda x: (x, None), lambda _, g: (g[0],), "as the gradient of"),
+        (lambda x: (x, None), lambda _, g: (None,), None),
+    ],
+)
+def test_the_form_of_a_rule(forward, backward, message):
+    helper = with_rule(forward, backward)
+    if message is None:
+        return check(lambda x, w: helper(x) * w, lambda x, w: x.detach() * w)
+    with pytest.raises(ct.TileTypeError, match=message):
+        check(lambda x, w: helper(x), None)
+
+
+def test_a_rule_can_t_forget_what_its_function_captures():
+    @ct.custom_vjp
+    def calls(function, x):
+        return function(x)
+
+    calls.defvjp(lambda function, x: (function(x), None), lambda _, g: (None, g))
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="gives no gradient for"):
+        check(lambda x, w: calls(lambda y: y + w, x), None)
+
+
+def test_forward_mode_refuses_a_rule_for_gradients():
+    problem = Problem(
+        applying(lambda x, w: scaled_cube(x, w)[0]), (normal(4, 8),) * 2 + (Out(4, 8),), (1,)
+    )
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="in forward mode"):
+        problem.jvp([normal(4, 8), normal(4, 8)])
+
+
+def test_a_tie_shares_the_gradient():
+    x = torch.randint(0, 3, (4, 8), device=DEVICE).double()
+    check(lambda x, w: ct.max(x, 1, keepdims=True) * w, lambda x, w: x.amax(1, True) * w, x)
+    check(ct.minimum, torch.minimum, x, x.flip(0))
+
+
+def test_a_masked_lane_gives_no_nan():
+    x = normal(4, 8)
+    x[0, :3] = torch.tensor([0, math.nan, -math.inf])
+
+    def safely(x, w):
+        positive = torch.where(x > 0, x, 1)
+        return torch.where(x > 0, positive.log() * positive.sqrt() * w, 0)
+
+    check(lambda x, w: ct.where(x > 0, ct.log(x) * ct.sqrt(x) * w, 0), safely, x)
+
+
+def test_padding_gives_no_nan_in_a_sum_or_a_product():
+    """The rows past the array's end are 0 / 0, which the store drops."""
+
+    def normalised(x, w):
+        return (x / ct.sqrt(ct.sum(x * x, 1, keepdims=True)))[:, :4] @ w
+
+    def reference(x, w):
+        return (x / x.norm(dim=1, keepdim=True))[:, :3] @ w
+
+    check(normalised, reference, normal(3, 3), normal(3, 3), padding_mode=ct.PaddingMode.ZERO)
+
+
+def test_infinite_padding_gives_no_nan_in_either_direction():
+    def softmax(x, w):
+        weights = ct.exp(x * ct.abs(w[0, 0]))
+        return weights / ct.sum(weights, 1, keepdims=True)
+
+    kernel = applying(softmax, padding_mode=ct.PaddingMode.NEG_INF)
+    check_derivatives(kernel, normal(3, 5), normal(3, 5), Out(3, 5))
