@@ -19,7 +19,10 @@ def layer_norm(x, weight, bias, out, eps, TILE: ct.Constant[int]):
 
 def main():
     rng = np.random.default_rng(0)
-    x, (weight, bias) = rng.standard_normal((5, 1000), np.float32), rng.random((2, 1000), np.float32)
+    x, (weight, bias) = (
+        rng.standard_normal((5, 1000), np.float32),
+        rng.random((2, 1000), np.float32),
+    )
     out = np.zeros_like(x)
     layer_norm[5](x, weight, bias, out, 1e-5, 1024)
     normalised = (x - x.mean(axis=1, keepdims=True)) / np.sqrt(x.var(axis=1, keepdims=True) + 1e-5)

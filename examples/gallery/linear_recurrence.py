@@ -15,7 +15,10 @@ def one_after_another(first_decay, first_x, second_decay, second_x):
 @ct.kernel
 def linear_recurrence(decay, x, out, TILE: ct.Constant[int]):
     index, shape = (ct.bid(0), 0), (1, TILE)
-    steps = ct.load(decay, index, shape, padding_mode=ZERO), ct.load(x, index, shape, padding_mode=ZERO)
+    steps = (
+        ct.load(decay, index, shape, padding_mode=ZERO),
+        ct.load(x, index, shape, padding_mode=ZERO),
+    )
     _, states = ct.scan(steps, 1, one_after_another, (1.0, 0.0))
     ct.store(out, index, states)
 

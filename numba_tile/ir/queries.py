@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
+from types import UnionType
 
 from ..language.core.memory import BlockId
 from ..language.core.numbers import Literal
@@ -116,11 +117,17 @@ def final_branch(region: Region) -> If | None:
     return last if isinstance(last, If) and not last.phis else None
 
 
+def behind(value: Value, kinds: type | UnionType) -> Value:
+    """What it is made from by a chain of these operations, which take one operand each."""
+    while isinstance(value.operation, kinds):
+        (value,) = value.sources
+    return value
+
+
 def uniform_literal(value: Value) -> Literal | None:
     """The constant that every element of `value` is, if that is known."""
-    while isinstance(value.operation, Reshape | Permute | Broadcast):
-        (value,) = value.sources
-    return value.operation if isinstance(value.operation, Literal) else None
+    operation = behind(value, Reshape | Permute | Broadcast).operation
+    return operation if isinstance(operation, Literal) else None
 
 
 def is_zero(value: Value) -> bool:

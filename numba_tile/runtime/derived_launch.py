@@ -17,6 +17,7 @@ from ..transforms.autodiff.derive import Request
 from ..transforms.autodiff.host_values import Sizes
 from ..transforms.autodiff.plan import (
     GRID_SIZES,
+    HAS_MEMORY,
     IS_ELECTING,
     Clear,
     Gradient,
@@ -43,10 +44,12 @@ if TYPE_CHECKING:
     from ..compiler.kernel import CompiledKernel
     from ..explain import Explanation
 
-MOST_OPTIONAL_BYTES = 1 << 30  # Past this, tapes become checkpoints and nothing is staged.
+# Past both of these, tapes become checkpoints and nothing is staged. The share is of the arguments.
+MOST_OPTIONAL_BYTES, MOST_OPTIONAL_SHARE = 1 << 30, 1
 # For each multiprocessor, by whether the kernel has products. Few of those fit at once.
 _WORKERS = {True: 2, False: 8}
 _WORKERS_ON_A_CPU = 3
+_MULTIPROCESSORS_SHOWN = 132  # by `explain`, which has no GPU to ask. An H100 has that many.
 
 
 class DerivedLaunch:
@@ -66,20 +69,29 @@ class DerivedLaunch:
         self._overlaps = overlapping_pairs(self._values)
         self._has_grid = grid is not None
         numbers = {name: getattr(value, "shape", value) for name, value in self._values.items()}
-        self._sizes = Sizes(grid or (1, 1, 1), numbers)
+        self._numbers = numbers
+        self._sizes = Sizes(grid or (1, 1, 1), numbers, multiprocessors=_MULTIPROCESSORS_SHOWN)
         self._values |= dict(zip(GRID_SIZES, self._sizes.grid))
 
     def _plan(self) -> Plan:
         axes = self._source.axes_read | {a for a, size in enumerate(self._sizes.grid) if size > 1}
         request = Request(tuple((name, self._gradient(name)) for name in self._duals), axes)
-        plan = self._derivations.plan(self._source, request)
-        if self._has_grid and not plan.may_read_results(self._sizes):
-            request = request._replace(reads_results=False)
+        while True:
             plan = self._derivations.plan(self._source, request)
+            if not (failed := self._failed_assumptions(plan) - request.denied):
+                return plan
+            request = request._replace(denied=request.denied | failed)
+
+    def _failed_assumptions(self, plan: Plan) -> set[str]:
+        if not self._has_grid:
+            return set()
+        failed = {name for name, holds in plan.assumptions.items() if not holds(self._sizes)}
         optional = (self._lay_out(each, plan) for each in plan.buffers if each.is_optional)
-        if sum(map(bytes_of, optional)) > MOST_OPTIONAL_BYTES:
-            plan = self._derivations.plan(self._source, request._replace(frugal=True))
-        return plan
+        arguments = sum(map(bytes_of, self._arguments.arrays))
+        has_memory = sum(map(bytes_of, optional)) <= max(
+            MOST_OPTIONAL_BYTES, arguments * MOST_OPTIONAL_SHARE
+        )
+        return failed if has_memory else failed | {HAS_MEMORY}
 
     def _gradient(self, name: str) -> Gradient:
         gradient, accumulates = self._duals[name]
@@ -108,9 +120,12 @@ class DerivedLaunch:
             laid_out = self._lay_out(buffer, plan)
             placed = list(map(place, views_in(laid_out)))
             self._values[buffer.name] = placed if isinstance(laid_out, list) else placed[0]
+            self._numbers[buffer.name] = getattr(laid_out, "shape", None)
 
     def run(self) -> None:
         self._device, stream = device_for(self._arguments), self._arguments.stream
+        count = self._device.multiprocessors if self._device else _WORKERS_ON_A_CPU
+        self._sizes = self._sizes._replace(multiprocessors=count)
         plan = self._plan()
         check_overlaps(self._overlaps, plan, self._duals, self._derivations.mode)
         check_raw_strides(self._values, plan, self._duals)

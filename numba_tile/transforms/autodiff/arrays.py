@@ -112,16 +112,17 @@ def elements_of(
     """The indices and the mask with which a gather or a scatter would make a tiled access."""
     indices, inside = [], broadcast(cast(True, bool_), shape)
     mode = getattr(access, "extension", None)
-    for axis, (position, step) in enumerate(zip(index, access.steps)):
+    for axis, (position, step, size) in enumerate(zip(index, access.steps, shape)):
         extent = apply(Extent(axis), array)
-        own = positions(shape, axis)
-        # The indices of a distant tile's elements would overflow, so the mask has 64 bits.
-        exact = _extended(cast(position, int64) * step + own, cast(extent, int64), mode)
-        dtype = promote(position.dtype, extent.dtype)
-        indices.append(
-            broadcast(cast(exact, dtype) if mode else cast(position, dtype) * step + own, shape)
-        )
-        inside &= (exact >= 0) & (exact < extent)
+        corner, own = cast(position, int64) * step, positions(shape, axis) if size > 1 else 0
+        if mode:
+            found = cast(_extended(corner + own, cast(extent, int64), mode), extent.dtype)
+        else:
+            # The indices of a distant tile's elements may overflow, so its corner is tested too.
+            found = cast(position, promote(position.dtype, extent.dtype)) * step + own
+            inside &= (corner > -size) & (corner < extent)
+        indices.append(broadcast(found, shape))
+        inside &= (found >= 0) & (found < extent)
     return indices, inside
 
 

@@ -16,16 +16,21 @@ from .activity import Activity
 from .arrays import by_family, is_array, origins, with_dtype
 from .collisions import store_by_claims, store_under_locks
 from .combiners import Recurrence, RowsTangent
+from .factoring import factor_cotangents
 from .gathering import additions_in, gather_additions
 from .gradient_writes import choose_methods, coverage, write_gradients
 from .grid_loops import axes_worth_looping, loop_over_grid
+from .guards import guard_products, thin_guards
+from .halos import gather_halos
 from .host_values import Sizes
+from .interchange import interchange
 from .linearize import Writes, linearize, remove_remaining_markers
-from .operations import ApplyRule, Worker
-from .plan import Clear, Gradient, Launch, Note, Plan, gradient_name
+from .operations import ApplyRule, Pad, Worker
+from .plan import HAS_MEMORY, Clear, Gradient, Launch, Note, Plan, gradient_name
 from .refusals import check_kernel, check_recomputation, refusal
+from .stored_results import find_stored, read_stored
 from .tapes import Tapes
-from .tidy import guard_products, tidy
+from .tidy import load_early, tidy
 from .transpose import transpose
 
 
@@ -34,8 +39,7 @@ class Request(NamedTuple):
 
     gradients: tuple[tuple[str, Gradient], ...]  # by the name of each differentiated parameter
     grid_axes: frozenset[int]  # those along which the grid has several blocks, or may have
-    frugal: bool = False  # whether to save memory at the cost of time
-    reads_results: bool = True  # whether to read what the forward kernel stored
+    denied: frozenset[str] = frozenset()  # the names of assumptions that the plan must not make
 
 
 class _Linearized:
@@ -48,6 +52,7 @@ class _Linearized:
         self.activity = Activity(program, duals)
         check_kernel(program, duals, self.activity)
         self.plan = _empty_plan(program, self.activity.written)
+        self.plan.denied = request.denied
         self.gradients = {
             dual: program.add_parameter(gradient_name(dual.name), with_dtype(dual.spec, each.dtype))
             for dual, (_, each) in zip(duals, request.gradients)
@@ -113,13 +118,21 @@ def reverse(source: Program, request: Request) -> Plan:
     # Gradients that share memory must all be cleared before any is added to.
     plan.steps += [Clear(name) for name in sorted(stale) if gradients[name].is_shared]
     stale = {name for name in stale if not gradients[name].is_shared}
-    launches = [(Launch(backward, notes=notes), request.grid_axes)]
-    for launch, axes in launches:
-        destinations = choose_methods(launch, axes, gradients, stale)
-        atomic = {a for d in destinations if d.method.is_atomic for a in d.gradients}
-        _use_workers(launch, axes, atomic)
+    first = Launch(backward, axes=request.grid_axes, notes=notes)
+    others = [] if HAS_MEMORY in plan.denied else interchange(backward, request.grid_axes, plan)
+    others += gather_halos(backward, request.grid_axes, set(linear.gradients.values()), plan)
+    gradients |= {buffer.name: Gradient(buffer.dtype) for buffer in plan.staged}
+    stale |= {buffer.name for buffer in plan.staged}
+    for launch in [first] * bool(additions_in(backward) or not others) + others:
+        simplify(launch.program)
+        destinations = choose_methods(launch, gradients, stale)
+        if launch is first:
+            _use_workers(
+                launch, {a for d in destinations if d.method.is_atomic for a in d.gradients}
+            )
         plan.steps += write_gradients(launch, destinations, stale, plan.buffers)
         _finish(launch.program)
+        load_early(launch.program)
     plan.steps += map(Clear, sorted(stale))
     return plan
 
@@ -128,32 +141,38 @@ def _backward_program(linear: _Linearized, request: Request) -> tuple[Program, l
     program, plan = linear.program, linear.plan
     for call in program.calls_of(Access):  # Undetermined padding would get into sums.
         call.operation = replace(call.operation, poison=0)
+    stored = find_stored(program, request.grid_axes)
     writes = linear.linearize()
     notes = store_by_claims(program, writes, request.grid_axes, plan)
+    # An election compares values with the forward kernel's, so it needs them unrounded.
+    loads, on_loads = read_stored(program, [] if notes else stored, writes.values(), plan)
     keep_only(program, dependencies(writes.values()))
     stores = set(writes.values())
     check_recomputation(
-        [call for call in program.calls() if call not in stores], linear.activity.written
+        [call for call in program.calls() if call not in {*stores, *loads}], linear.activity.written
     )
     gradients = set(linear.gradients.values())
     reads = [
         c for c in program.calls_of(Access) if c not in stores and origins(c.args[0]) & gradients
     ]
-    tapes = Tapes(backward := Program(program.name, program.parameters), request.frugal)
+    tapes = Tapes(backward := Program(program.name, program.parameters), HAS_MEMORY in plan.denied)
     transpose(program, reads, stores, tapes)
     plan.buffers += tapes.buffers
     keep_only(backward, dependencies(c for c in backward.calls_of(Access) if c.operation.writes))
     remove_remaining_markers(backward)
     tidy(backward)
+    factor_cotangents(backward)
+    tidy(backward)
     guard_products(backward)
+    thin_guards(backward, gradients)
     gather_additions(backward)
     tidy(backward)
-    return backward, notes + tapes.notes
+    return backward, notes + on_loads + tapes.notes
 
 
-def _use_workers(launch: Launch, axes: Collection[int], atomic: Collection[Value]) -> None:
+def _use_workers(launch: Launch, atomic: Collection[Value]) -> None:
     """`atomic` are the gradients that are added to atomically."""
-    program = launch.program
+    program, axes = launch.program, launch.axes
     shared = [
         call for call in additions_in(program) if not origins(call.args[0]).isdisjoint(atomic)
     ]
@@ -171,7 +190,7 @@ def _use_workers(launch: Launch, axes: Collection[int], atomic: Collection[Value
 
 
 def _finish(program: Program) -> None:
-    expand(program, only=Recurrence | RowsTangent)
+    expand(program, only=Pad | Recurrence | RowsTangent)
     remove_remaining_markers(program)
     tidy(program)
     used = {value for statement in program.walk() for value in statement.operands}

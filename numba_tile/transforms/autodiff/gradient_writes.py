@@ -7,7 +7,7 @@ sum, so they go to a float32 array, which is added to the gradient afterwards.
 """
 
 import enum
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,14 +62,15 @@ class Destination:
 
 
 def choose_methods(
-    launch: Launch, axes: Collection[int], gradients: Mapping[str, Gradient], stale: set[str]
+    launch: Launch, gradients: Mapping[str, Gradient], stale: set[str]
 ) -> list[Destination]:
     """`stale` are the names of the gradients that are yet to be cleared or replaced."""
     found = []
     for family, additions in by_family(additions_in(launch.program)).items():
         arrays = sorted(family, key=lambda parameter: parameter.name)
         is_shared = any(gradients[array.name].is_shared for array in arrays)
-        owned = Ownership.SHARED if is_shared else ownership(additions, axes)
+        is_shared |= any(getattr(call.operation, "extension", None) for call in additions)
+        owned = Ownership.SHARED if is_shared else ownership(additions, launch.axes)
         is_narrow = dtype_of(arrays[0]).bitwidth < 32
         if owned is Ownership.SHARED or (owned is Ownership.BY_BLOCK and is_narrow):
             found.append(

@@ -22,6 +22,7 @@ class Sizes(NamedTuple):
     grid: tuple[int, ...]
     arguments: Mapping[str, Any]
     workers: int = 1
+    multiprocessors: int = 1
 
 
 Interval = tuple[int, int]  # the least value and the greatest

@@ -3,11 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from ...language.core.base import BundleSpec, Effect, Pure, TileSpec
+from ...language.arithmetic import where
+from ...language.casts import as_tile
+from ...language.core.base import BundleSpec, Composite, Effect, Pure, Shape, TileSpec
 from ...language.core.collective import Mma
 from ...language.core.memory import IndexedAccess, TiledAccess
+from ...language.creation import positions
 from ...language.dtypes import int32
+from ...language.machine import apply
 from ...language.markers import Pinned
+from ...language.modes import PaddingMode
+from ...language.slicing import Slice
+from ...language.values import Tile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +25,8 @@ class AddToTile(TiledAccess):
     """
 
     writes: ClassVar[bool] = True
+
+    extension: PaddingMode | None = None  # that of the load which it is the transpose of
 
     def result(self, *operands: Any) -> None:
         return None
@@ -33,7 +42,23 @@ class AddToElements(IndexedAccess):
         return None
 
 
-Addition = AddToTile | AddToElements
+@dataclass(frozen=True)
+class Pad(Composite):
+    """Zeros of `shape`, with its operand's corner at `starts`. It is the transpose of a slice."""
+
+    starts: Shape
+    shape: Shape
+
+    def result(self, tile: TileSpec) -> TileSpec:
+        return TileSpec(tile.dtype, self.shape)
+
+    def expand(self, tile: Tile) -> Tile:
+        is_inside = as_tile(True)
+        for axis, (start, size) in enumerate(zip(self.starts, tile.shape)):
+            position = positions(self.shape, axis)
+            is_inside &= (position >= start) & (position < start + size)
+        shift = Slice(tuple(-start for start in self.starts), (1,) * tile.ndim, self.shape)
+        return where(is_inside, apply(shift, tile), 0)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ from .host_values import Sizes
 # The integer parameters that a derived program may have, which the runtime fills in.
 GRID_SIZES = ("launch.x", "launch.y", "launch.z")
 IS_ELECTING = "launch.is_electing"
+# The runtime checks this assumption itself.
+HAS_MEMORY = "there is room for the optional buffers"
 
 
 def gradient_name(name: str) -> str:
@@ -33,7 +35,7 @@ class Buffer(NamedTuple):
     dtype: DType
     shape: Callable[[Sizes], tuple[int, ...]] | None = None
     like: str = ""
-    is_optional: bool = False  # whether a frugal plan would do without it
+    is_optional: bool = False  # whether a plan could do without it, at a cost in time
 
 
 class Note(NamedTuple):
@@ -64,6 +66,7 @@ class Transfer(NamedTuple):
 class Launch:
     program: Program
     grid: Callable[[Sizes], tuple[int, ...]] = lambda sizes: sizes.grid
+    axes: frozenset[int] = frozenset()  # those along which its grid may have several blocks
     # The program loops over these axes of its grid. Along the first, workers are launched instead.
     looped_axes: tuple[int, ...] = ()
     notes: list[Note] = field(default_factory=list)
@@ -81,5 +84,8 @@ class Plan:
     written: set[str] = field(default_factory=set)
     # Those that it addresses as raw memory, whose gradients must have the same strides.
     raw: set[str] = field(default_factory=set)
-    # Whether a launch may use the values that the forward kernel stored, if the plan uses any.
-    may_read_results: Callable[[Sizes], bool] = lambda sizes: True
+    # The buffers in which one launch leaves cotangents for another.
+    staged: list[Buffer] = field(default_factory=list)
+    # What it needs of a launch's sizes, by name. If one fails, a plan is made with that `denied`.
+    assumptions: dict[str, Callable[[Sizes], bool]] = field(default_factory=dict)
+    denied: frozenset[str] = frozenset()

@@ -105,7 +105,7 @@ class Reader:
         if isinstance(operation, Iota):
             return lane(axes[0], operation.size)
         if isinstance(operation, Reshape | Broadcast | Permute):
-            inner = _axes_of_operand(value, axes)
+            inner = axes_of_operand(value, axes)
             return None if inner is None else self.read(sources[0], inner)
         if isinstance(operation, Cast | AssumeDivisible):
             is_exact = value.dtype.bitwidth >= 32 and not sources[0].dtype.is_float
@@ -120,7 +120,7 @@ class Reader:
         return variable(operation.function, *operands)
 
 
-def _axes_of_operand(view: Value, axes: Axes) -> Axes | None:
+def axes_of_operand(view: Value, axes: Axes) -> Axes | None:
     """None for a reshape that does more than add and drop axes of one element."""
     operation, shape = view.operation, view.sources[0].shape
     if isinstance(operation, Permute):

@@ -27,11 +27,10 @@ from ...language.reductions import cumsum, sum
 from ...language.shapes import Repack, broadcast, permute, pick, reshape, transpose
 from ...language.slicing import Extract, Slice, choose_piece, interleave, take
 from ...language.values import Tile
-from .arrays import elements_of
 from .building import wide, widened, zeros_for
 from .collisions import claim, elect
 from .combiners import Recurrence, RowsTangent, previous
-from .operations import AddToElements, AddToTile, ContestedStore, CotangentProduct, RuleTangent
+from .operations import AddToElements, AddToTile, ContestedStore, CotangentProduct, Pad, RuleTangent
 
 TRANSPOSES = RuleTable[Callable[[Any, Any, list[Any]], list[Any]]]("transpose", __name__)
 
@@ -155,16 +154,14 @@ def _slice(operation: Slice, cotangent: Tile, operands: list[Tile]) -> list[Any]
     )
     if is_dense and is_piece:
         return [_placed(cotangent, [start // size for start, size in zip(starts, piece)], shape)]
+    if is_dense and cotangent.spec.size > 1:
+        return [apply(Pad(starts, shape), cotangent)]
     indices, is_taken = [], as_tile(True)
     for axis, (start, step, size) in enumerate(zip(starts, operation.steps, piece)):
         offset = positions(shape, axis) - start
         indices.append(minimum(maximum(offset // step, 0), size - 1))
         is_taken &= indices[-1] * step == offset
-    if is_dense and cotangent.spec.size > 1:
-        moved = apply(Slice(tuple(-start for start in starts), operation.steps, shape), cotangent)
-    else:
-        moved = pick(cotangent, indices, shape)
-    return [where(is_taken, moved, 0)]
+    return [where(is_taken, pick(cotangent, indices, shape), 0)]
 
 
 def _placed(piece: Tile, index: list[Any], shape: Shape) -> Tile:
@@ -214,16 +211,10 @@ def _tally(operation: Tally, cotangent: Tile, operands: list[Tile]) -> list[Any]
 
 @TRANSPOSES.register(Load)
 def _load(operation: Load, cotangent: Tile, operands: list[Any]) -> list[Any]:
-    gradient, *index = operands
-    if operation.extension:
-        indices, mask = elements_of(operation, gradient, index, operation.shape)
-        apply(AddToElements(rank=len(index), masked=True), gradient, *indices, cotangent, mask)
-    else:
-        options: dict[str, Any] = {
-            "check_bounds": operation.check_bounds,
-            "allow_tma": operation.allow_tma,
-        }
-        apply(AddToTile(steps=operation.steps, **options), *operands, cotangent)
+    options = {
+        name: getattr(operation, name) for name in ("check_bounds", "allow_tma", "extension")
+    }
+    apply(AddToTile(steps=operation.steps, **options), *operands, cotangent)
     return []
 
 

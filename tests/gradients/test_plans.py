@@ -1,0 +1,253 @@
+"""The rules that make a backward kernel fast: each is right, and applies where it should."""
+
+import math
+
+import pytest
+import torch
+from derivatives import Constant, Out, Problem, check_derivatives, normal
+
+import numba_tile as ct
+from numba_tile.language.core.collective import Mma
+from numba_tile.language.core.memory import Atomic
+
+Size, ZERO = ct.Constant[int], ct.PaddingMode.ZERO
+TILE = 16, 32, 8
+
+
+def load(array, index, shape):
+    return ct.load(array, index, shape, padding_mode=ZERO)
+
+
+def product(a, b, i, j, TM, TN, TK):
+    total = ct.zeros((TM, TN), ct.float64 if a.dtype == ct.float64 else ct.float32)
+    for k in range(ct.cdiv(a.shape[1], TK)):
+        total = ct.mma(load(a, (i, k), (TM, TK)), load(b, (k, j), (TK, TN)), total)
+    return total
+
+
+@ct.kernel
+def plain(a, b, out, TM: Size, TN: Size, TK: Size):
+    i, j = ct.bid(0), ct.bid(1)
+    ct.store(out, (i, j), product(a, b, i, j, TM, TN, TK).astype(out.dtype))
+
+
+@ct.kernel
+def swizzled(a, b, out, TM: Size, TN: Size, TK: Size):
+    rows, in_group = ct.cdiv(a.shape[0], TM), 2 * ct.cdiv(b.shape[1], TN)
+    first = ct.bid(0) // in_group * 2
+    height = min(rows - first, 2)
+    i, j = first + ct.bid(0) % height, ct.bid(0) % in_group // height
+    ct.store(out, (i, j), ct.sin(product(a, b, i, j, TM, TN, TK)).astype(out.dtype))
+
+
+@ct.kernel
+def persistent(a, b, out, TM: Size, TN: Size, TK: Size):
+    columns = ct.cdiv(b.shape[1], TN)
+    for number in range(ct.bid(0), ct.cdiv(a.shape[0], TM) * columns, ct.num_blocks(0)):
+        i, j = divmod(number, columns)
+        ct.store(out, (i, j), product(a, b, i, j, TM, TN, TK).astype(out.dtype))
+
+
+@ct.kernel
+def returns_early(a, b, out, TM: Size, TN: Size, TK: Size):
+    i, j = ct.bid(0), ct.bid(1)
+    if i == 1:
+        return
+    ct.store(out, (i, j), product(a, b, i, j, TM, TN, TK).astype(out.dtype))
+
+
+@ct.kernel
+def with_a_prologue(a, b, out, TM: Size, TN: Size, TK: Size):
+    i, j, total = ct.bid(0), ct.bid(1), ct.zeros((TM, TN), a.dtype)
+    for k in range(ct.cdiv(a.shape[1], TK) - 1):
+        right = load(b.T, (j, k), (TN, TK)).T
+        total = ct.mma(ct.tanh(load(a, (i, k), (TM, TK))), right, total)
+    ct.store(out, (i, j), total * total)
+
+
+PRODUCTS = {
+    plain: (3, 2),
+    swizzled: (6,),
+    persistent: (4,),
+    returns_early: (3, 2),
+    with_a_prologue: (3, 2),
+}
+
+
+def launches(kernel, *args, grid=None):
+    """The programs of the backward kernel. Tensors and outputs are differentiated."""
+    problem, outs = Problem(kernel, args, grid), [arg for arg in args if isinstance(arg, Out)]
+    inputs, outputs = (
+        [ct.Dual(x, torch.empty_like(x), accumulate=False) for x in each]
+        for each in (problem.inputs, problem.blank_outputs())
+    )
+    duals = dict(zip(map(id, problem.inputs + outs), inputs + outputs))
+    given = [duals.get(id(arg), getattr(arg, "array", arg)) for arg in args]
+    compiled = ct.vjp(kernel).compile(*given, grid=grid)
+    return [each._source for each in compiled]
+
+
+def count(programs, kind):
+    return [len(program.calls_of(kind)) for program in programs]
+
+
+def operands():
+    return normal(37, 43), normal(43, 50), Out(37, 50), *TILE
+
+
+@pytest.mark.parametrize("kernel", PRODUCTS, ids=lambda kernel: kernel.__name__)
+def test_the_gradients_of_a_product_are_products(kernel, tile_mode):
+    check_derivatives(kernel, *operands(), grid=PRODUCTS[kernel], accumulate=False)
+    if tile_mode != "simulator":
+        programs = launches(kernel, *operands())
+        assert len(programs) >= 2 and not any(count(programs, Atomic))
+
+
+@pytest.mark.parametrize(("kernel", "grid"), [(plain, (2, 1)), (swizzled, (3,))])
+def test_a_grid_that_covers_part_of_the_product(kernel, grid):
+    check_derivatives(kernel, *operands(), grid=grid, accumulate=False)
+
+
+def test_the_products_have_the_forward_one_s_shape(compiler):
+    for program in launches(plain, *operands()):
+        (call,) = program.calls_of(Mma)
+        assert [arg.shape for arg in call.args] == [(16, 8), (8, 32), (16, 32)]
+
+
+def test_a_long_sum_for_few_tiles_is_shared_out(tile_mode):
+    args = Constant(normal(150, 16)), normal(16, 32), Out(150, 32), *TILE
+    check_derivatives(plain, *args, grid=(10, 1))
+    if tile_mode != "simulator":
+        assert count(launches(plain, *args, grid=(10, 1)), Atomic) == [1]
+
+
+def test_batches_that_share_two_weights():
+    @ct.kernel
+    def gated(x, w, v, out):
+        b, i, j = ct.bid(2), ct.bid(0), ct.bid(1)
+        gate = up = ct.zeros((16, 16), ct.float64)
+        for k in range(ct.cdiv(x.shape[2], 8)):
+            rows = load(x[b], (i, k), (16, 8))
+            gate = ct.mma(rows, load(w, (j, k), (16, 8)).T, gate)
+            up = ct.mma(rows, load(v, (k, j), (8, 16)), up)
+        ct.store(out[b], (i, j), ct.sin(gate) * up)
+
+    args = normal(2, 20, 21), normal(19, 21), normal(21, 19), Out(2, 20, 19)
+    check_derivatives(gated, *args, grid=(2, 2, 2))
+
+
+@ct.kernel
+def keeps_its_sum(a, b, kept, out, TM: Size, TN: Size, TK: Size):
+    i, j = ct.bid(0), ct.bid(1)
+    x = product(a, b, i, j, TM, TN, TK) + 1
+    ct.store(kept, (i, j), x.astype(kept.dtype))
+    ct.store(out, (i, j), ct.sin(x).astype(out.dtype))
+
+
+@pytest.mark.parametrize(
+    ("kept", "is_read"),
+    [
+        ((37, 50, torch.float64), True),
+        ((37, 50, torch.float32), False),
+        ((9, 50, torch.float64), False),
+    ],
+    ids=["whole", "rounded", "too small"],
+)
+def test_a_stored_sum_is_read_if_it_will_do(kept, is_read, tile_mode):
+    a, b, out, *_ = operands()
+    args = a, b, Constant(normal(*kept[:2], dtype=kept[2])), out, *TILE
+    problem = Problem(keeps_its_sum, args, (3, 2))
+    outputs, cotangent = problem.forward(problem.inputs), normal(37, 50)
+    inner = cotangent * (a @ b + 1).cos()
+    torch.testing.assert_close(problem.vjp(outputs, [cotangent]), [inner @ b.T, a.T @ inner])
+    if tile_mode != "simulator":
+        assert count(launches(keeps_its_sum, *args, grid=(3, 2)), Mma) == [not is_read, 1, 1]
+
+
+@ct.kernel
+def attention(q, k, v, out, TM: Size, TN: Size, D: Size):
+    i, wide = ct.bid(0), ct.float64 if q.dtype == ct.float64 else ct.float32
+    queries, rows = load(q, (i, 0), (TM, D)), i * TM + ct.arange(TM)[:, None]
+    top, total = ct.full((TM, 1), -math.inf, wide), ct.zeros((TM, 1), wide)
+    acc = ct.zeros((TM, D), wide)
+    for j in range(ct.cdiv((i + 1) * TM, TN)):
+        scores = ct.mma(queries, load(k, (j, 0), (TN, D)).T, ct.zeros((TM, TN), wide)) * D**-0.5
+        scores = ct.where(j * TN + ct.arange(TN) <= rows, scores, -math.inf)
+        new_top = ct.stop_gradient(max(top, ct.max(scores, 1, keepdims=True)))
+        weights, shrink = ct.exp(scores - new_top), ct.exp(top - new_top)
+        top, total = new_top, total * shrink + ct.sum(weights, 1, keepdims=True)
+        acc = ct.mma(weights.astype(v.dtype), load(v, (j, 0), (TN, D)), acc * shrink)
+    ct.store(out, (i, 0), (acc * (1 / total)).astype(out.dtype))
+
+
+def test_an_online_softmax():
+    args = *(normal(75, 7) for _ in range(3)), Out(75, 7), 16, 8, 8
+    check_derivatives(attention, *args, grid=(5,))
+
+
+def test_attention_on_tensor_cores(tile_mode):
+    inputs = [normal(256, 64, dtype=torch.float16) for _ in range(4)]
+    args = *inputs[:3], Out(256, 64, dtype=torch.float16), 64, 64, 64
+    problem = Problem(attention, args, (4,))
+    found = problem.vjp(problem.forward(problem.inputs), inputs[3:], accumulate=False)
+    leaves = [each.double().requires_grad_() for each in inputs[:3]]
+    exact = torch.nn.functional.scaled_dot_product_attention(*leaves, is_causal=True)
+    for ours, theirs in zip(found, torch.autograd.grad(exact, leaves, inputs[3].double())):
+        assert (ours - theirs).norm() < 2 * torch.finfo(torch.float16).eps * theirs.norm()
+    if tile_mode != "simulator":
+        (program,) = launches(attention, *args)
+        *_, first, second = program.loops()
+        assert count([first.body, second.body], Mma) == [1, 5]
+        assert sum(phi.result.size == 64 * 64 for phi in second.phis) == 1  # the queries' gradient
+
+
+def stencil(mode, offset):
+    @ct.kernel
+    def kernel(x, c, out):
+        b, i, j = ct.bid(2), ct.bid(1), ct.bid(0)
+        u = ct.load(x[b], offset=(i * 4 + offset, j * 8 + offset), shape=(6, 11), padding_mode=mode)
+        rows = ct.sin(u[:-2] * u[2:]) + u[1:-1]
+        found = rows[:, 3:] * ct.load(c, (i, j), (4, 8), padding_mode=ZERO) - rows[:, :-3] * c[0, 0]
+        ct.store(out[b], (i, j), found)
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("mode", "offset", "grid", "rows", "gathers"),
+    [
+        (ZERO, -1, (2, 3, 2), 10, True),
+        (ZERO, 0, (1, 2, 2), 8, True),
+        (ct.PaddingMode.WRAP, -1, (2, 3, 2), 10, True),
+        (ct.PaddingMode.WRAP, -1, (2, 3, 2), 12, False),
+    ],
+)
+def test_a_stencil_gathers_its_gradient(mode, offset, grid, rows, gathers, tile_mode):
+    kernel, args = (
+        stencil(mode, offset),
+        (normal(2, 10, 13), Constant(normal(10, 13)), Out(2, rows, 13)),
+    )
+    check_derivatives(kernel, *args, grid=grid, accumulate=False)
+    if tile_mode != "simulator":
+        assert count(launches(kernel, *args, grid=grid), Atomic) == [not gathers]
+
+
+def test_a_weight_s_gradient_is_summed_before_its_atomics(compiler):
+    @ct.kernel
+    def scales(x, w, out):
+        i = ct.bid(0)
+        ct.store(out, (i, 0), load(x, (i, 0), (1, 64)) * load(w, (0,), (64,)))
+
+    (program,) = launches(scales, normal(9, 64), normal(64), Out(9, 64))
+    (atomic,) = program.calls_of(Atomic)
+    assert atomic.parent is program and program.loops()
+
+
+def test_indices_that_are_spelled_out_need_no_atomics(compiler):
+    @ct.kernel
+    def by_offsets(x, out, N: Size):
+        for start in range(0, N, 16):
+            index = ct.bid(0) * N + start + ct.arange(16)
+            ct.scatter(out, index, ct.exp(ct.gather(x, index)))
+
+    assert count(launches(by_offsets, normal(128), Out(128), 64), Atomic) == [0]
