@@ -10,8 +10,9 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
-from ..errors import TileTypeError, TileValueError
+from ..errors import TileTypeError, TileUnsupportedFeatureError, TileValueError
 from ..frontend.source_texts import current_text
 from ..language.machine import setting
 from ..runtime.launch import default_stream
@@ -49,6 +50,7 @@ def custom_op(
         name, _launching_on(_current_stream, function), mutates_args=mutates_args
     )
     operator.register_fake(_launching_on(lambda arguments: None, function))
+    _refuse_tangents(operator, function, mutates_args)
 
     def backward(gradients: Function) -> Any:
         rule = _Backward(function, outputs, gradients, _backward_name(name, gradients))
@@ -57,6 +59,30 @@ def custom_op(
 
     operator.backward = backward
     return operator
+
+
+def _refuse_tangents(operator: Any, function: FunctionType, mutates_args: Sequence[str]) -> None:
+    """In forward mode PyTorch takes an operator's results for constants, with tangents of zero.
+
+    Only the dispatcher's step for autograd sees the tangents, so the check goes in front of that.
+    """
+    names = list(inspect.signature(function).parameters)
+
+    def checked(original: Any, keys: Any, *args: Any, **kwargs: Any) -> Any:
+        results = original.call_boxed(keys, *args, **kwargs)
+        if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in _tensors(args)):
+            written = [arg for name, arg in zip(names, args) if name in mutates_args]
+            if any(x.is_floating_point() or x.is_complex() for x in _tensors([results, written])):
+                raise TileUnsupportedFeatureError(
+                    f"The operator `{function.__name__}` has no derivative in forward mode. Launch"
+                    " its kernels with numba_tile.torch.call, or detach() its arguments."
+                )
+        return results
+
+    for key in ("AutogradCPU", "AutogradCUDA"):
+        step = functools.partial(checked, torch.library.get_kernel(operator._opoverload, key))
+        # The operator's own library is dropped when another operator takes its name.
+        operator._lib.impl(operator._name, step, key, with_keyset=True)
 
 
 def _unused_name(function: FunctionType) -> str:

@@ -212,6 +212,8 @@ def divmod(x: Any, y: Any, /) -> tuple[Any, Any]:
 
 def cdiv(x: Any, y: Any, /) -> Any:
     """`x / y` rounded up, for integers. It also works on the host."""
+    if type(x) is int and type(y) is int and y != 0:  # `torch.compile` can trace only this far.
+        return -(-x // y)
     if not (isinstance(x, Tile) or isinstance(y, Tile)):
         return -_fold("floordiv", -x, y) if is_running() else -(-x // y)
     if not (checks.is_integer(x) and checks.is_integer(y)):

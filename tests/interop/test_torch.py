@@ -9,6 +9,7 @@ import torch
 from support import DEVICE, ON_CPU, assert_same, integers, load_module
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 
 import numba_tile as ct
 from numba_tile.torch import custom_op
@@ -119,6 +120,37 @@ def test_a_gradient_for_only_one_of_two_results():
     (x,) = leaves(1)
     assert_same(torch.autograd.grad(both(x)[0].sum(), x)[0], 2 * x)
     assert_same(torch.autograd.grad(both(x)[1].sum(), x)[0], torch.full((100,), 3))
+
+
+def test_forward_mode_is_refused_where_it_would_give_zeros():
+    x, y = integers(100), integers(100)
+    for function in (
+        lambda x: times(x, y),
+        lambda x: getattr(torch.ops.numba_tile, times._name)(x, y),
+        lambda x: square_into(x, out := torch.empty_like(x)) or out,
+        lambda x: torch.func.jvp(lambda z: z * times(x, y), (y,), (y,))[1],
+    ):
+        with pytest.raises(ct.TileUnsupportedFeatureError, match="no derivative in forward mode"):
+            torch.func.jvp(function, (x,), (y,))
+    with forward_ad.dual_level(), pytest.raises(ct.TileUnsupportedFeatureError):
+        times(forward_ad.make_dual(x, y), y)
+
+
+def test_forward_mode_passes_an_operator_that_needs_no_tangent():
+    @custom_op
+    def signs(x: Tensor) -> Tensor:
+        return product(x, torch.ones_like(x)).sign().int()
+
+    class Square(torch.autograd.Function):
+        forward = staticmethod(lambda x: times(x, x))
+        setup_context = staticmethod(lambda ctx, inputs, output: ctx.save_for_forward(*inputs))
+        jvp = staticmethod(lambda ctx, tangent: times(*ctx.saved_tensors, tangent, 2.0))
+
+    def run(x):
+        return x * times(x.detach(), y) + x * signs(x) + Square.apply(x)
+
+    x, y, v = (integers(100) for _ in range(3))
+    assert_same(torch.func.jvp(run, (x,), (v,))[1], v * (x * y + x.sign() + 2 * x))
 
 
 def test_a_tuned_kernel_is_not_tuned_while_tracing():

@@ -1,0 +1,70 @@
+"""What a launch is going to do with each of its arrays, as far as the kernel's IR shows."""
+
+from typing import Any, NamedTuple
+
+from ..arguments.binding import Arguments
+from ..arguments.duals import DualArguments
+from ..arguments.foreign_arrays import ArrayView
+from ..arguments.signature import Signature
+from ..ir.program import Program, Value
+from ..language.core.memory import FlatArray
+from ..language.core.threads import Simt
+from ..limits import deep_recursion
+from ..transforms.autodiff.arrays import is_array, origins, written_in
+from ..transforms.autodiff.derive import clear_outputs
+from ..transforms.autodiff.host_values import Sizes
+from .derivations import Source
+from .gradient_memory import views_in
+from .interrupts import ctrl_c_deferred
+from .launch import grid_sizes
+from .variants import Variants
+
+
+class ArrayUse(NamedTuple):
+    array: ArrayView
+    name: str  # of its parameter
+    is_written: bool
+    is_filled: bool  # whether the launch stores to every element, and reads none
+    is_raw: bool  # whether the kernel addresses it as raw memory
+
+
+def array_uses(kernel: Variants, grid: Any, args: Any) -> list[ArrayUse]:
+    """One for each array among `args`."""
+    arguments = DualArguments(kernel._parameters, args)
+    survey = _survey_of(kernel, arguments)
+    values = dict(zip(survey.names, arguments.leaves))
+    numbers = {name: getattr(value, "shape", value) for name, value in values.items()}
+    sizes = Sizes(grid_sizes(grid), numbers)
+    filled = {clear.array for clear in survey.clears if clear.unless and clear.unless(sizes)}
+    return [
+        ArrayUse(array, name, name in survey.written, name in filled, name in survey.raw)
+        for name, value in values.items()
+        for array in views_in(value)
+    ]
+
+
+class _Survey:
+    """The part of the answer that is the same for all launches with one signature."""
+
+    def __init__(self, source: Source) -> None:
+        program, self.names = source.program, source.names
+        self.written = {array.name for array in written_in(program)}
+        self.raw = _parameters_behind([call.result for call in program.calls_of(FlatArray)])
+        # Thread code may read an array before the store that fills it.
+        self.clears = clear_outputs(program, self.written - _given_to_thread_code(program))
+
+
+def _given_to_thread_code(program: Program) -> set[str]:
+    return _parameters_behind([arg for call in program.calls_of(Simt) for arg in call.args])
+
+
+def _parameters_behind(values: list[Value]) -> set[str]:
+    return {origin.name for value in values if is_array(value) for origin in origins(value)}
+
+
+def _survey_of(kernel: Variants, arguments: Arguments) -> _Survey:
+    known: dict[Signature, _Survey] = vars(kernel).setdefault("_surveys", {})
+    if arguments.signature not in known:
+        with ctrl_c_deferred(), deep_recursion():
+            known[arguments.signature] = _Survey(Source(kernel, arguments.signature))
+    return known[arguments.signature]
