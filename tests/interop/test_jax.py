@@ -1,5 +1,7 @@
 """Kernels inside JAX's computations."""
 
+import functools
+import itertools
 import os
 import re
 import runpy
@@ -141,6 +143,116 @@ def test_errors_come_while_tracing(tile_mode):
 def test_a_plain_launch_under_jit_is_refused():
     with pytest.raises(ct.TileTypeError, match="JAX is tracing.*cutile_call"):
         jax.jit(lambda x: ct.launch(None, (1,), scale, (x, x)))(jnp.ones(64))
+
+
+@ct.kernel
+def multiply(x, y, out, signs, unused):
+    product = ct.load(x, (0,), (8,)) * ct.load(y, (0,), (8,))
+    ct.store(out, (0,), product)
+    ct.store(signs, (0,), (product.real > 0).astype(ct.int32))
+    ct.store(unused, (0,), product + 1)
+
+
+def times(x, y):
+    signs = OutputPlaceholder(x.shape, jnp.int32)
+    out, signs, _ = cutile_call((1,), multiply, (x, y, like(x), signs, like(x)))
+    return out + signs
+
+
+def plain_times(x, y):
+    return x * y + ((x * y).real > 0)
+
+
+def small_numbers(count, dtype="float32"):
+    real, imaginary = np.random.default_rng(0).integers(-3, 4, (2, count, 6))
+    return jnp.asarray(real + 1j * imaginary if dtype == "complex64" else real, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64"])
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_both_derivatives(dtype, wrap):
+    def derivatives(f, x, y, u, v):
+        return jax.jvp(f, (x, y), (u, v)), jax.vjp(f, x, y)[1](u)
+
+    arrays = small_numbers(4, dtype)
+    found = wrap(functools.partial(derivatives, times))(*arrays)
+    assert_array_equal(found, derivatives(plain_times, *arrays))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f, x, y: jax.grad(lambda x: jax.jit(f)(x, y).sum())(x),
+        lambda f, x, y: jax.grad(lambda x: jax.checkpoint(f)(x, x).sum())(x),
+        lambda f, x, y: jax.grad(lambda y: jax.lax.fori_loop(0, 2, lambda _, x: f(x, y), x)[1])(y),
+        lambda f, x, y: jax.jacfwd(f)(x, y),
+        lambda f, x, y: jax.jacrev(f)(x, y),
+        lambda f, x, y: jax.vmap(jax.grad(lambda x: f(x, y).sum()), 1)(jnp.stack([x, y], 1)),
+        lambda f, x, y: jax.grad(lambda y: jax.vmap(f, (0, None))(jnp.stack([x, y]), y).sum())(y),
+        lambda f, x, y: jax.grad(lambda v: jax.vjp(f, x, y)[1](v)[0].sum())(x),
+    ],
+)
+def test_derivatives_among_other_transformations(transform):
+    x, y = small_numbers(2)
+    assert_array_equal(transform(times, x, y), transform(plain_times, x, y))
+
+
+def test_a_second_derivative_is_refused():
+    for outer, inner in itertools.product((jax.jacfwd, jax.jacrev), repeat=2):
+        with pytest.raises(ct.TileUnsupportedFeatureError, match="no second derivatives"):
+            outer(inner(lambda x: times(x, x)))(jnp.ones(6))
+
+
+def test_gradients_through_an_update():
+    @ct.kernel
+    def add_pairs(x, totals):
+        ct.atomic_add(totals, ct.arange(8, dtype=ct.int32) // 2, ct.load(x, (0,), (8,)))
+
+    def added(x, totals):
+        return cutile_call((1,), add_pairs, (x, InputOutput(totals)))
+
+    x, totals = jnp.arange(8.0), jnp.arange(5.0)
+    assert_array_equal(jax.grad(lambda x: added(x, totals) @ totals)(x), x // 2)
+    results = jax.jvp(lambda x: added(x, totals), (x,), (x,))
+    assert_array_equal(results, [[1, 6, 11, 16, 4], [1, 5, 9, 13, 0]])
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="respect to an InputOutput"):
+        jax.grad(lambda totals: added(x, totals).sum())(totals)
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="both read and written"):
+        jax.grad(lambda x: cutile_call((1,), add_reversed, (x, InputOutput(totals))).sum())(x)
+
+
+def test_an_update_that_the_kernel_does_not_write_has_no_derivative():
+    @ct.kernel
+    def reads_only(x, kept, out):
+        ct.store(out, (0,), ct.load(x, (0,), (8,)) * ct.load(kept, (0,), (8,)))
+
+    def run(x):
+        return sum(cutile_call((1,), reads_only, (x, InputOutput(y), like(x))))
+
+    x, y = small_numbers(2)
+    assert_array_equal(jax.jvp(run, (x,), (x,))[1], x * y)
+    assert_array_equal(jax.vjp(run, x)[1](x)[0], x * y)
+
+
+def test_a_tuned_kernel_with_its_own_rule():
+    @ct.custom_vjp
+    def rounded(x):
+        return ct.floor(x)
+
+    rounded.defvjp(lambda x: (ct.floor(x), ()), lambda saved, gradient: (3 * gradient,))
+
+    @ct.autotune(TILE=(4, 8))
+    @ct.kernel
+    def round_down(x, out, TILE: ct.Constant[int]):
+        ct.store(out, (ct.bid(0),), rounded(ct.load(x, (ct.bid(0),), (TILE,))))
+
+    def run(x):
+        return cutile_call(lambda config: (8 // config["TILE"],), round_down, (x, like(x)))
+
+    x = jnp.arange(8.0)
+    assert_array_equal(jax.vjp(run, x)[1](x)[0], 3 * x)
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="custom_vjp in forward mode"):
+        jax.jvp(run, (x,), (x,))
 
 
 def test_through_the_alias():
