@@ -26,7 +26,7 @@ class TileLayers:
         return ops.attention(qkv)[0]
 
     def mlp(self, x, up, down):
-        return ops.mlp(x, up, down)[0]
+        return ops.mlp(x, up, down)
 
 
 class TorchLayers:

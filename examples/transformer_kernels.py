@@ -1,4 +1,4 @@
-"""A transformer's norm, attention and MLP as tile kernels, forward and backward."""
+"""A transformer's norm, attention and MLP as tile kernels. Only attention has a backward here."""
 
 import math
 
@@ -22,30 +22,11 @@ def store(array, index, tile):
 # RMS norm. The arrays are (rows, width).
 
 
-def normalised(x, i, eps, TILE):
-    row = load(x, (i, 0), (1, TILE)).astype(ct.float32)
-    scale = ct.rsqrt(ct.sum(row * row) / x.shape[1] + eps)
-    return row * scale, scale
-
-
 @ct.kernel
 def norm(x, weight, out, eps, TILE: Size):
-    row, _ = normalised(x, ct.bid(0), eps, TILE)
-    store(out, (ct.bid(0), 0), row * load(weight, (0,), (TILE,)))
-
-
-@ct.kernel
-def norm_backward(grad_out, x, weight, grad_x, grad_weight_parts, eps, TILE: Size):
-    """Each block takes several rows, and leaves its part of the weight's gradient."""
-    weights = load(weight, (0,), (TILE,))
-    part = ct.zeros((1, TILE), ct.float32)
-    for i in range(ct.bid(0), x.shape[0], ct.num_blocks(0)):
-        row, scale = normalised(x, i, eps, TILE)
-        grad = load(grad_out, (i, 0), (1, TILE)).astype(ct.float32)
-        part += grad * row
-        grad *= weights
-        store(grad_x, (i, 0), (grad - row * (ct.sum(grad * row) / x.shape[1])) * scale)
-    store(grad_weight_parts, (ct.bid(0), 0), part)
+    row = load(x, (ct.bid(0), 0), (1, TILE)).astype(ct.float32)
+    scale = ct.rsqrt(ct.sum(row * row) / x.shape[1] + eps)
+    store(out, (ct.bid(0), 0), row * scale * load(weight, (0,), (TILE,)))
 
 
 # Causal attention. The arrays are (batch, heads, length, D), or lack the last axis.
@@ -144,7 +125,7 @@ def attention_backward_kv(
     store(grad_v, in_head(j, 0), acc_v)
 
 
-# The MLP: products, with GELU or its derivative applied before the result leaves the registers.
+# The MLP: two products, with GELU applied to the first before it leaves the registers.
 
 GELU_SCALE, GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 
@@ -156,9 +137,9 @@ def product(a, b, TM, TN, TK):
     return acc
 
 
-def gelu_gate(x):
+def gelu(x):
     inner = x * (GELU_SCALE + GELU_SCALE * GELU_CUBIC * x * x)
-    return 0.5 + 0.5 * ct.tanh(inner, rounding_mode=ct.RoundingMode.APPROX)
+    return x * (0.5 + 0.5 * ct.tanh(inner, rounding_mode=ct.RoundingMode.APPROX))
 
 
 @ct.kernel
@@ -167,16 +148,8 @@ def matmul(a, b, out, TM: Size, TN: Size, TK: Size):
 
 
 @ct.kernel
-def matmul_gelu(a, b, out, slopes, TM: Size, TN: Size, TK: Size):
-    """`slopes` gets GELU's derivative, for the backward pass."""
-    x = product(a, b, TM, TN, TK)
-    gate = gelu_gate(x)
-    inner_slope = GELU_SCALE + 3 * GELU_SCALE * GELU_CUBIC * x * x
-    store(out, (ct.bid(0), ct.bid(1)), x * gate)
-    store(slopes, (ct.bid(0), ct.bid(1)), gate + 2 * x * gate * (1 - gate) * inner_slope)
-
-
-@ct.kernel
-def matmul_times(a, b, out, factors, TM: Size, TN: Size, TK: Size):
-    index = (ct.bid(0), ct.bid(1))
-    store(out, index, product(a, b, TM, TN, TK) * load(factors, index, (TM, TN)))
+def matmul_gelu(a, b, out, sums, TM: Size, TN: Size, TK: Size):
+    """Storing `sums` lets the derived backward read them, in place of making the product again."""
+    index, x = (ct.bid(0), ct.bid(1)), product(a, b, TM, TN, TK)
+    store(sums, index, x)
+    store(out, index, gelu(x))

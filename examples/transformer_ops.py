@@ -1,39 +1,30 @@
-"""The kernels of transformer_kernels.py as PyTorch operators, each with its backward."""
+"""The kernels of transformer_kernels.py as PyTorch functions.
+
+The norm and the MLP go through `call`, which derives their backward. Attention is an operator with
+a backward of its own.
+"""
 
 import torch
 import transformer_kernels as kernels
 from torch import Tensor
 
 import numba_tile as ct
-from numba_tile.torch import custom_op
+from numba_tile.torch import OutputPlaceholder, call, custom_op
 
 EPS = 1e-6
-NORM_BLOCKS = 1024
 ATTENTION_TILE = (128, 128)
 ATTENTION_BACKWARD_TILE = (128, 64)
 PRODUCT_TILE = (128, 256, 64)
-FUSED_PRODUCT_TILE = (128, 128, 64)
 
 
 def whole_row(x):
     return 1 << (int(x.shape[1]) - 1).bit_length()
 
 
-@custom_op
-def norm(x: Tensor, weight: Tensor) -> Tensor:
+def norm(x, weight):
     """The result is bfloat16, ready for the product that follows."""
-    out = torch.empty_like(x, dtype=torch.bfloat16)
-    ct.launch(None, (x.shape[0],), kernels.norm, (x, weight, out, EPS, whole_row(x)))
-    return out
-
-
-@norm.backward
-def norm_backward(grad_out: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    blocks = torch.sym_min(x.shape[0], NORM_BLOCKS)
-    grad_x, parts = torch.empty_like(x), weight.new_empty(blocks, x.shape[1])
-    args = (grad_out, x, weight, grad_x, parts, EPS, whole_row(x))
-    ct.launch(None, (blocks,), kernels.norm_backward, args)
-    return grad_x, parts.sum(0)
+    out = OutputPlaceholder(x.shape, torch.bfloat16)
+    return call((x.shape[0],), kernels.norm, (x, weight, out, EPS, whole_row(x)))
 
 
 def launch_by_head(kernel, arrays, tile):
@@ -64,25 +55,13 @@ def attention_backward(grad_out: Tensor, qkv: Tensor, out: Tensor, log_totals: T
     return grad_qkv
 
 
-def product(a, b, kernel=kernels.matmul, *extra):
-    tile = FUSED_PRODUCT_TILE if extra else PRODUCT_TILE
-    out = a.new_empty(a.shape[0], b.shape[1])
-    grid = (ct.cdiv(out.shape[0], tile[0]), ct.cdiv(out.shape[1], tile[1]))
-    ct.launch(None, grid, kernel, (a, b, out, *extra, *tile))
-    return out
+def product(kernel, a, b, outputs):
+    out = OutputPlaceholder((a.shape[0], b.shape[1]), a.dtype)
+    grid = (ct.cdiv(a.shape[0], PRODUCT_TILE[0]), ct.cdiv(b.shape[1], PRODUCT_TILE[1]))
+    return call(grid, kernel, (a, b, *[out] * outputs, *PRODUCT_TILE))
 
 
-@custom_op(outputs=("out", "hidden", "slopes"))
-def mlp(x: Tensor, up: Tensor, down: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def mlp(x, up, down):
     """`gelu(x @ up.T) @ down.T`"""
-    slopes = x.new_empty(x.shape[0], up.shape[0])
-    hidden = product(x, up.T, kernels.matmul_gelu, slopes)
-    return product(hidden, down.T), hidden, slopes
-
-
-@mlp.backward
-def mlp_backward(
-    grad_out: Tensor, x: Tensor, up: Tensor, down: Tensor, hidden: Tensor, slopes: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    grad_inner = product(grad_out, down, kernels.matmul_times, slopes)
-    return product(grad_inner, up), product(grad_inner.T, x), product(grad_out.T, hidden)
+    hidden, _ = product(kernels.matmul_gelu, x, up.T, outputs=2)
+    return product(kernels.matmul, hidden, down.T, outputs=1)
