@@ -18,7 +18,8 @@ Run = Callable[[], object]
 class Case:
     """`work` is bytes moved, or operations done.
 
-    A run writes to `out`, or returns its result: a tensor, or a tuple of them to be stacked.
+    A run writes to `out`, or returns its result: a tensor, a tuple of them to be stacked, or a list
+    of them to be flattened and joined.
     """
 
     name: str
@@ -71,6 +72,8 @@ def check(case: Case, run: Run, who: str) -> None:
     found = run()
     if type(found) is tuple:
         found = torch.stack(found)
+    elif type(found) is list:
+        found = torch.cat([tensor.flatten() for tensor in found])
     elif not isinstance(found, torch.Tensor):
         found = case.out
     found = found.to(torch.promote_types(found.dtype, torch.float32))

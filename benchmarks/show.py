@@ -7,6 +7,7 @@ each launch is compiled in place of being run.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -29,6 +30,8 @@ class WithoutData(TorchFunctionMode):
 
 def on_cpu(value: Any) -> Any:
     """The tensor's pages are never touched, so it takes no memory."""
+    if isinstance(value, ct.Dual):
+        return replace(value, array=on_cpu(value.array), gradient=on_cpu(value.gradient))
     if not isinstance(value, torch.Tensor):
         return value
     room = torch.empty(value.untyped_storage().nbytes() // value.itemsize, dtype=value.dtype)
@@ -58,10 +61,12 @@ def main() -> None:
     for kernel, args in launches(options.case, options.setting):
         if options.stage == "explain":
             print(kernel.explain(*args))
-        else:
-            print(getattr(kernel.compile(*args), options.stage))
-        if options.cubins:
-            (options.cubins / f"{kernel.__name__}.cubin").write_bytes(kernel.compile(*args).cubin)
+        compiled = kernel.compile(*args)  # A derived kernel may be several.
+        for number, each in enumerate(compiled if isinstance(compiled, list) else [compiled]):
+            if options.stage != "explain":
+                print(getattr(each, options.stage))
+            if options.cubins:
+                (options.cubins / f"{each.symbol}_{number}.cubin").write_bytes(each.cubin)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ ZERO = ct.PaddingMode.ZERO
 
 
 @ct.kernel
-def matmul_bias_gelu(a, b, bias, out, TM: Size, TN: Size, TK: Size):
+def matmul_bias_gelu(a, b, bias, out, TM: Size, TN: Size, TK: Size, sums=None):
+    """If `sums` keeps the argument of GELU, `ct.vjp` need not make the product again."""
     i, j = ct.bid(0), ct.bid(1)
     acc = ct.zeros((TM, TN), ct.float32)
     for k in range(ct.cdiv(a.shape[1], TK)):
@@ -17,6 +18,8 @@ def matmul_bias_gelu(a, b, bias, out, TM: Size, TN: Size, TK: Size):
         right = ct.load(b, (k, j), (TK, TN), padding_mode=ZERO)
         acc = ct.mma(left, right, acc)
     x = acc + ct.load(bias, (j,), (TN,))
+    if sums is not None:
+        ct.store(sums, (i, j), x.astype(sums.dtype))
     inner = 0.7978845608028654 * (x + 0.044715 * x**3)
     gelu = 0.5 * x * (1 + ct.tanh(inner, rounding_mode=ct.RoundingMode.APPROX))
     ct.store(out, (i, j), gelu.astype(out.dtype))

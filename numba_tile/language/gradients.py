@@ -1,5 +1,6 @@
 """What a kernel can say about its own derivatives."""
 
+import contextvars
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -10,11 +11,14 @@ from .casts import cast
 from .complex_values import ComplexTile
 from .core.base import TileSpec
 from .creation import zeros
-from .machine import apply, builtin, current_machine, refuse_in_static_context
+from .machine import apply, builtin, current_machine, refuse_in_static_context, setting
 from .markers import CustomRule, RuleCotangent, RuleResult, Surrogate, is_differentiating
 from .python_floats import apply_unrounded_too
 from .shapes import broadcast
 from .values import Array, Tile, describe, is_number
+
+# The helpers whose rules are being read. Inside its own rule, a helper is the plain function.
+_being_read = contextvars.ContextVar[tuple[Any, ...]]("being_read", default=())
 
 
 def _map_floats(value: Any, function: Callable[[Tile], Tile]) -> Any:
@@ -64,11 +68,12 @@ def custom_vjp(function: Any, /) -> Any:
     def with_rule(*args: Any, **kwargs: Any) -> Any:
         machine = current_machine()
         refuse_in_static_context(name)
-        if not is_differentiating.get():
+        if not is_differentiating.get() or with_rule in _being_read.get():
             return machine.call(function, *args, **kwargs)
         if not rule:
             raise TileTypeError(f"{name}() has no rule yet. Call {name}.defvjp(forward, backward).")
-        return _call_with_rule(name, _by_position(function, args, kwargs), *rule)
+        with setting(_being_read, (*_being_read.get(), with_rule)):
+            return _call_with_rule(name, _by_position(function, args, kwargs), *rule)
 
     def defvjp(forward: Any, backward: Any) -> None:
         if not (callable(forward) and callable(backward)):

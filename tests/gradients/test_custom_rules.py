@@ -81,6 +81,12 @@ def with_rule(forward, backward):
     return helper
 
 
+def test_a_rule_may_call_its_helper():
+    rounded = ct.custom_vjp(lambda x: ct.floor(x))
+    rounded.defvjp(lambda x: (rounded(x), ()), lambda _, g: (g,))
+    check(lambda x, w: rounded(x) * w, lambda x, w: (x + (x.floor() - x).detach()) * w)
+
+
 def test_a_rule_need_not_be_linear():
     clipped = with_rule(lambda x: (x, None), lambda _, g: (ct.minimum(g, 0.5),))
     x, w = normal(4, 8), normal(4, 8)

@@ -24,7 +24,12 @@ from ..obstacles import NoStages
 from ..operations import Ring, StoreByTma, ToShared, UnitMma
 from ..plan import Plan
 from ..schedule.multicast import LARGE_CLUSTER, LARGE_CLUSTER_OCCUPANCY
-from ..schedule.warps import fills_the_registers, registers_allow, share_registers
+from ..schedule.warps import (
+    fills_the_registers,
+    registers_allow,
+    share_registers,
+    wants_a_neighbour,
+)
 
 _DEEPEST_RING, _AMPLE_SLOTS = 8, 4
 # With many more slots than this on a multiprocessor, an H100 runs a short loop at half speed.
@@ -55,6 +60,8 @@ def allocate_shared_memory(program: Program, plan: Plan) -> None:
     blocks = _fit_stores_and_rings(program, plan, fixed)
     if plan.rings or plan.hints.occupancy or (plan.split == 1 and fills_the_registers(program)):
         plan.blocks_per_sm, plan.registers = blocks, share_registers(program, plan, blocks)
+    elif wants_a_neighbour(program, plan) and 2 * fixed < plan.shared_limit - RESERVED_SHARED_BYTES:
+        plan.blocks_per_sm = 2
     if plan.hints.stages and not any(ring.depth == plan.hints.stages for ring in plan.rings):
         plan.record(program, NoStages.NO_ROOM if plan.rings else NoStages.NO_PIPELINE)
 

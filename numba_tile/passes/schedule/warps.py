@@ -7,10 +7,10 @@ a thread. Any other kernel gets them by the size of its largest tile. The IR doe
 
 import math
 
-from ...ir.program import Call, Carried, Program, Value
+from ...ir.program import Call, Carried, Loop, Program, Value
 from ...ir.queries import backward_slice, forward_slice, is_zero
 from ...language.core.base import TileSpec, WindowSpec
-from ...language.core.collective import Combining
+from ...language.core.collective import Combining, Reduce
 from ...language.core.effects import Assert
 from ...language.core.elementwise import Elementwise, Select
 from ...language.core.memory import Access
@@ -33,6 +33,7 @@ _SPARE_REGISTERS = 40  # for addresses, indices and temporaries
 _MOST_HELD_REGISTERS = 192  # through a loop of products, whose operands need the rest
 _EPILOGUE_REGISTERS = 24  # for element-wise work on the finished sums
 _MOST_LOADED_BYTES = 64  # for each thread of an element-wise kernel
+_BESIDE_SUMS = 16  # elements for each thread, in a loop that carries tiles past reductions
 MOST_TILE_REGISTERS = _MOST_REGISTERS - _SPARE_REGISTERS
 MOST_ACCUMULATOR_BYTES = 4 * MOST_TILE_REGISTERS * WARP_SIZE * _MOST_PRODUCT_WARPS
 
@@ -102,6 +103,8 @@ def _elements_for_a_thread(program: Program, largest: int) -> int:
     """
     if program.calls_of(BackOff):
         return 4
+    if any(_carries_sums_past_reductions(loop, largest) for loop in program.loops()):
+        return _BESIDE_SUMS
     stays_in_thread = Access | Elementwise | Select | Cast | Bitcast | Broadcast | Reshape | Assert
     calls = [call for call in program.calls() if any(arg.is_tile for arg in call.args)]
     if program.loops() or not all(isinstance(call.operation, stays_in_thread) for call in calls):
@@ -109,6 +112,13 @@ def _elements_for_a_thread(program: Program, largest: int) -> int:
     loads = [call for call in program.calls_of(Access) if call.result.padded_size == largest]
     itemsizes = sum(array.dtype.itemsize for array in {load.args[0] for load in loads})
     return next((count for count in (32, 16) if count * itemsizes <= _MOST_LOADED_BYTES), 8)
+
+
+def _carries_sums_past_reductions(loop: Loop, largest: int) -> bool:
+    """Such a loop, as in a norm's gradient, holds its sums, its tiles and the next ones too."""
+    loads = [call for call in loop.body.calls_of(Access) if call.result.padded_size == largest]
+    carries = any(phi.result.padded_size == largest for phi in loop.phis)
+    return carries and len(loads) > 1 and bool(loop.body.calls_of(Reduce))
 
 
 def _largest_tile(program: Program) -> int:
@@ -202,6 +212,17 @@ def registers_allow(program: Program, plan: Plan, blocks: int) -> bool:
     capacity = plan.target.capacity
     resident = blocks <= capacity.blocks and blocks * plan.threads <= capacity.threads
     return starts and needed <= available and resident
+
+
+def wants_a_neighbour(program: Program, plan: Plan) -> bool:
+    """Whether ptxas should leave room for a second block, which computes while the first waits."""
+    largest = _largest_tile(program)
+    is_held = any(_carries_sums_past_reductions(loop, largest) for loop in program.loops())
+    return (
+        is_held
+        and plan.warps == 2 * WARPGROUP == largest // (_BESIDE_SUMS * WARP_SIZE)
+        and not _accumulator_words(program)
+    )
 
 
 def fills_the_registers(program: Program) -> bool:

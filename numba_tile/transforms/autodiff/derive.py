@@ -19,7 +19,7 @@ from .combiners import Recurrence, RowsTangent
 from .factoring import factor_cotangents
 from .gathering import additions_in, gather_additions
 from .gradient_writes import choose_methods, coverage, write_gradients
-from .grid_loops import axes_worth_looping, loop_over_grid
+from .grid_loops import axes_worth_looping, load_once, loop_over_grid
 from .guards import guard_products, thin_guards
 from .halos import gather_halos
 from .host_values import Sizes
@@ -187,6 +187,7 @@ def _use_workers(launch: Launch, atomic: Collection[Value]) -> None:
         loop_over_grid(program, launch.looped_axes)
         simplify(program)
         gather_additions(program)
+        load_once(program)
 
 
 def _finish(program: Program) -> None:

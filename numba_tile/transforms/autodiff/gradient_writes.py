@@ -35,10 +35,16 @@ from ...language.values import Tile
 from .arrays import by_family, dtype_of, elements_of, mirror, origins, with_dtype
 from .building import operand_of
 from .gathering import additions_in, cotangent_of
+from .grid_loops import is_large
 from .host_values import Bounds, Sizes, bounds_of
 from .operations import AddToTile
 from .ownership import Ownership, ownership
 from .plan import IS_ELECTING, Buffer, Clear, Gradient, Launch, Note, Step, Transfer
+
+_ADVICE = (
+    "If no two blocks reach an element, make each index a sum of block ids, loop indices and"
+    " arange()s times sizes. If they do, fewer and larger tiles make fewer atomics."
+)
 
 
 class Method(enum.Enum):
@@ -155,11 +161,18 @@ def write_gradients(
             before += [Clear(a.name, destination.covers) for a in arrays if a.name in stale]
         stale -= {array.name for array in arrays}
         names = " and ".join(array.name for array in arrays)
-        launch.notes.append(Note(names, method.value, additions[0].location))
+        advice = _ADVICE * (method.is_atomic and any(_is_costly(c, launch) for c in additions))
+        launch.notes.append(Note(names, method.value, additions[0].location, advice))
         for position, addition in enumerate(additions):
             _skip_in_an_election(addition, launch.program)
             _lower(addition, Method.ADD if position and method is Method.REPLACE else method)
     return [*before, launch, *after]
+
+
+def _is_costly(addition: Call[Access], launch: Launch) -> bool:
+    """It is not if it is small, or if a worker makes it once for all the blocks that it runs."""
+    is_summed_first = launch.looped_axes and not loops_around(addition.parent)
+    return not is_summed_first and is_large(cotangent_of(addition), launch.program)
 
 
 def _redirect(

@@ -12,14 +12,16 @@ import functools
 import operator
 from collections.abc import Collection, Sequence
 
-from ...ir.builder import Builder, tile_of
+from ...ir.builder import Builder, insert_before, tile_of
 from ...ir.program import Call, For, Program, Value
-from ...ir.queries import dependencies, loops_around
+from ...ir.queries import dependencies, is_defined_in, loops_around
 from ...ir.rewriting import replace_uses
 from ...language.core.base import TileSpec
-from ...language.core.memory import Access, BlockId, NumBlocks
+from ...language.core.collective import Mma
+from ...language.core.memory import Access, BlockId, Load, NumBlocks
 from ...language.dtypes import int32
 from ...language.values import Tile
+from .arrays import origins, written_in
 from .gathering import additions_in, address_of, cotangent_of
 from .operations import Worker
 from .plan import GRID_SIZES
@@ -42,9 +44,14 @@ def axes_worth_looping(
     if not outside:
         return set()
     largest = max(outside, key=lambda call: cotangent_of(call).size)
+    return ignoring[largest] if is_large(cotangent_of(largest), program) else set()
+
+
+def is_large(tile: Value, program: Program) -> bool:
+    """Whether it is a fair share of what a block reads or writes at once."""
     tiles = [call.result for call in program.calls_of(Access) if call.result.spec]
-    most = max(tile.size for tile in (*tiles, *map(cotangent_of, additions_in(program))))
-    return ignoring[largest] if cotangent_of(largest).size >= _LEAST_SHARE * most > 1 else set()
+    most = max(each.size for each in (*tiles, *map(cotangent_of, additions_in(program))))
+    return tile.size >= _LEAST_SHARE * most > 1
 
 
 def grid_sizes(program: Program) -> list[Value]:
@@ -63,6 +70,23 @@ def block_ids(number: Tile, axes: Sequence[int], sizes: Sequence[Value]) -> dict
 
 def count_of_blocks(axes: Sequence[int], sizes: Sequence[Value]) -> Tile:
     return functools.reduce(operator.mul, (tile_of(sizes[axis]) for axis in axes))
+
+
+def load_once(program: Program) -> None:
+    """Moves out of the workers' loop each load that is the same for all of its blocks."""
+    if program.calls_of(Mma):  # Products need the registers.
+        return
+    written = written_in(program)
+    (loop,) = (statement for statement in program.statements if isinstance(statement, For))
+    for load in [call for call in loop.body.calls_of(Load) if call.parent is loop.body]:
+        is_invariant = not any(is_defined_in(arg, loop) for arg in load.args)
+        if (
+            is_invariant
+            and not load.operation.has_effect
+            and written.isdisjoint(origins(load.args[0]))
+        ):
+            load.remove()
+            insert_before(loop, load)
 
 
 def loop_over_grid(program: Program, axes: Sequence[int]) -> None:
