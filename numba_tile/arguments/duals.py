@@ -1,14 +1,15 @@
 """The arguments of a derived kernel, in which an array may come with its gradient."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ..errors import TileTypeError, TileValueError
 from ..language.annotations import ArrayAnnotation
 from ..language.dtypes import bfloat16, float16, float32, float64
+from ..layout.registers import VECTOR_BYTES
 from .binding import Arguments, as_floats
-from .foreign_arrays import ArrayView
+from .foreign_arrays import ArrayView, overlapping_runs
 from .parameters import Expectation, Parameters
 
 _GRADIENT_DTYPES = (float16, bfloat16, float32, float64)
@@ -52,6 +53,22 @@ class DualArguments(Arguments):
         super().__init__(parameters, args, stream)
         for gradient, _ in self.gradients.values():
             self.arrays += gradient if isinstance(gradient, list) else [gradient]
+
+    @property
+    def every_value(self) -> list[Any]:
+        return [*self.leaves, *(gradient for gradient, _ in self.gradients.values())]
+
+    def outline(self) -> Hashable:
+        """All that decides a launch's steps, but for its integers."""
+        layouts = tuple((each.address % VECTOR_BYTES, *each[1:4]) for each in self.arrays)
+        arrays = [array for array in self.arrays if all(array.shape)]
+        overlaps = frozenset(
+            (run[0], other, arrays[other].address - arrays[run[0]].address)
+            for run in overlapping_runs([array.byte_range for array in arrays])
+            for other in run[1:]
+        )
+        duals = tuple((position, pair[1]) for position, pair in self.gradients.items())
+        return self.signature, layouts, overlaps, tuple(map(len, self.sources)), duals
 
     def _take(self, value: Any, expected: Expectation) -> Any:
         if not isinstance(value, Dual):

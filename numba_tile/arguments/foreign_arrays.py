@@ -33,10 +33,16 @@ class ArrayView(NamedTuple):
 
     @property
     def byte_range(self) -> tuple[int, int]:
-        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides)]
-        first, last = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
+        first, last = _reach(self.shape, self.strides)
         end = self.address + (last + 1) * self.dtype.itemsize
         return self.address + first * self.dtype.itemsize, end * (0 not in self.shape)
+
+
+@functools.lru_cache(maxsize=4096)
+def _reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    """How many elements from the first one the lowest and the highest are."""
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
 
 
 # What to use in place of some NumPy arrays, by their `id`s.

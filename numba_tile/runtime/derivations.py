@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from ..arguments.binding import Arguments
 from ..arguments.parameters import Expectation
 from ..arguments.signature import Signature
 from ..arguments.stand_ins import stand_ins
@@ -58,9 +57,6 @@ class DerivedProgram(Variants):
         expectations = {each.name: _expectation(each) for each in program.parameters}
         self._parameters, self._derived = kernel._parameters.replaced_by(expectations), program
         self.has_products = bool(program.calls_of(Mma))
-
-    def bind(self, values: dict[str, Any], stream: int) -> Arguments:
-        return Arguments(self._parameters, [values[n] for n in self._parameters.names], stream)
 
 
 def _expectation(parameter: Value) -> Expectation:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING, Any
 
 from ..arguments.duals import DualArguments, without_gradients
 from ..compiler.hints import KernelHints
 from ..errors import TileTypeError, TileUnsupportedFeatureError
 from ..target import Target
-from .launch import grid_sizes
+from .launch import device_for, grid_sizes, target_for
 from .subscripts import Launchable
-from .switches import default_target
+from .switches import default_target, is_simulating
 from .variants import KernelFamily, KernelSequence, Variants
 
 if TYPE_CHECKING:
     from ..compiler.kernel import CompiledKernel
     from ..explain import Explanation
     from .derived_launch import DerivedLaunch
+
+# How many replays are kept. Making one again compiles nothing.
+_MOST_OUTLINES, _MOST_FOR_AN_OUTLINE = 1024, 8
 
 
 def vjp(kernel: Any, /) -> DerivedKernel:
@@ -54,7 +56,7 @@ class DerivedKernel(KernelSequence, Launchable):
         self._kernel, self._mode, self._hints = kernel, mode, hints
         # What was derived from the kernel, or from each configuration of a tuned one.
         self._derivations: dict[Variants, Any] = {}
-        self._lock = threading.RLock()
+        self._replays: dict[Any, Any] = {}
 
     def __repr__(self) -> str:
         return f"<{self._mode} of {repr(self._kernel)[1:-1]}>"
@@ -83,23 +85,33 @@ class DerivedKernel(KernelSequence, Launchable):
             Target.parse(target) if target else default_target()
         )
 
+    def _check(self, args: Any) -> None:
+        """Raises the error that a launch would, if the kernel can't be differentiated."""
+        self._for_display(None, args).plan()
+
     def _for_display(self, grid: Any, args: Any) -> DerivedLaunch:
         kernel = getattr(self._kernel, "kernel", self._kernel)  # It takes the tuned arguments too.
-        grid = (grid,) if isinstance(grid, int) else grid
-        return self._prepare(kernel, 0, None if grid is None else grid_sizes(grid), args)
+        sizes = None if grid is None else grid_sizes((grid,) if isinstance(grid, int) else grid)
+        return self._work_out(kernel, sizes, DualArguments(kernel._parameters, args), None)
 
     def _run(self, stream: int, grid: Any, args: Any) -> None:
         kernel = self._kernel
         if isinstance(kernel, KernelFamily):
             grid, kernel, args = kernel._select(stream, grid, without_gradients(args), args)
-        self._prepare(kernel, stream, grid_sizes(grid), args).run()
+        sizes, arguments = grid_sizes(grid), DualArguments(kernel._parameters, args, stream)
+        device = device_for(arguments)
+        key = kernel, sizes, arguments.outline(), device, target_for(device), is_simulating()
+        known = self._replays.get(key, [])
+        if (replay := next((each for each in known if each.suits(arguments)), None)) is None:
+            replay = self._work_out(kernel, sizes, arguments, device).prepare()
+            if len(self._replays) >= _MOST_OUTLINES:
+                self._replays = {}
+            self._replays[key] = [replay, *known][:_MOST_FOR_AN_OUTLINE]
+        replay.run(arguments, device)
 
-    def _prepare(self, kernel: Variants, stream: int, grid: Any, args: Any) -> DerivedLaunch:
+    def _work_out(self, kernel: Variants, grid: Any, arguments: Any, device: Any) -> DerivedLaunch:
         from .derivations import Derivations  # These import the compiler.
         from .derived_launch import DerivedLaunch
 
-        with self._lock:
-            if kernel not in self._derivations:
-                self._derivations[kernel] = Derivations(kernel, self._mode, self._hints)
-        arguments = DualArguments(kernel._parameters, args, stream)
-        return DerivedLaunch(self._derivations[kernel], grid, arguments)
+        fresh = Derivations(kernel, self._mode, self._hints)
+        return DerivedLaunch(self._derivations.setdefault(kernel, fresh), grid, arguments, device)

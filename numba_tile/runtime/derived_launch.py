@@ -1,15 +1,14 @@
-"""One launch of a derived kernel: chooses a plan, finds temporary arrays, and runs the steps."""
+"""Works out a derived launch: chooses a plan, lays out temporary arrays, and prepares each step."""
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from ..arguments.binding import Arguments
 from ..arguments.duals import DualArguments
-from ..arguments.foreign_arrays import ArrayView
-from ..compiler.resources import warn_of_spills
+from ..arguments.foreign_arrays import CPU, ArrayView
 from ..errors import TileValueError
 from ..limits import GRID_LIMITS
 from ..target import Target
@@ -19,10 +18,11 @@ from ..transforms.autodiff.plan import (
     GRID_SIZES,
     HAS_MEMORY,
     IS_ELECTING,
-    Clear,
+    Buffer,
     Gradient,
     Launch,
     Plan,
+    Step,
     Transfer,
     gradient_name,
 )
@@ -34,11 +34,11 @@ from .gradient_memory import (
     check_raw_strides,
     lay_out,
     overlapping_pairs,
+    pack,
     views_in,
 )
-from .launch import device_for, executable_for, grid_sizes, ordered_with_array_streams, run_on_gpu
-from .scratch import Scratch
-from .switches import is_simulating
+from .launch import grid_sizes
+from .replays import Erase, Place, PreparedLaunch, Replay, placed
 
 if TYPE_CHECKING:
     from ..compiler.kernel import CompiledKernel
@@ -50,30 +50,44 @@ MOST_OPTIONAL_BYTES, MOST_OPTIONAL_SHARE = 1 << 30, 1
 _WORKERS = {True: 2, False: 8}
 _WORKERS_ON_A_CPU = 3
 _MULTIPROCESSORS_SHOWN = 132  # by `explain`, which has no GPU to ask. An H100 has that many.
+_NO_ARRAY_S_ADDRESS = 1 << 62  # The temporary arrays are here until they are allocated.
+
+
+class _Watched(dict[str, Any]):
+    """Remembers which of its keys have been read."""
+
+    def __init__(self, items: dict[str, Any]) -> None:
+        super().__init__(items)
+        self.read: set[str] = set()
+
+    def __getitem__(self, key: str) -> Any:
+        self.read.add(key)
+        return super().__getitem__(key)
 
 
 class DerivedLaunch:
-    """With no `grid`, it can only be compiled and explained."""
+    """With no `grid`, it assumes one that fits the arrays, and can only be compiled."""
 
-    def __init__(self, derivations: Derivations, grid: Any, arguments: DualArguments) -> None:
-        self._derivations, self._arguments = derivations, arguments
-        self._device = None
-        source = self._source = derivations.source(arguments.signature)
-        self._values = dict(zip(source.names, arguments.leaves))
-        self._duals = {source.names[i]: pair for i, pair in arguments.gradients.items()}
-        if not self._duals:
+    def __init__(
+        self, derivations: Derivations, grid: Any, arguments: DualArguments, device: Any = None
+    ) -> None:
+        if not arguments.gradients:
             raise TileValueError(
                 f"{derivations.mode}() needs at least one argument that is a ct.Dual"
             )
-        self._values |= {gradient_name(name): pair[0] for name, pair in self._duals.items()}
+        self._derivations, self._arguments, self._device = derivations, arguments, device
+        self._source, self._has_grid = derivations.source(arguments.signature), grid is not None
+        self._duals = {self._source.names[i]: pair for i, pair in arguments.gradients.items()}
+        self._names = [*self._source.names, *map(gradient_name, self._duals)]
+        self._values = dict(zip(self._names, map(_without_owner, arguments.every_value)))
         self._overlaps = overlapping_pairs(self._values)
-        self._has_grid = grid is not None
-        numbers = {name: getattr(value, "shape", value) for name, value in self._values.items()}
-        self._numbers = numbers
-        self._sizes = Sizes(grid or (1, 1, 1), numbers, multiprocessors=_MULTIPROCESSORS_SHOWN)
-        self._values |= dict(zip(GRID_SIZES, self._sizes.grid))
+        self._numbers = _Watched({name: getattr(x, "shape", x) for name, x in self._values.items()})
+        self._sizes = Sizes(
+            grid or (1, 1, 1), self._numbers, multiprocessors=_MULTIPROCESSORS_SHOWN
+        )
 
-    def _plan(self) -> Plan:
+    def plan(self) -> Plan:
+        """Raises the error, if the kernel can't be differentiated."""
         axes = self._source.axes_read | {a for a, size in enumerate(self._sizes.grid) if size > 1}
         request = Request(tuple((name, self._gradient(name)) for name in self._duals), axes)
         while True:
@@ -87,10 +101,8 @@ class DerivedLaunch:
             return set()
         failed = {name for name, holds in plan.assumptions.items() if not holds(self._sizes)}
         optional = (self._lay_out(each, plan) for each in plan.buffers if each.is_optional)
-        arguments = sum(map(bytes_of, self._arguments.arrays))
-        has_memory = sum(map(bytes_of, optional)) <= max(
-            MOST_OPTIONAL_BYTES, arguments * MOST_OPTIONAL_SHARE
-        )
+        share = MOST_OPTIONAL_SHARE * sum(map(bytes_of, self._arguments.arrays))
+        has_memory = sum(map(bytes_of, optional)) <= max(MOST_OPTIONAL_BYTES, share)
         return failed if has_memory else failed | {HAS_MEMORY}
 
     def _gradient(self, name: str) -> Gradient:
@@ -98,7 +110,7 @@ class DerivedLaunch:
         is_shared = any(first == gradient_name(name) for first, _ in self._overlaps)
         return Gradient(views_in(gradient)[0].dtype, accumulates, is_shared)
 
-    def _lay_out(self, buffer: Any, plan: Plan) -> Any:
+    def _lay_out(self, buffer: Buffer, plan: Plan) -> Any:
         launches = [step for step in plan.steps if isinstance(step, Launch) and step.looped_axes]
         workers = max((self._grid(each)[each.looped_axes[0]] for each in launches), default=1)
         return lay_out(buffer, self._values, self._sizes._replace(workers=workers), plan)
@@ -115,78 +127,75 @@ class DerivedLaunch:
             grid[axes[0]] = min(blocks, max(workers // max(math.prod(grid), 1), 1))
         return grid
 
-    def _add_buffers(self, plan: Plan, place: Callable[[ArrayView], ArrayView]) -> None:
+    def _add_buffers(self, plan: Plan) -> tuple[dict[str, Any], int]:
+        """Gives them as `Replay` takes them, and their size."""
+        buffers, size = {}, 0
         for buffer in plan.buffers:
-            laid_out = self._lay_out(buffer, plan)
-            placed = list(map(place, views_in(laid_out)))
-            self._values[buffer.name] = placed if isinstance(laid_out, list) else placed[0]
-            self._numbers[buffer.name] = getattr(laid_out, "shape", None)
+            device = self._device.number if self._device else CPU
+            buffers[buffer.name], size = pack(self._lay_out(buffer, plan), size, device)
+            self._values[buffer.name] = placed(buffers[buffer.name], _NO_ARRAY_S_ADDRESS)
+            self._numbers[buffer.name] = getattr(buffers[buffer.name], "shape", None)
+        return buffers, size
 
-    def run(self) -> None:
-        self._device, stream = device_for(self._arguments), self._arguments.stream
+    def prepare(self) -> Replay:
         count = self._device.multiprocessors if self._device else _WORKERS_ON_A_CPU
         self._sizes = self._sizes._replace(multiprocessors=count)
-        plan = self._plan()
+        plan = self.plan()
         check_overlaps(self._overlaps, plan, self._duals, self._derivations.mode)
         check_raw_strides(self._values, plan, self._duals)
-        with contextlib.ExitStack() as stack:
-            if self._device:
-                stack.enter_context(self._device.current())
-                stack.enter_context(ordered_with_array_streams(self._arguments))
-            memory = Scratch(stream, stack)
+        buffers, size = self._add_buffers(plan)
+        steps = [prepared for step in plan.steps for prepared in self._prepared(step)]
+        leaves = enumerate(zip(self._names, self._arguments.leaves))
+        integers = {
+            i: x for i, (name, x) in leaves if name in self._numbers.read and isinstance(x, int)
+        }
+        return Replay(self._names, integers, buffers, size, steps)
 
-            def place(view: ArrayView) -> ArrayView:
-                start = memory.allocate(bytes_of(view), aligned_like=view.byte_range[0] % 256)
-                return view._replace(address=start - view.byte_range[0], device=memory.device)
+    def _prepared(self, step: Step) -> Iterator[Erase | PreparedLaunch]:
+        if isinstance(step, Launch):
+            yield from self._launches(step)
+        elif isinstance(step, Transfer):
+            for source, target in zip(self._items(step.source), self._items(step.target)):
+                yield whole_arrays.transfer(source, target, step.adds)
+        elif not (step.unless and step.unless(self._sizes)):
+            yield from map(whole_arrays.clear, self._items(step.array))
 
-            self._add_buffers(plan, place)
-            for step in plan.steps:
-                if isinstance(step, Launch):
-                    self._launch(step)
-                elif isinstance(step, Transfer):
-                    pairs = zip(*(views_in(self._values[name]) for name in step[:2]))
-                    for source, target in pairs:
-                        whole_arrays.transfer(source, target, step.adds, stream)
-                elif self._is_needed(step):
-                    for array in views_in(self._values[step.array]):
-                        whole_arrays.clear(array, step.array, memory, stream)
+    def _items(self, name: str) -> list[tuple[Place, ArrayView]]:
+        arrays = enumerate(views_in(self._values[name]))
+        return [(Place(name, item), array) for item, array in arrays if all(array.shape)]
 
-    def _is_needed(self, step: Clear) -> bool:
-        return not (step.unless and step.unless(self._sizes))
-
-    def _launch(self, launch: Launch) -> None:
+    def _launches(self, launch: Launch) -> Iterator[PreparedLaunch]:
         program, grid = self._derivations.program(launch), grid_sizes(self._grid(launch))
-        if not (all(grid) and all(self._sizes.grid) and launch.program.statements):
-            return
-        for is_electing in (True, False) if IS_ELECTING in program._parameters.names else (False,):
-            arguments = program.bind(
-                self._values | {IS_ELECTING: is_electing}, self._arguments.stream
-            )
-            if is_simulating():
-                from ..simulator import run_program
+        names = program._parameters.names
+        places = [Place(name) if name in self._values else None for name in names]
+        if all(grid) and all(self._sizes.grid) and launch.program.statements:
+            for is_electing in (True, False) if IS_ELECTING in names else (False,):
+                yield PreparedLaunch(program, grid, self._args(names, is_electing), places)
 
-                run_program(launch.program, grid, arguments)
-            elif self._device is None:
-                executable_for(program, arguments).launch(grid, arguments)
-            else:
-                run_on_gpu(executable := executable_for(program, arguments), grid, arguments, False)
-                executable.launches_from_python += 1
-                if executable.launches_from_python == 1:
-                    warn_of_spills(program._function, executable.ptxas_log)
+    def _args(self, names: list[str], is_electing: bool = False) -> list[Any]:
+        values = self._values | dict(zip(GRID_SIZES, self._sizes.grid)) | {IS_ELECTING: is_electing}
+        return [values[name] for name in names]
 
     def _compiled(self, plan: Plan, target: Target) -> Iterator[CompiledKernel]:
-        self._add_buffers(plan, lambda view: view)
+        self._add_buffers(plan)
         for launch in (step for step in plan.steps if isinstance(step, Launch)):
-            program = self._derivations.program(launch)
+            parameters = (program := self._derivations.program(launch))._parameters
             yield program._compile(
-                program.bind(self._values | {IS_ELECTING: False}, 0).signature, target
+                Arguments(parameters, self._args(parameters.names)).signature, target
             )
 
     def compile(self, target: Target) -> list[CompiledKernel]:
-        return list(self._compiled(self._plan(), target))
+        return list(self._compiled(self.plan(), target))
 
     def explain(self, target: Target) -> Explanation:
         from ..explain import Explanation, reports_on
 
-        plan = self._plan()
+        plan = self.plan()
         return Explanation(reports_on(plan, list(self._compiled(plan, target))))
+
+
+def _without_owner(value: Any) -> Any:
+    """What is kept for later launches must not keep this one's arrays alive."""
+    if isinstance(value, list):
+        return list(map(_without_owner, value))
+    return ArrayView(*value[:5]) if isinstance(value, ArrayView) else value

@@ -128,7 +128,7 @@ class Device:
     """A GPU, through the primary context that PyTorch, CuPy, JAX and Numba all share."""
 
     def __init__(self, number: int) -> None:
-        self.handle = _checked(driver.cuDeviceGet(number))
+        self.number, self.handle = number, _checked(driver.cuDeviceGet(number))
         self.context = _checked(driver.cuDevicePrimaryCtxRetain(self.handle))
         # A reset leaves the context its handle, but it comes back with another id.
         self.context_id = int(_checked(driver.cuCtxGetId(self.context)))

@@ -7,8 +7,11 @@ from typing import Any
 
 from ..arguments.foreign_arrays import ArrayView, overlapping_runs, repeats_elements, shares_memory
 from ..errors import TileValueError
+from ..layout.shared import round_up
 from ..transforms.autodiff.host_values import Sizes
 from ..transforms.autodiff.plan import Buffer, Plan, gradient_name
+
+_ALIGNMENT = 256
 
 
 def views_in(value: Any) -> list[ArrayView]:
@@ -90,3 +93,16 @@ def _dense(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
 def bytes_of(array: ArrayView) -> int:
     start, end = array.byte_range
     return end - start if all(array.shape) else 0
+
+
+def pack(buffer: Any, start: int, device: int) -> tuple[Any, int]:
+    """Places an array or a list of them from the address `start` on. Also gives where they end."""
+    if isinstance(buffer, ArrayView):
+        address = round_up(start - buffer.byte_range[0], _ALIGNMENT)
+        end = address + buffer.byte_range[0] + bytes_of(buffer)
+        return buffer._replace(address=address, device=device), end
+    arrays = []
+    for array in buffer:
+        array, start = pack(array, start, device)
+        arrays.append(array)
+    return arrays, start

@@ -103,7 +103,7 @@ def run(
         if all(grid) and is_emulating():
             executable.launch(grid, arguments)
         elif all(grid):
-            run_on_gpu(executable, grid, arguments, dependent)
+            _run_on_gpu(executable, grid, arguments, dependent)
     if all(grid):
         warn_of_unread_axes(kernel._function, grid, axes_read)
     return None if is_emulating() else executable
@@ -139,7 +139,7 @@ def stream_handle(stream: Any) -> int:
 def executable_for(kernel: Variants, arguments: Arguments) -> Any:
     """Finds or compiles the variant. Threads can compile different variants at once."""
     signature, device = arguments.signature, device_for(arguments)
-    target = _target_for(device)
+    target = target_for(device)
     overlaps = arguments.overlaps()
     key = signature, overlaps, device, target
     if key not in kernel._executables:
@@ -188,7 +188,7 @@ def device_for(arguments: Arguments) -> Any:
     return driver.device(numbers.pop() if numbers else driver.current_device())
 
 
-def _target_for(device: Any) -> Target:
+def target_for(device: Any) -> Target:
     if device is None:
         return default_target()
     target = requested_target() or device.target
@@ -201,7 +201,7 @@ def _target_for(device: Any) -> Target:
     return target
 
 
-def run_on_gpu(executable: Any, grid: Grid, arguments: Arguments, dependent: bool) -> None:
+def _run_on_gpu(executable: Any, grid: Grid, arguments: Arguments, dependent: bool) -> None:
     # Code for an older GPU has no way to wait, so it starts in the ordinary way.
     dependent = dependent and executable.plan.target.capability >= 90
     with executable.device.current(), ordered_with_array_streams(arguments):

@@ -5,13 +5,13 @@ from typing import Any
 
 from .. import language as ct
 from ..arguments.foreign_arrays import ArrayView, repeats_elements
-from ..errors import TileValueError
 from .gradient_memory import bytes_of, outermost_first
 from .kernel import kernel
-from .launch import launch
-from .scratch import Scratch
+from .replays import Erase, Place, PreparedLaunch
 
 _TILE_ELEMENTS = 2048
+
+Placed = tuple[Place, ArrayView]  # an array with some elements, and where a later launch finds it
 
 
 @kernel
@@ -36,32 +36,23 @@ def convert(
         ct.store(target, index, tile.astype(target.dtype))
 
 
-def transfer(source: ArrayView | None, target: ArrayView, adds: bool, stream: int) -> None:
-    if not all(target.shape):
-        return
-    *sources, target = _with_fewest_axes([source, target] if source else [target])
+def transfer(source: Placed | None, target: Placed, adds: bool) -> PreparedLaunch:
+    *sources, array = _with_fewest_axes([each[1] for each in (source, target) if each])
     room, tile = _TILE_ELEMENTS, list[int]()
-    for size in reversed(target.shape):
-        tile.insert(0, min(room, 1 << (size - 1).bit_length()) if len(target.shape) > 1 else room)
+    for size in reversed(array.shape):
+        tile.insert(0, min(room, 1 << (size - 1).bit_length()) if len(array.shape) > 1 else room)
         room //= tile[0]
-    blocks = math.prod(map(ct.cdiv, target.shape, tile))
-    launch(
-        stream,
-        (blocks,),
-        convert,
-        (sources[0] if sources else None, target, tuple(tile), adds, repeats_elements(target)),
-    )
+    grid = math.prod(map(ct.cdiv, array.shape, tile)), 1, 1
+    args = sources[0] if sources else None, array, tuple(tile), adds, repeats_elements(array)
+    return PreparedLaunch(convert, grid, args, [source and source[0], target[0], None, None, None])
 
 
-def clear(array: ArrayView, name: str, memory: Scratch, stream: int) -> None:
-    if not array.writable:
-        raise TileValueError(f"The kernel writes to `{name}`, which is read-only")
+def clear(target: Placed) -> Erase | PreparedLaunch:
+    place, array = target
     size = math.prod(array.shape) * array.dtype.itemsize
     if bytes_of(array) != size or repeats_elements(array):
-        transfer(None, array, False, stream)
-    elif size:
-        memory.clear(array.byte_range[0], size)
-        array.note_write()
+        return transfer(None, target, adds=False)
+    return Erase(place, array.byte_range[0] - array.address, size)
 
 
 def _with_fewest_axes(arrays: list[ArrayView]) -> list[ArrayView]:

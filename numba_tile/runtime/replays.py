@@ -1,0 +1,130 @@
+"""The steps of a derived launch, worked out once and then repeated with other addresses.
+
+A backward pass is often several short kernels. Choosing a plan and finding each kernel's variant
+takes the host longer than the GPU takes to run them, and gives the same answer as long as the
+shapes stay.
+"""
+
+import contextlib
+import copy
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arguments.binding import Arguments
+from ..arguments.duals import DualArguments
+from ..arguments.foreign_arrays import ArrayView
+from ..arguments.signature import ScalarArgument
+from ..compiler.resources import warn_of_spills
+from ..errors import TileValueError
+from .gradient_memory import views_in
+from .launch import Grid, executable_for, ordered_with_array_streams, run
+from .scratch import Scratch
+from .switches import is_emulating, is_simulating
+from .variants import Variants
+
+
+class Place(NamedTuple):
+    """One of a launch's values or, if that is a list of arrays, its item number `item`."""
+
+    name: str
+    item: int = 0
+
+
+class Erase(NamedTuple):
+    """Clears `size` bytes, which start `offset` bytes from an array's first element."""
+
+    array: Place
+    offset: int
+    size: int
+
+    def run(self, values: dict[str, Any], memory: Scratch, stream: int) -> None:
+        array = views_in(values[self.array.name])[self.array.item]
+        if not array.writable:
+            raise TileValueError(f"The kernel writes to `{self.array.name}`, which is read-only")
+        memory.clear(array.address + self.offset, self.size)
+        array.note_write()
+
+
+class PreparedLaunch:
+    """`places` says where each of `args` comes from at a later launch. With None, it stays."""
+
+    def __init__(
+        self, kernel: Variants, grid: Grid, args: Sequence[Any], places: Sequence[Place | None]
+    ) -> None:
+        self._kernel, self._grid, self._args, self._places = kernel, grid, args, places
+        self._arguments = Arguments(kernel._parameters, args)
+        self._executable = None
+        if not is_simulating():
+            self._executable = executable = executable_for(kernel, self._arguments)
+            if not is_emulating() and not executable.launches_from_python:
+                executable.launches_from_python = 1
+                warn_of_spills(kernel._function, executable.ptxas_log)
+
+    def run(self, values: dict[str, Any], memory: Scratch, stream: int) -> None:
+        args = [_moved(arg, place, values) for arg, place in zip(self._args, self._places)]
+        if self._executable:
+            self._executable.launch(self._grid, self._with(args, stream))
+        elif self._kernel._derived:
+            from ..simulator import run_program
+
+            run_program(self._kernel._derived, self._grid, self._with(args, stream))
+        else:
+            run(self._kernel, self._grid, args, self._with(args, stream))
+
+    def _with(self, args: Sequence[Any], stream: int) -> Arguments:
+        """What binding `args` would give, but without checking them or finding their signature."""
+        arguments = copy.copy(self._arguments)
+        arguments.stream, arguments.values, arguments.sources, arguments.tables = stream, [], [], {}
+        for arg, kind in zip(args, arguments.signature):
+            rows = [(array.address, *array.shape, *array.strides) for array in views_in(arg)]
+            if isinstance(arg, list):
+                arguments.tables[len(arguments.values)] = np.array(rows, np.int64)
+                arguments.values += 0, len(arg)
+            elif rows or isinstance(kind, ScalarArgument):
+                arguments.values += rows[0] if rows else [arg]
+            arguments.sources += [views_in(arg)] * bool(rows)
+        arguments.arrays = [array for arrays in arguments.sources for array in arrays]
+        return arguments
+
+
+def _moved(arg: Any, place: Place | None, values: dict[str, Any]) -> Any:
+    if place is None or not isinstance(arg, ArrayView):
+        return values[place.name] if place else arg
+    array = views_in(values[place.name])[place.item]
+    is_same = array.shape == arg.shape and array.strides == arg.strides
+    return array if is_same else array._replace(shape=arg.shape, strides=arg.strides)
+
+
+class Replay(NamedTuple):
+    """`buffers` are the temporary arrays, with addresses from the start of one allocation."""
+
+    names: list[str]  # of the launch's own values, in the order of `DualArguments.every_value`
+    integers: dict[int, int]  # those of them that the steps were chosen by
+    buffers: dict[str, Any]
+    size: int
+    steps: list[Erase | PreparedLaunch]
+
+    def suits(self, arguments: DualArguments) -> bool:
+        """For arguments with the same outline. A seed, say, may change at every launch."""
+        return all(arguments.leaves[position] == n for position, n in self.integers.items())
+
+    def run(self, arguments: DualArguments, device: Any) -> None:
+        values = dict(zip(self.names, arguments.every_value))
+        with contextlib.ExitStack() as stack:
+            if device:
+                stack.enter_context(device.current())
+                stack.enter_context(ordered_with_array_streams(arguments))
+            memory = Scratch(arguments.stream, stack)
+            start = memory.allocate(self.size, aligned_like=0) if self.buffers else 0
+            values |= {name: placed(buffer, start) for name, buffer in self.buffers.items()}
+            for step in self.steps:
+                step.run(values, memory, arguments.stream)
+
+
+def placed(buffer: Any, start: int) -> Any:
+    """An array or a list of them, with `start` added to each address."""
+    if isinstance(buffer, list):
+        return [placed(array, start) for array in buffer]
+    return ArrayView(buffer.address + start, *buffer[1:])
