@@ -5,6 +5,7 @@ import math
 import pytest
 import torch
 from derivatives import Constant, Out, Problem, check_derivatives, normal
+from support import assert_same, integers
 
 import numba_tile as ct
 from numba_tile.language.core.collective import Mma
@@ -162,6 +163,24 @@ def test_a_stored_sum_is_read_if_it_will_do(kept, is_read, tile_mode):
     torch.testing.assert_close(problem.vjp(outputs, [cotangent]), [inner @ b.T, a.T @ inner])
     if tile_mode != "simulator":
         assert count(launches(keeps_its_sum, *args, grid=(3, 2)), Mma) == [not is_read, 1, 1]
+
+
+def test_a_large_epilogue_is_made_in_strips(tile_mode):
+    @ct.kernel
+    def fused(a, b, bias, kept, out):
+        i, j = ct.bid(0), ct.bid(1)
+        x = product(a, b, i, j, 128, 128, 32) + load(bias, (j,), (128,))
+        ct.store(kept, (i, j), x.astype(kept.dtype))
+        ct.store(out, (i, j), (x * x).astype(out.dtype))
+
+    a, b, bias, given = (integers(*shape) for shape in ((200, 32), (32, 136), (136,), (200, 136)))
+    args = a.half(), b.half(), bias, Constant(given.half()), Out(200, 136, dtype=torch.float32)
+    problem, inner = Problem(fused, args, (2, 2)), 2 * (a @ b + bias) * given
+    found = problem.vjp(problem.forward(problem.inputs), [given], accumulate=False)
+    for ours, exact in zip(found, (inner @ b.T, a.T @ inner, inner.sum(0))):
+        assert_same(ours, exact)
+    if tile_mode != "simulator":
+        assert max(call.result.size for call in launches(fused, *args)[0].calls()) == 4096
 
 
 @ct.kernel

@@ -9,6 +9,8 @@ from ...ir.queries import dependencies
 from ...ir.rewriting import copy_of, keep_only
 from ...language.core.memory import Access, Atomic, FlatArray
 from ...language.core.threads import Simt
+from ...language.machine import setting
+from ...language.markers import is_differentiating
 from ...language.matrices import ScaledMma
 from ..expand import expand
 from ..simplify import simplify
@@ -29,6 +31,7 @@ from .operations import ApplyRule, Pad, Worker
 from .plan import HAS_MEMORY, Clear, Gradient, Launch, Note, Plan, gradient_name
 from .refusals import check_kernel, check_recomputation, refusal
 from .stored_results import find_stored, read_stored
+from .strips import work_in_strips
 from .tapes import Tapes
 from .tidy import load_early, tidy
 from .transpose import transpose
@@ -46,7 +49,8 @@ class _Linearized:
     def __init__(self, source: Program, suffix: str, request: Request) -> None:
         self.program = program = copy_of(source)
         program.name += suffix
-        expand(program, only=ScaledMma)
+        with setting(is_differentiating, True):
+            expand(program, only=ScaledMma)
         named = {parameter.name: parameter for parameter in program.parameters}
         duals = [named[name] for name, _ in request.gradients]
         self.activity = Activity(program, duals)
@@ -123,6 +127,9 @@ def reverse(source: Program, request: Request) -> Plan:
     others += gather_halos(backward, request.grid_axes, set(linear.gradients.values()), plan)
     gradients |= {buffer.name: Gradient(buffer.dtype) for buffer in plan.staged}
     stale |= {buffer.name for buffer in plan.staged}
+    if others:
+        simplify(backward)
+        work_in_strips(backward)
     for launch in [first] * bool(additions_in(backward) or not others) + others:
         simplify(launch.program)
         destinations = choose_methods(launch, gradients, stale)

@@ -299,7 +299,7 @@ class _Moved:
         }
         with inside(builder, program):
             given |= {value: builder.emit(BlockId(axis)) for axis, value in enumerate(nest.own)}
-            outer = Rebuilder(builder, nest.loop, factor, given, self.staged)
+            outer = Rebuilder(builder, nest.loop.index, factor, given, self.staged)
             tile = cotangent_of(nest.addition)
             own = self.roles if factor > 1 else (None,) * len(self.roles)
             roles = self._roles_of_core(tile, own)
@@ -338,7 +338,7 @@ class _Moved:
                 **outer.given,
                 **{v: builder.value_of(ids[n]) for n, v in enumerate(nest.summed)},
             }
-            inner = Rebuilder(builder, nest.loop, factor, given, self.staged, part)
+            inner = Rebuilder(builder, nest.loop.index, factor, given, self.staged, part)
             carried.next = self._add_term(inner, roles, carried.current)
         return carried.result
 
@@ -348,7 +348,7 @@ class _Moved:
         *batch, rows, columns = roles
         for product in products:
             left, right, _ = product.sources
-            left = inner.value(left, (*batch, rows, Role.DEPTH))
-            right = inner.value(right, (*batch, Role.DEPTH, columns))
+            left = inner.value(left, (*batch, rows, Role.PART))
+            right = inner.value(right, (*batch, Role.PART, columns))
             total = inner.builder.emit(Mma(), left, right, total)
         return total

@@ -1,8 +1,8 @@
-"""Computes a loop's addition again in another kernel, where `interchange` has moved it.
+"""Computes an addition again somewhere else, with tiles of another size.
 
-The tiles may change size on the way. Each axis of a tile has a *role*: it stays as it is, or is
-made `factor` times wider by taking that many of the loop's iterations at once, or is the depth of a
-product and is made in `factor` parts. The roles spread from the addition's tile back to the loads.
+Each axis of a tile has a *role*. It stays as it is; or it is made `factor` times wider, by taking
+that many iterations of a loop at once; or it is cut into `factor` parts, of which one is computed.
+The roles spread from the addition's tile back to the loads.
 """
 
 import enum
@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...ir.builder import Builder, tile_of
-from ...ir.program import Call, For, Value
+from ...ir.program import Call, Value
 from ...language.core.base import Operation, Shape
 from ...language.core.elementwise import Elementwise, Select
 from ...language.core.memory import Load, TiledAccess
@@ -23,7 +23,7 @@ from .polynomials import axes_of_operand
 
 class Role(enum.Enum):
     WIDER = enum.auto()
-    DEPTH = enum.auto()
+    PART = enum.auto()
 
 
 Roles = tuple[Role | None, ...]
@@ -42,7 +42,7 @@ def roles_of_operand(view: Value, roles: Roles) -> Roles:
 
 
 class Rebuilder:
-    """`given` has the new kernel's values for some of the old one's scalars.
+    """`given` has new values for some scalars, among them the `counter` of the loop to be widened.
 
     `staged` gives, for a tile that is in memory, the load and its operands. For others it gives
     None.
@@ -51,23 +51,23 @@ class Rebuilder:
     def __init__(
         self,
         builder: Builder,
-        loop: For,
+        counter: Value | None,
         factor: int,
         given: Mapping[Value, Value],
         staged: Callable[[Value], Call[Load] | None],
         part: Any = 0,
     ) -> None:
-        self.builder, self.loop, self.factor, self.part = builder, loop, factor, part
+        self.builder, self.counter, self.factor, self.part = builder, counter, factor, part
         self.given, self.staged = given, staged
         self.known: dict[tuple[Value, Roles], Value] = {}
 
     def resized(self, shape: Shape, roles: Roles) -> Shape:
-        scales = {Role.WIDER: lambda n: n * self.factor, Role.DEPTH: lambda n: n // self.factor}
+        scales = {Role.WIDER: lambda n: n * self.factor, Role.PART: lambda n: n // self.factor}
         return tuple(scales[role](size) if role else size for size, role in zip(shape, roles))
 
     def value(self, value: Value, roles: Roles = ()) -> Value:
         roles = roles if any(roles) and self.factor > 1 else (None,) * len(value.shape)
-        if value is self.loop.index and self.factor > 1:
+        if value is self.counter and self.factor > 1:
             raise CannotResize
         if value in self.given or not value.definition:
             return self.given.get(value, value)
@@ -107,11 +107,11 @@ class Rebuilder:
         for position, step, size, role in zip(call.args[1:], access.steps, shape, roles):
             is_extended = getattr(access, "extension", None)
             if role and (
-                step != size or is_extended or (role is Role.WIDER) != (position is self.loop.index)
+                step != size or is_extended or (role is Role.WIDER) != (position is self.counter)
             ):
                 raise CannotResize
             own = tile_of(self.given[position] if role is Role.WIDER else self.value(position))
-            index.append(own * self.factor + self.part if role is Role.DEPTH else own)
+            index.append(own * self.factor + self.part if role is Role.PART else own)
         checks = access.check_bounds or Role.WIDER in roles
         access = replace(access, steps=self.resized(access.steps, roles), check_bounds=checks)
         return access, [self.value(call.args[0]), *map(self.builder.value_of, index)]
