@@ -150,7 +150,7 @@ def _launch(
     """Derives the kernel now, so that a refusal is raised as itself and not from a callback."""
 
     def check(kernel: Any, args: Any) -> None:
-        derive(kernel)._for_display(None, args)._plan()
+        derive(kernel)._check(args)
 
     for_each_configuration(call, arrange(*stand_ins(operands, result_types)), check)
     return launch_step(derive(call.kernel), call.grid, arrange, result_types, aliases)(*operands)
