@@ -82,6 +82,7 @@ class DerivedLaunch:
         self._values = dict(zip(self._names, map(_without_owner, arguments.every_value)))
         self._overlaps = overlapping_pairs(self._values)
         self._numbers = _Watched({name: getattr(x, "shape", x) for name, x in self._values.items()})
+        self._numbers.update(zip(GRID_SIZES, grid or (1, 1, 1)))
         self._sizes = Sizes(
             grid or (1, 1, 1), self._numbers, multiprocessors=_MULTIPROCESSORS_SHOWN
         )

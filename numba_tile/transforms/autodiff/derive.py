@@ -18,9 +18,10 @@ from .activity import Activity
 from .arrays import by_family, is_array, origins, with_dtype
 from .collisions import store_by_claims, store_under_locks
 from .combiners import Recurrence, RowsTangent
+from .coverage import coverage
 from .factoring import factor_cotangents
 from .gathering import additions_in, gather_additions
-from .gradient_writes import choose_methods, coverage, write_gradients
+from .gradient_writes import choose_methods, write_gradients
 from .grid_loops import axes_worth_looping, load_once, loop_over_grid
 from .guards import guard_products, thin_guards
 from .halos import gather_halos
@@ -109,7 +110,7 @@ def _clear_outputs(
     covers: dict[str, Callable[[Sizes], bool] | None] = {}
     for family, calls in by_family(accesses).items():
         if all(call.operation.writes and not isinstance(call.operation, Atomic) for call in calls):
-            covers |= {array.name: coverage(calls[0], launch) for array in family}
+            covers |= {array.name: coverage(calls, launch) for array in family}
     return [Clear(name, covers.get(name)) for name in sorted(names)]
 
 

@@ -12,19 +12,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...ir.builder import building_before, insert_after, insert_before
-from ...ir.program import Call, For, If, Program, Value
-from ...ir.queries import enclosing, is_zero, loops_around, uniform_literal
+from ...ir.program import Call, If, Program, Value
+from ...ir.queries import loops_around
 from ...language.casts import cast
 from ...language.core.memory import (
     Access,
     Atomic,
-    BlockId,
     Gather,
     IndexedAccess,
     Load,
     Scatter,
     Store,
-    TiledAccess,
 )
 from ...language.core.numbers import Literal
 from ...language.creation import zeros
@@ -34,9 +32,10 @@ from ...language.modes import MemoryOrder, MemoryScope
 from ...language.values import Tile
 from .arrays import by_family, dtype_of, elements_of, mirror, origins, with_dtype
 from .building import operand_of
+from .coverage import coverage
 from .gathering import additions_in, cotangent_of
 from .grid_loops import is_large
-from .host_values import Bounds, Sizes, bounds_of
+from .host_values import Sizes
 from .operations import AddToTile
 from .ownership import Ownership, ownership
 from .plan import IS_ELECTING, Buffer, Clear, Gradient, Launch, Note, Step, Transfer
@@ -64,7 +63,8 @@ class Destination:
 
     gradients: list[Value]
     method: Method
-    covers: Callable[[Sizes], bool] | None = None  # whether the first addition reaches all of it
+    stores: Sequence[Call[Access]] = ()  # With `REPLACE`, the other additions still add.
+    covers: Callable[[Sizes], bool] | None = None  # whether those stores fill it
 
 
 def choose_methods(
@@ -82,15 +82,17 @@ def choose_methods(
             found.append(
                 Destination(arrays, Method.ATOMIC_IN_FLOAT32 if is_narrow else Method.ATOMIC)
             )
-        elif arrays[0].name in stale and (first := _move_first(additions, owned)):
-            found.append(Destination(arrays, Method.REPLACE, coverage(first, launch)))
+        elif arrays[0].name in stale and (stores := _first_to_arrive(additions, owned)):
+            found.append(Destination(arrays, Method.REPLACE, stores, coverage(stores, launch)))
         else:
             found.append(Destination(arrays, Method.ADD))
     return found
 
 
-def _move_first(additions: list[Call[Access]], owned: Ownership) -> Call[Access] | None:
-    """The addition that can be a store, since it is the first to reach each of its elements."""
+def _first_to_arrive(additions: list[Call[Access]], owned: Ownership) -> list[Call[Access]]:
+    """The additions that can be stores, since they are the first to reach their elements."""
+    if owned is Ownership.EXCLUSIVE:
+        return additions
     if len({call.parent for call in additions}) == 1:  # The largest is the likeliest to cover.
         largest = max(additions, key=lambda call: cotangent_of(call).size)
         for call in additions[: additions.index(largest)]:
@@ -100,48 +102,7 @@ def _move_first(additions: list[Call[Access]], owned: Ownership) -> Call[Access]
     first, *others = additions
     loops = set(loops_around(first.parent))
     is_before = all(loops.isdisjoint(loops_around(call.parent)) for call in others)
-    return (
-        first
-        if owned is Ownership.EXCLUSIVE or (owned is Ownership.BY_ACCESS and is_before)
-        else None
-    )
-
-
-def coverage(write: Call[Access], launch: Launch) -> Callable[[Sizes], bool] | None:
-    """A test of whether the tiles that `write` makes fill its array, if that is plain to see."""
-    (array, *index, tile), access = write.args, write.operation
-    if not isinstance(access, TiledAccess) or array.definition or access.steps != tile.shape:
-        return None
-    owners = {region.owner for region in enclosing(write.parent)} - {None}
-    counts = [_count_of_tiles(value, launch) for value in index]
-    varying = [value for value in index if not is_zero(value)]
-    if not (
-        all(counts)
-        and len(set(varying)) == len(varying)
-        and owners <= {v.definition for v in varying}
-    ):
-        return None
-    name, shape = array.name, tile.shape
-
-    def covers(sizes: Sizes) -> bool:
-        reaches = (count(sizes)[0] * size for count, size in zip(counts, shape) if count)
-        fills = all(reach >= extent for reach, extent in zip(reaches, sizes.arguments[name]))
-        return fills and all(sizes.grid) and all(launch.grid(sizes))
-
-    return covers
-
-
-def _count_of_tiles(index: Value, launch: Launch) -> Bounds | None:
-    """If the index counts up from zero, how far."""
-    operation, loop = index.operation, index.definition
-    if is_zero(index):
-        return lambda sizes: (1, 1)
-    if isinstance(operation, BlockId):
-        return lambda sizes: (launch.grid(sizes)[operation.axis],) * 2
-    if isinstance(loop, For) and index is loop.index and is_zero(loop.args[0]):
-        step = uniform_literal(loop.args[2])
-        return bounds_of(loop.args[1]) if step and step.bits == 1 else None
-    return None
+    return [first] if owned is Ownership.BY_ACCESS and is_before else []
 
 
 def write_gradients(
@@ -163,9 +124,10 @@ def write_gradients(
         names = " and ".join(array.name for array in arrays)
         advice = _ADVICE * (method.is_atomic and any(_is_costly(c, launch) for c in additions))
         launch.notes.append(Note(names, method.value, additions[0].location, advice))
-        for position, addition in enumerate(additions):
+        for addition in additions:
             _skip_in_an_election(addition, launch.program)
-            _lower(addition, Method.ADD if position and method is Method.REPLACE else method)
+            is_later = method is Method.REPLACE and addition not in destination.stores
+            _lower(addition, Method.ADD if is_later else method)
     return [*before, launch, *after]
 
 

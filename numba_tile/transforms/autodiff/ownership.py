@@ -34,7 +34,7 @@ class Ownership(enum.IntEnum):
 def ownership(accesses: Sequence[Call[Access]], grid_axes: Collection[int]) -> Ownership:
     """`accesses` write one array. Along axes other than `grid_axes`, the grid has one block."""
     reader = Reader()
-    places = [_Place(call, reader, grid_axes) for call in accesses]
+    places = [Place(call, reader, grid_axes) for call in accesses]
     first, positions = places[0], [place.position for place in places]
     if any(place.array is None or place.array is not first.array for place in places):
         return Ownership.SHARED
@@ -56,7 +56,7 @@ def written_shape(call: Call[Access]) -> Shape:
     return call.args[-1].shape
 
 
-class _Place:
+class Place:
     """Where an access is: the position of a lane's element in the parameter `array`."""
 
     def __init__(self, call: Call[Access], reader: Reader, grid_axes: Collection[int]) -> None:
@@ -75,7 +75,8 @@ class _Place:
                 lane(axis, size).plus(reader.read(index), step)
                 for axis, (index, step, size) in enumerate(zip(call.args[1:], access.steps, shape))
             ]
-        self.conditions = [atom for truth in truths for atom in _conjuncts(reader.read(truth))]
+        self.conjuncts = [part for truth in truths for part in _conjuncts(reader.read(truth))]
+        self.conditions = [atom for part in self.conjuncts for atom in part.atoms]
         self.array = self._look_through_views(call.args[0])
 
     def _look_through_views(self, array: Value) -> Value | None:
@@ -94,7 +95,7 @@ class _Place:
             self.position, self.conditions, goals
         )
 
-    def are_told_apart(self, places: Sequence["_Place"]) -> bool:
+    def are_told_apart(self, places: Sequence["Place"]) -> bool:
         """For statements whose positions differ by constants, which is then one more unknown."""
         if any((p.iterations, p.lanes) != (self.iterations, self.lanes) for p in places):
             return False
@@ -116,13 +117,13 @@ class _Place:
         goals = [*self.blocks, *self.iterations, *self.lanes, *shifts]
         return Recovery(self.reader, self.blocks).tells(position, conditions, goals)
 
-    def excludes(self, other: "_Place") -> bool:
+    def excludes(self, other: "Place") -> bool:
         return any(other.arms.get(branch, arm) is not arm for branch, arm in self.arms.items())
 
 
-def _conjuncts(condition: Polynomial) -> Iterator[Atom]:
-    for atom in condition.atoms if len(condition) == 1 else ():
-        if atom.kind == "and":
-            yield from itertools.chain(*map(_conjuncts, atom.operands))
-        else:
-            yield atom
+def _conjuncts(condition: Polynomial) -> Iterator[Polynomial]:
+    """Each is a constant, or one atom."""
+    if atom := next((atom for atom in condition.atoms if atom.kind == "and"), None):
+        yield from itertools.chain(*map(_conjuncts, atom.operands))
+    else:
+        yield condition
