@@ -126,6 +126,28 @@ def factorise(a: Tile, right: Tile | None = None) -> Factors:
 
 
 @traced
+def _eliminate_largest(_: Tile, is_left: Tile, a: Tile, *others: Tile) -> State:
+    """A step in the column that has the largest free element. `is_left` says which are unused."""
+    sizes = ct.max(ct.where(others[-2], _rough_size(a), 0), -2, keepdims=True)
+    k, columns = _pivot_row(ct.transpose(sizes, -2, -1), is_left), _row_numbers(a)
+    *state, is_odd = current_machine().call(_eliminate, k, a, *others)
+    is_left &= columns != k
+    return is_left, *state, is_odd ^ (is_left & (columns < k))
+
+
+def complete_pivots(a: Tile) -> Tile:
+    """Like those of `factorise`, but a pivot is zero only once all that is left of `a` is.
+
+    A step at a zero pivot does nothing, and so loses a derivative. Here that happens last, or with
+    several zero pivots, and then their product has the determinant's derivative all the same.
+    """
+    zeros, none = _vector_of_zeros(a, a.dtype), _vector_of_zeros(a, bool_)
+    state = ~none, _with_own_rows(a), zeros, _vector_of_zeros(a, int32), zeros, ~none, none
+    *_, pivots, _, is_odd = _repeat(_eliminate_largest, a.shape[-1], *state)
+    return ct.where(is_odd, -pivots, pivots)
+
+
+@traced
 def _substitute(done: Tile, upper: Tile, right: Tile, order: Tile, solution: Tile) -> State:
     k = upper.shape[-1] - 1 - done
     column, chosen = _column(upper, k), _row(order, k)

@@ -126,7 +126,8 @@ def nextafter(x: Tile, toward: Tile) -> Tile:
 @ufunc(np.modf)
 def modf(x: Tile) -> tuple[Tile, Tile]:
     whole = trunc(x)
-    return copysign(where(isinf(x), 0, x - whole), x), whole
+    fraction = where(isinf(x), 0, x - whole)
+    return with_derivative_of(lambda: fraction, copysign(fraction, x)), whole
 
 
 @ufunc(np.frexp)

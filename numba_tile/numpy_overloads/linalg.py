@@ -11,12 +11,14 @@ import numpy as np
 from .. import language as ct
 from ..language.casts import cast
 from ..language.complex_numbers import conjugate
+from ..language.complex_values import ComplexTile
 from ..language.dtypes import bfloat16, bool_, float16, float64
 from ..language.machine import BadArgument
+from ..language.markers import is_differentiating, with_derivative_of
 from ..language.shapes import common_shape
 from ..language.values import Tile
 from .array_arguments import array_like, flag, implements_and_folds
-from .elimination import factorise, solution, upper_cholesky_factor
+from .elimination import complete_pivots, factorise, solution, upper_cholesky_factor
 from .operands import result_type
 from .rearranging import diagonal_numbers
 from .registry import implements, refuse
@@ -94,9 +96,19 @@ def slogdet(a: Any) -> tuple[Tile, Tile]:
 
 @implements_and_folds(np.linalg.det)
 def det(a: Any) -> Tile:
-    pivots = factorise(_matrices(a)).pivots
-    sign, logarithm = _sign_and_logarithm(cast(pivots, result_type(pivots, float64)))
-    return cast(sign * ct.exp(logarithm), pivots.dtype)
+    a = _matrices(a)
+    wide = result_type(a, float64)
+    sign, logarithm = _sign_and_logarithm(cast(factorise(a).pivots, wide))
+    found = sign * ct.exp(logarithm)
+    if is_differentiating.get():  # The logarithm has no derivative at a singular matrix.
+        found = _with_derivative(found, ct.prod(cast(complete_pivots(a), wide), (-2, -1)))
+    return cast(found, a.dtype)
+
+
+def _with_derivative(x: Tile, like: Tile) -> Tile:
+    if isinstance(x, ComplexTile) and isinstance(like, ComplexTile):
+        return ComplexTile(*map(_with_derivative, (x.real, x.imag), (like.real, like.imag)))
+    return with_derivative_of(lambda: like, x)
 
 
 def _adjoint(a: Tile) -> Tile:

@@ -42,7 +42,7 @@ for _name in ("sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _of_one(getattr(cmath, _name), getattr(formulas, _name))
 _of_one(cmath.exp, formulas.exp)
 _of_one(cmath.sqrt, formulas.sqrt)
-_of_one(cmath.log10, formulas.log_in_base(10))
+_of_one(cmath.log10, formulas.log10)
 _of_one(cmath.phase, formulas.angle)
 _of_one(cmath.isnan, formulas.is_nan)
 _of_one(cmath.isinf, formulas.is_infinite)

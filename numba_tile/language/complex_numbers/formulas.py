@@ -81,12 +81,15 @@ def log(x: Tile, y: Tile) -> Pair:
     return real("log", larger) + 0.5 * real("log1p", ratio * ratio), angle(x, y)
 
 
-def log_in_base(base: float) -> Formula:
+def _log_in_base(base: float) -> Formula:
     def formula(x: Tile, y: Tile) -> Pair:
         size, turn = log(x, y)
         return size * (1 / math.log(base)), turn * (1 / math.log(base))
 
     return formula
+
+
+log2, log10 = _log_in_base(2), _log_in_base(10)
 
 
 def log1p(x: Tile, y: Tile) -> Pair:

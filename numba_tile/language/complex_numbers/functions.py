@@ -16,6 +16,7 @@ from ..values import Tile, Unrounded, is_number, loosen
 from . import formulas
 from .algebra import is_real
 from .parts import from_parts, part_dtype, promoted_parts, rule
+from .slopes import differentiably
 
 _LARGEST_UNROLLED_POWER = 100
 
@@ -28,7 +29,7 @@ def evaluate(formula: Callable[..., Any], *values: Any) -> Any:
     parts = [part for pair in promoted_parts(*values) for part in pair]
 
     def results_in(dtype: DType) -> tuple[Tile, ...]:
-        found = formula(*(cast(part, dtype) for part in parts))
+        found = differentiably(formula, [cast(part, dtype) for part in parts])
         return found if isinstance(found, tuple) else (found,)
 
     tiles = [part for part in parts if isinstance(part, Tile)]
@@ -57,7 +58,7 @@ def _register(function: Any, formula: Callable[..., Any]) -> None:
 
 for _name in ("exp", "exp2", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
     _register(getattr(maths, _name), getattr(formulas, _name))
-_register(maths.log2, formulas.log_in_base(2))
+_register(maths.log2, formulas.log2)
 _register(maths.isnan, formulas.is_nan)
 _register(arithmetic.abs, formulas.modulus)
 

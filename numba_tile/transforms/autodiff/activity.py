@@ -91,7 +91,7 @@ def _sources(call: Call[Operation]) -> list[Value]:
     if isinstance(operation, Field) and not call.result.dtype.is_float:
         # An index that is found by comparing floats does not vary. A reduction of bits does.
         (bundle,) = args
-        return [bundle.sources[operation.index]] * isinstance(bundle.operation, Combining)
+        return [bundle.sources[operation.index]] if isinstance(bundle.operation, Combining) else []
     if not isinstance(spec, TileSpec):
         return [arg for arg in args if not is_array(arg)]
     dtypes = [arg.spec.dtype if isinstance(arg.spec, TileSpec) else None for arg in args]

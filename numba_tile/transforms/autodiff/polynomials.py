@@ -115,6 +115,8 @@ class Reader:
         operands = [self.read(source, axes) for source in sources]
         if value.dtype.bitwidth >= 32 and operation.function in ("add", "sub"):
             return operands[0].plus(operands[1], 1 if operation.function == "add" else -1)
+        if value.dtype.bitwidth >= 32 and operation.function == "negative":
+            return constant(0).plus(operands[0], -1)
         if value.dtype.bitwidth >= 32 and operation.function == "mul":
             return operands[0].times(operands[1])
         return variable(operation.function, *operands)

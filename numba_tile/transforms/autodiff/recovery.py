@@ -1,4 +1,8 @@
-"""Works out which atoms of some polynomials can be recovered from the polynomials' values."""
+"""Works out which atoms of some polynomials can be recovered from the polynomials' values.
+
+A divisor that is known only at run time is taken not to be zero, and one that is a minimum to be
+positive, as the number of rows in the last of a matmul's groups is.
+"""
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
@@ -110,10 +114,14 @@ class Recovery:
             tests = [test.operands for test in self.conditions if test.kind == "less"]
             return [own, *(limit for smaller, limit in tests if smaller == itself)]
         if atom.kind == "mod":
-            return _at_most(atom.operands[1])
+            divisor = atom.operands[1]
+            if divisor.number is not None:
+                return [constant(max(abs(divisor.number), 1))]
+            return _at_most(divisor)
         if atom.kind == "iteration" and isinstance(loop := atom.operands[0], For):
             start, stop, step = map(self.reader.read, loop.args)
-            spans = [limit.plus(start, -1) for limit in _at_most(stop)]
+            limits = _at_most(stop) if (step.number or 0) > 0 else [stop]
+            spans = [limit.plus(start, -1) for limit in limits]
             if step.number != 1:
                 return [
                     constant(-(-n.number // step.number)) for n in spans if n.number and step.number
@@ -134,6 +142,7 @@ class Recovery:
                 (inner := _as_atom(x))
                 and inner.kind == "mod"
                 and Atom("floordiv", inner.operands) in known
+                and all(map(self._is_known, inner.operands[1].atoms))
             ):
                 remainders.append(Atom("mod", (inner.operands[0], n)))
             if all(map(self._is_known, n.atoms)) and not self.known.isdisjoint(remainders):
