@@ -1,10 +1,15 @@
 """A quick batch of random programs, and checks that the fuzzer itself is doing its job."""
 
 import pytest
+from derivatives import compiled_if_sampled
 from fuzz import planted
 from fuzz.compare import check, survey
+from fuzz.gradients import search as gradients
 from fuzz.reach import FEATURES
 from fuzz.search import Search
+
+import numba_tile as ct
+from numba_tile.transforms.autodiff.partials import PARTIALS
 
 pytestmark = pytest.mark.usefixtures("compiler")
 
@@ -69,3 +74,25 @@ def test_a_failure_shrinks_to_a_small_kernel():
     search = Search(check=refuse_sorts).run(2000, seed=0, stop_at_failure=True)
     ((text, _),) = search.examples.values()
     assert "sort(" in text and len(text.partition("def kernel")[2].splitlines()) <= 8, text
+
+
+@pytest.mark.parametrize("kind", gradients.WRITERS)
+def test_the_derivatives_of_random_programs(kind):
+    """Most are simulated, in the emulator. That runs the same derived programs, and is faster."""
+
+    def check_some_compiled(text):
+        with compiled_if_sampled(text, share=0.1):
+            return gradients.check(text)
+
+    count = 60 if kind == "indices" else 8
+    search = gradients.GradientSearch(10, check_some_compiled, [kind]).run(count, seed=0)
+    assert len(search.tried) == count and not search.failures, search.report()
+
+
+def test_a_wrong_derivative_is_found_and_shrunk(monkeypatch):
+    monkeypatch.setitem(PARTIALS, "cos", lambda r, x: ct.sin(x))
+    search = gradients.GradientSearch(60, kinds=["stencil"])
+    with compiled_if_sampled("", share=0):
+        ((text, error),) = search.run(50, seed=0, stop_at_failure=True).examples.values()
+    assert "jvp's tangents are wrong" in error and "cos(" in text
+    assert len(text.partition("def kernel")[2].splitlines()) <= 8, text

@@ -1,4 +1,7 @@
-"""Compares the simulator with the GPU, or under NUMBA_TILE_EMULATE=1 with the emulator."""
+"""Compares the simulator with the GPU, or under NUMBA_TILE_EMULATE=1 with the emulator.
+
+With --gradients it checks derivatives instead, on the GPU or in the emulator.
+"""
 
 import argparse
 import collections
@@ -11,9 +14,11 @@ import time
 from pathlib import Path
 
 import torch
+from derivatives import simulated
 
 from . import planted
 from .compare import check, survey
+from .gradients import search as gradients
 from .reach import FEATURES
 from .search import Search
 
@@ -25,12 +30,21 @@ def _work(options, number, folder):
     def check_and_leave_trace(text):
         (folder / f"{number}.py").write_text(text)
         (folder / f"{number}.state").write_bytes(pickle.dumps(_state(search)))
-        return (survey if options.survey else check)(text)
+        return _checker(options)(text)
 
     search = Search(options.shrink_seconds, check_and_leave_trace)
+    if options.gradients is not None:
+        kinds = options.gradients or list(gradients.WRITERS)
+        search = gradients.GradientSearch(options.shrink_seconds, check_and_leave_trace, kinds)
     share = -(-options.programs // options.processes)
     search.run(share, f"{options.seed} {number}", seconds=options.seconds)
     (folder / f"{number}.state").write_bytes(pickle.dumps(_state(search)))
+
+
+def _checker(options):
+    if options.gradients is None:
+        return survey if options.survey else check
+    return simulated()(gradients.check) if options.simulate else gradients.check
 
 
 def _state(search):
@@ -77,17 +91,24 @@ def main():
     parser.add_argument("--replay", type=Path, help="check one saved program")
     parser.add_argument("--planted", action="store_true", help="look for the planted bugs")
     parser.add_argument("--survey", action="store_true", help="only count what is reached")
+    parser.add_argument(
+        "--gradients",
+        nargs="*",
+        choices=list(gradients.WRITERS),
+        help="check derivatives, in these kinds of program or in all",
+    )
+    parser.add_argument("--simulate", action="store_true", help="check those in the simulator")
     options = parser.parse_args()
     if options.planted:
         return _hunt_planted(options.seed)
     if options.replay:
-        return print(*sorted(check(options.replay.read_text())), sep="\n")
+        return print(*sorted(_checker(options)(options.replay.read_text())), sep="\n")
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         total = _gather(options, Path(folder))
     reached = total.reached()
     print("Programs that reached each, and passed:")
-    for name in FEATURES:
+    for name in FEATURES if options.gradients is None else sorted(reached):
         print(f"{reached[name]:6} {name}")
     print(total.report())
     for kind, count in total.failures.most_common():

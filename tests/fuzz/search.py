@@ -8,8 +8,9 @@ import time
 import traceback
 
 import hypothesis
+from derivatives import WrongDerivative
 
-from numba_tile import TileExecutionError
+from numba_tile import TileError
 from numba_tile.runtime.switches import is_emulating
 
 from .compare import Difference, check, multiprocessors
@@ -30,7 +31,7 @@ def kind_of(error):
     """Failures of one kind probably have one cause."""
     while error.__cause__:
         error = error.__cause__
-    if isinstance(error, TileExecutionError | Difference):
+    if isinstance(error, TileError | Difference | WrongDerivative):
         return " ".join(str(error).split()[:2]).strip(",:")
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__} in {place.name}"

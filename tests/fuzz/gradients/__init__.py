@@ -1,0 +1,1 @@
+"""Random float64 programs, whose `vjp` and `jvp` must agree with finite differences."""

@@ -1,0 +1,91 @@
+"""Stencils, whose gradients may be gathered from neighbours if every position is treated alike."""
+
+from .text import Writer
+
+
+class Stencil(Writer):
+    def write(self):
+        self.core = [self.pick(2, 3, 4) for _ in range(self.pick(1, 2, 2))]
+        self.size = [core * self.between(1, 3) - self.between(0, core - 1) for core in self.core]
+        self.axes = self.random.sample(range(self.pick(2, 2, 3)), len(self.core))
+        self.mode = self.pick("ZERO", "ZERO", "WRAP", "WRAP", "EDGE")
+        self.batch = ["l"] * self.chance(0.3)
+        spare = min(set(range(3)).difference(self.axes))
+        self.line(f"l = ct.bid({spare})")
+        self.halos = {name: self.load(name) for name in self.pick("u", "u", "uv")}
+        self.result("out")
+        if self.chance(0.3):
+            self.result("other")
+        grid = [1, 1, 1]
+        for axis, size, core in zip(self.axes, self.size, self.core):
+            grid[axis] = max(-(-size // core) + self.pick(*[0] * 6, -1, 1), 1)
+        grid[spare] = 2 if self.batch else self.pick(1, 1, 1, 2)
+        return self.program(grid)
+
+    def shape(self):
+        return [max(size + self.pick(*[0] * 6, -2, 1, 2), 1) for size in self.size]
+
+    def corner(self, offsets, batch):
+        starts = (f"ct.bid({a}) * {n} + {at}" for a, n, at in zip(self.axes, self.core, offsets))
+        return f"({', '.join([*batch, *starts])},)"
+
+    def load(self, name):
+        """Returns the halo. The second tile may be of the first one's array."""
+        array, halo = self.pick("u_array", f"{name}_array"), [self.between(0, 3) for _ in self.core]
+        if array not in self.arguments:
+            self.has_batch = self.batch * self.chance(0.7) if name == "u" else self.has_batch
+            self.add_input(array, *[2] * len(self.has_batch), *self.shape())
+        corner = self.corner([self.between(-size, 1) for size in halo], self.has_batch)
+        shape = tuple(core + size for core, size in zip(self.core, halo))
+        box, mode = (1,) * len(self.has_batch) + shape, self.pick(*[self.mode] * 5, "ZERO")
+        self.line(f"{name} = ct.load({array}, offset={corner}, shape={box}, padding_mode={mode})")
+        self.line(f"{name} = {name}.reshape({shape})")
+        if self.chance(0.3):
+            forms = "ct.cos({0})", "{0} * {0}", "{0} * 0.5 + 1", "ct.where({0} > 0.137, {0}, 0)"
+            self.line(f"{name} = {self.pick(*forms).format(name)}")
+        return halo
+
+    def window(self):
+        name = self.pick(*self.halos)
+        starts = [self.between(0, size) for size in self.halos[name]]
+        return f"{name}[{', '.join(f'{at}:{at + n}' for at, n in zip(starts, self.core))}]"
+
+    def value(self, depth):
+        if not depth:
+            return self.window()
+        x, y = self.value(depth - 1), self.value(self.between(0, depth - 1))
+        if self.chance(0.08):
+            odd = (
+                f"{y}[::-1]",
+                f"ct.sum({y})",
+                f"ct.bid({self.axes[0]})",
+                f"ct.arange({self.core[-1]})",
+            )
+            return f"({x} * {self.pick(*odd)})"
+        return self.pick(
+            f"({x} + {y})",
+            f"({x} - 0.5 * {y})",
+            f"({x} * ct.cos({y}))",
+            f"ct.maximum({x}, {y})",
+            f"({x} * {self.pick('ct.num_blocks(0)', *self.batch)} + {y})",
+            lambda: f"({x} * {self.weight()} + {y})",
+        )
+
+    def weight(self):
+        if "weights" not in self.arguments:
+            self.add_input("weights", 3)
+        return f"ct.load(weights, ({self.between(0, 2)},), ())"
+
+    def result(self, name):
+        self.add_output(name, *[2] * len(self.batch), *self.shape())
+        tile = self.value(self.between(1, 3)) + "[None]" * len(self.batch)
+        corner = self.corner([self.pick(0, 0, 0, 0, 1, -1) for _ in self.core], self.batch)
+        index = f"({', '.join([*self.batch, *(f'ct.bid({axis})' for axis in self.axes)])},)"
+        box = (*[1] * len(self.batch), *self.core)
+        self.line(
+            self.pick(
+                *[f"ct.store({name}, {index}, {tile})"] * 3,
+                f"ct.store({name}, offset={corner}, tile={tile})",
+                f"{name}.tiled_view({box}).atomic_store_add({index}, {tile})",
+            )
+        )
