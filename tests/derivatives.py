@@ -120,6 +120,34 @@ def check_derivatives(kernel, *args, grid=(1,), accumulate=True):
     _compare("vjp's gradients", dot(tangents, pulled), dot(cotangents, pushed), 1e-9, 1e-9)
 
 
+def check_against_float64(kernel, *args, dtype, grid):
+    """For a kernel that takes any dtype. Its derivatives in `dtype` must be near those in float64.
+
+    This finds a missing term or factor, and not a rounding too many: it allows 32 roundings of the
+    largest derivative.
+    """
+    narrow = Problem(kernel, [_converted(arg, dtype) for arg in args], grid)
+    wide = Problem(kernel, [_converted(arg, torch.float64) for arg in narrow.args], grid)
+    directions = [list(map(random_like, each)) for each in (narrow.inputs, narrow.blank_outputs())]
+
+    def derivatives(problem, dtype):
+        tangents, cotangents = ([x.to(dtype) for x in each] for each in directions)
+        outputs, pushed = problem.jvp(tangents)
+        return [x.double() for x in (*pushed, *problem.vjp(outputs, cotangents, accumulate=False))]
+
+    found, expected = derivatives(narrow, dtype), derivatives(wide, torch.float64)
+    largest = max(1, *(each.abs().max().item() for each in expected))
+    _compare("Narrow derivatives", found, expected, 0, 16 * torch.finfo(dtype).eps * largest)
+
+
+def _converted(arg, dtype):
+    if isinstance(arg, Out):
+        return Out(*arg.shape, dtype=dtype)
+    if isinstance(arg, Constant):
+        return Constant(arg.array.to(dtype))
+    return arg.to(dtype) if is_input(arg) else arg
+
+
 class WrongDerivative(AssertionError):
     pass
 

@@ -8,6 +8,7 @@ import numpy as np
 from ..language.arithmetic import elementwise, where
 from ..language.casts import cast
 from ..language.dtypes import float64
+from ..language.markers import with_derivative_of
 from ..language.values import Tile, is_number
 from .operands import checked, widened
 from .registry import implements
@@ -75,4 +76,13 @@ def sinc(x: Any) -> Any:
         return folded(np.sinc, x)
     x = x if x.dtype.is_float else cast(x, float64)
     angle = x * math.pi
-    return where(x == 0, 1, elementwise("sin", angle) / angle)
+    found = where(x == 0, 1, elementwise("sin", angle) / angle)
+    return with_derivative_of(lambda: where(abs(angle) < 0.125, _sinc_series(angle), found), found)
+
+
+def _sinc_series(angle: Tile) -> Tile:
+    """Near zero, the derivative of the quotient would be a difference of two huge terms."""
+    square, series = angle * angle, cast(1, angle.dtype)
+    for n in (10, 8, 6, 4, 2):
+        series = 1 - series * square / (n * (n + 1))
+    return series

@@ -61,7 +61,7 @@ def put(out, value):
     for slot, part in enumerate(parts):
         assert all(n <= most for n, most in zip(part.shape[::-1], _LARGEST_PART[::-1]))
         tile = ct.reshape(part, (1,) * (out.ndim - part.ndim) + part.shape)
-        ct.store(out, (slot, ct.bid(0), *[0] * (out.ndim - 2)), ct.astype(tile, ct.float64))
+        ct.store(out, (slot, ct.bid(0), *[0] * (out.ndim - 2)), ct.astype(tile, out.dtype))
 
 
 def batches(expressions):

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from derivatives import Out, gradcheck, is_sampled
+from derivatives import Out, gradcheck, gradients, is_sampled
 from gradients.expressions import batches, check_expressions, split
 from support import DEVICE
 
@@ -40,7 +40,8 @@ REAL_LANEWISE = [
     np.ldexp(x, (3 * u).astype(np.int32)); np.where(x > 0, x * y, u); np.clip(x, -p, p)
     x.clip(0.25); x.round(1); x.conj(), x.conjugate(); x.real, x.imag; x.view(np.float64)
     np.astype(x, np.float64); np.nan_to_num(np.log(x), nan=y)
-    np.sinc(zeros); np.logaddexp(zeros, nothing); np.logaddexp2(x, x); np.logaddexp(x, -np.inf)
+    np.sinc(zeros), np.sinc(u / 10)
+    np.logaddexp(zeros, nothing); np.logaddexp2(x, x); np.logaddexp(x, -np.inf)
     np.hypot(nothing, p); np.cbrt(p + nothing); np.modf(nothing)[0]; np.power(zeros, 2)
     np.copysign(zeros, zeros); np.nextafter(zeros, x); np.ldexp(zeros, 2); np.fmax(x, np.nan)
     jitted(x, y); jitted_loop(u); vectorized(x, y)
@@ -174,6 +175,18 @@ OF_ARRAYS = [REAL_ARRAYS, COMPLEX_ARRAYS, TRANSFORMS, LINEAR_ALGEBRA]
 @pytest.mark.parametrize("batch", [batch for family in OF_ARRAYS for batch in batches(family)])
 def test_functions_of_arrays(batch, tmp_path):
     check_expressions(batch, tmp_path, helpers=MATRICES)
+
+
+def test_slopes_that_finite_differences_would_miss():
+    """Near 0, the slope of sinc is -pi^2 x / 3. At a whole number, that of modf is still 1."""
+
+    @ct.kernel
+    def delicate(x, y, out):
+        ct.store(out, (0,), np.sinc(ct.load(x, (0,), (3,))) + np.modf(ct.load(y, (0,), (3,)))[0])
+
+    x, y = torch.tensor([[1e-7, -1e-4, 3e-20], [-2, 0, 3]], device=DEVICE)
+    found = gradients(delicate, x, y, Out(3, dtype=x.dtype), accumulate=False)
+    torch.testing.assert_close(found, [-(np.pi**2) * x / 3, torch.ones_like(y)], rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])

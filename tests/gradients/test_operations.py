@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from derivatives import Out, gradients
+from derivatives import Out, gradcheck, gradients, normal
 from gradients.expressions import batches, check_expressions
 from support import DEVICE
 
@@ -151,6 +151,8 @@ x @ y.T; x.T @ x; x @ y[0]; x[:, 0] @ y; x[0] @ y[1]; t @ x.T; t @ ct.transpose(
 ct.mma(x, y.T, p[:, :3]); ct.mma(t, y.T, t[:, :, 1:4]); ct.mma(ct.exp(x), ct.sin(y).T, x @ x.T)
 ct.mma(ct.ones((3, 2), ct.float64), ct.ones((2, 5), ct.float64), x)
 ct.sum(z, 1); ct.prod(z[:2, :4], 0); ct.cumsum(z, 1); ct.cumprod(disc, 1); z @ w.T; z @ x.T
+ct.scan(z / 4, 1, lambda a, b: np.log(np.exp(a) + np.exp(b)), -1e30)
+z * np.exp(2j * np.pi * ct.arange(5) / 5) * cmath.sqrt(2j) * cmath.exp(1j * ct.bid(0) / 3)
 ct.scan((z, w), 1, affine, (1, 0)); ct.mma(z, w.T, z[:, :3]); ct.reduce(z, 0, scaled(w[0, 0]), 0)
 """
 
@@ -187,6 +189,25 @@ ct.load(t_array[1, ::-2].slice(1, 1, 4), (ct.bid(0), 0), (2, 3), padding_mode=ZE
 @pytest.mark.parametrize("batch", batches(MOVES) + batches(ACCESSES))
 def test_moves(batch, tmp_path):
     check_expressions(batch, tmp_path, helpers="ZERO = ct.PaddingMode.ZERO\n")
+
+
+def test_stores_through_views_and_index_tiles():
+    @ct.kernel
+    def stores(x, spaced, rows):
+        tile = ct.sin(ct.load(x, (ct.bid(0), 0), (3, 5), padding_mode=ct.PaddingMode.ZERO))
+        spaced.tiled_view((3, 5), traversal_steps=(4, 5)).store((ct.bid(0), 0), tile)
+        index = (ct.bid(0) * 3 + ct.arange(3)) * 2 % 7, ct.Slice(1, 5)
+        ct.store_advanced_indexing(rows, index, tile * tile)
+
+    gradcheck(stores, normal(5, 4), Out(6, 4), Out(6, 5), grid=(2,))
+
+
+def test_picking_from_a_tile_of_more_elements_than_a_histogram_has_bins():
+    @ct.kernel
+    def picks(x, out):
+        ct.store(out, (0,), ct.load(x, (0,), (4100,))[ct.arange(50) // 2 * 1366 % 4100])
+
+    gradcheck(picks, normal(4100), Out(50))
 
 
 def test_ties_share_a_gradient_and_kinks_have_none():

@@ -18,7 +18,7 @@ from collections.abc import Collection, Iterator, Sequence
 from ...ir.program import Call, If, Value, is_call
 from ...ir.queries import enclosing, loops_around
 from ...language.core.base import Shape
-from ...language.core.memory import Access, ChooseAxes, IndexedAccess, SliceArray, TiledAccess
+from ...language.core.memory import Access, IndexedAccess, SliceArray, TiledAccess
 from ...language.lists import ListItem
 from .polynomials import Atom, Polynomial, Reader, lane, variable
 from .recovery import Recovery, is_uniform
@@ -84,11 +84,6 @@ class Place:
         if is_call(view, SliceArray):
             for axis, (start, _) in view.operation.bounds(view.args).items():
                 self.position[axis] = self.position[axis].plus(self.reader.read(start))
-            return self._look_through_views(view.args[0])
-        if is_call(view, ChooseAxes):
-            by_axis = dict(zip(view.operation.axes, self.position))
-            by_axis |= {a: self.reader.read(i) for a, i in view.operation.fixed(view.args).items()}
-            self.position = [by_axis[axis] for axis in range(len(by_axis.keys() - {None}))]
             return self._look_through_views(view.args[0])
         if is_call(view, ListItem):
             self.position.append(self.reader.read(view.args[1]))

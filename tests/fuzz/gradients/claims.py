@@ -1,4 +1,4 @@
-"""Holds what `ownership` and `host_values` claim about random indices against brute force.
+"""Holds the claims of `ownership`, `coverage` and `host_values` against brute force.
 
 A program is read by the compiler, for the claims. It is also run as plain Python, with a `ct` of a
 few lines that only notes where each access goes.
@@ -15,13 +15,15 @@ from numba_tile.arguments.binding import Arguments
 from numba_tile.ir.program import For
 from numba_tile.language.core.memory import Access, Store
 from numba_tile.runtime.derivations import Source
+from numba_tile.transforms.autodiff.coverage import coverage
 from numba_tile.transforms.autodiff.host_values import Sizes, bounds_of, most_iterations
 from numba_tile.transforms.autodiff.ownership import Ownership, ownership
+from numba_tile.transforms.autodiff.plan import Launch
 
 from .text import Writer
 
 _EXTENT = 1 << 10
-_MIDDLE = _EXTENT // 4  # Added to indices, so that negative ones are still in the array.
+_LARGEST_FILLED = 24
 
 
 class Indices(Writer):
@@ -33,6 +35,8 @@ class Indices(Writer):
         self.arguments = {"out": f"normal(1).new_empty({_EXTENT, _EXTENT})", "probe": "normal(4)"}
         self.arguments |= {"n": "1", "m": "1"}  # `check_claims` tries several values.
         self.line("i, j, gx, gy = ct.bid(0), ct.bid(1), ct.num_blocks(0), ct.num_blocks(1)")
+        # From the middle, negative indices are still in the array. From 0, stores may fill it.
+        self.origin = self.pick(0, _EXTENT // 4)
         self.width = self.between(1, 4)
         self.line(f"lane = ct.arange({self.width})")
         self.nest(self.between(0, 2))
@@ -70,6 +74,7 @@ class Indices(Writer):
             (f"for {name} in range(ct.minimum({lesser}, {limit}))", [limit]),
             (f"for {name} in range({limit}, ct.minimum({lesser}, 1), -1)", [limit, limit - 1]),
             (f"for {name} in range(i, 7, gx)", [7]),
+            (f"for {name} in range(j, n, gy)", ["n"]),
             (f"for {name} in range(0, {2 * limit - 1}, 2)", [2 * limit, limit]),
             (f"for {name} in range({self.number(1)}, {self.number()} % 7, m + (m == 0))", [limit]),
             (f"if {self.pick(*self.scalars)} {self.pick('==', '<', '>')} {self.number(0)}", None),
@@ -108,10 +113,12 @@ class Indices(Writer):
 
     def position(self, has_lanes):
         """The terms of two coordinates. A radix is now and then too small."""
-        terms, units = ([str(_MIDDLE)], [str(_MIDDLE)]), ["1", "1"]
+        terms, units = ([str(self.origin)], [str(self.origin)]), ["1", "1"]
         for digit, counts in self.digits(has_lanes):
             axis, count = self.between(0, 1), self.pick(*counts)
-            terms[axis].append(f"{self.pick('', '', '', '-')}{digit} * ({units[axis]})")
+            terms[axis].append(
+                f"{self.pick('', '', '', '-' * bool(self.origin))}{digit} * ({units[axis]})"
+            )
             units[axis] += f" * {self.usually(count, f'({count} - 1)', f'({count} + 1)', 'm')}"
         return [" + ".join(each) for each in terms]
 
@@ -123,18 +130,20 @@ class Indices(Writer):
             kind(*self.pick((row, f"{column} + {shift}"), (f"{row} + {shift}", column)))
 
     def scatter(self, row, column):
-        mask = self.pick(True, True, "lane < n", "lane < 2", "lane == i", "(lane < n) & (j == 0)")
+        of_lanes = "lane >= 0", "lane < n", "lane < 2", "lane == i", "(lane < n) & (j == 0)"
+        mask = self.pick(True, True, f"{column} + lane * 0 < n * 3", *of_lanes)
         self.line(f"ct.scatter(out, ({row} + lane * 0, {column}), 1.0, mask={mask})")
 
     def store(self, row, column):
+        nearer = f"{column} - {self.origin * 3 // 4}"  # As a tile's index, it is multiplied.
         tile, step = f"ct.zeros((1, {self.width}), ct.float64)", self.between(1, self.width + 1)
         self.line(
             self.pick(
-                f"ct.store(out, ({row}, {column} - {_MIDDLE - 64}), {tile})",
-                f"ct.store(out, offset=({row}, ({column} - {_MIDDLE - 64}) * {step}), tile={tile})",
-                f"ct.store(out[{row}], ({column} - {_MIDDLE - 64},), {tile}[0])",
-                f"ct.store(out.T, ({row}, {column} - {_MIDDLE - 64}), {tile})",
-                f"ct.store(out[::2], ({row}, {column} - {_MIDDLE - 64}), {tile})",
+                f"ct.store(out, ({row}, {nearer}), {tile})",
+                f"ct.store(out, offset=({row}, ({nearer}) * {step}), tile={tile})",
+                f"ct.store(out[{row}], ({nearer},), {tile}[0])",
+                f"ct.store(out.T, ({row}, {nearer}), {tile})",
+                f"ct.store(out[::2], ({row}, {nearer}), {tile})",
                 f"ct.store(out[{row}:, {column}:], (0, 0), {tile})",
             )
         )
@@ -239,7 +248,22 @@ def check_claims(program):
             raise WrongDerivative(f"False ownership: {claim.name} is {truth.name} if n, m = {n, m}")
         sizes = Sizes(grid, {"out": args[0].shape, "probe": (4,), "n": n, "m": m})
         made.update(_check_intervals(source, probes, run, sizes))
+        made.update(_check_coverage(source, writes, run, sizes))
     return made
+
+
+def _check_coverage(source, writes, run, sizes):
+    """Tries each of the smallest shapes that the stores do not fill."""
+    if not (writes and (fills := coverage(writes, Launch(source)))):
+        return
+    is_stored = np.zeros((_EXTENT, _EXTENT), bool)
+    is_stored.flat[[element for *_, elements in run.accesses for element in elements]] = True
+    for rows in range(1, _LARGEST_FILLED):
+        shape = rows, int(is_stored[:rows].all(0).argmin()) + 1
+        if fills(sizes._replace(arguments=sizes.arguments | {"out": shape})):
+            raise WrongDerivative(f"False coverage: {shape} is not filled with {sizes.arguments}")
+    if fills(sizes._replace(arguments=sizes.arguments | {"out": (1, 2)})):
+        yield "a filled array"
 
 
 def _check_intervals(source, probes, run, sizes):

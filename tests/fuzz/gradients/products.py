@@ -11,6 +11,22 @@ def _cdiv(x, y):
 
 
 class _Tiled(Writer):
+    """The kernel takes any float dtype, since some rules apply only where a value is rounded."""
+
+    plainness = 0  # how often the first option, which is the usual one, is taken without a draw
+
+    def pick(self, *options):
+        return super().pick(*options[: 1 if self.chance(self.plainness) else None])
+
+    def choose_dtype(self, first):
+        self.narrow = self.pick(None, None, "float16", "bfloat16")
+        self.line(f"wide = ct.float64 if {first}.dtype == ct.float64 else ct.float32")
+
+    def tile_sizes(self):
+        """Now and then they are large enough for the tensor cores' pipelines."""
+        sizes = (16, 32, 64, 64) if self.narrow and self.chance(0.2) else (2, 2, 3, 4, 4, 6, 8)
+        return [self.pick(*sizes) for _ in range(3)]
+
     def ragged(self, tile):
         return tile * self.between(1, 3) - self.pick(0, self.between(0, tile - 1))
 
@@ -41,18 +57,26 @@ class _Tiled(Writer):
 
 class Matmul(_Tiled):
     def write(self):
-        self.tiles = tm, tn, tk = [self.pick(2, 2, 3, 4, 4, 6, 8) for _ in range(3)]
+        self.choose_dtype("a")
+        self.tiles = tm, tn, tk = self.tile_sizes()
+        if self.chance(0.3):  # The gradient of its epilogue may be made in four strips.
+            self.tiles = tm, tn, tk = 8, self.pick(2, 4, 8), self.pick(2, 4, 8)
+            self.strip = 2 * tn
         self.sizes = m, n, _ = [self.ragged(tile) for tile in self.tiles]
-        if self.chance(0.15):  # With few tiles of a gradient and a long sum, blocks share that sum.
+        self.plainness = self.pick(0, 0.5, 0.8)
+        # With few tiles of a gradient and a long sum, blocks share that sum.
+        if self.chance(0.15) and max(self.tiles) < 16:
             self.sizes = m, n, _ = self.pick((16 * tm + 1, tn, tk), (tm, 17 * tn - 1, tk))
         self.third = self.pick("", "", "batch", "split")
         grid = self.block_ids(self.blocks(m, tm), self.blocks(n, tn))
         if self.chance(0.1):
             with self.block(f"if {self.pick('i == 1', 'j > i', 'i + j + l == 2')}"):
                 self.line("return" if self.depth == 2 else "continue")
-        self.line(f"acc = ct.zeros({tm, tn}, ct.float64)")
+        self.line(f"acc = ct.zeros({tm, tn}, wide)")
         for name in self.pick(["a"], ["a"], ["a"], ["a", "c"]):
             self.product_loop(name)
+        if self.chance(0.2):
+            self.loop_with_a_fixed_operand()
         self.epilogue()
         return self.program([*grid, *[2] * bool(self.third)])
 
@@ -66,6 +90,8 @@ class Matmul(_Tiled):
         group = f"first = ct.bid(0) // {2 * columns} * 2; size = min({rows} - first, 2)"
         text, grid = self.pick(
             *[("i, j = ct.bid(0), ct.bid(1)", [rows, columns])] * 4,
+            ("i, j = ct.bid(0) - 1, ct.bid(1)", [rows + 1, columns]),
+            ("i, j = ct.bid(0), ct.bid(1) // 2", [rows, 2 * columns]),
             ("j, i = ct.bid(0), ct.bid(1)", [columns, rows]),
             (f"i, j = ct.bid(0) // {columns}, ct.bid(0) % {columns}", [rows * columns, 1]),
             (
@@ -92,7 +118,13 @@ class Matmul(_Tiled):
         with self.block(f"for k in range({self.depth_range(_cdiv(depth, tk))})"):
             self.line(f"left = {left}", f"right = {right}")
             if self.chance(0.2):
-                self.line(self.pick("left = ct.cos(left)", "right *= k + 1", "right *= i + 0.5"))
+                self.line(
+                    self.pick(
+                        "left = ct.cos(left)",
+                        "right += right",
+                        "right *= (i + k + 1).astype(right.dtype)",
+                    )
+                )
             self.line(
                 self.pick(
                     *["acc = ct.mma(left, right, acc)"] * 8,
@@ -103,6 +135,19 @@ class Matmul(_Tiled):
                     "acc = ct.mma(left, right, acc) if k != j else acc",
                 )
             )
+
+    def loop_with_a_fixed_operand(self):
+        """Each iteration multiplies one tile, which may be the first product, and adds it out."""
+        (tm, tn, tk), (m, n, depth) = self.tiles, self.sizes
+        loaded = lambda: self.operand("d", ("i", "j"), (tm, tn), (m, n))
+        self.line(f"fixed = {self.pick(loaded, loaded, 'ct.sin(acc / 4).astype(a.dtype)')}")
+        right = self.operand("d2", ("j", "k"), (tn, tk), (n, depth))
+        self.add_output("sums", self.near(m), self.near(depth))
+        with self.block(f"for k in range({self.depth_range(_cdiv(depth, tk))})"):
+            self.line(f"part = ct.mma(fixed, {right}, ct.zeros({tm, tk}, wide))")
+            part = self.pick("part", "ct.tanh(part / 4)")
+            view = f"sums.tiled_view({tm, tk})"
+            self.line(f"{view}.atomic_store_add((i, k), {part}.astype(sums.dtype))")
 
     def depth_range(self, steps):
         self.arguments.setdefault("steps", str(steps))
@@ -117,15 +162,15 @@ class Matmul(_Tiled):
         self.add_input("rest", m, n)
         bias = f"ct.load(bias, (j,), ({tn},), padding_mode=ZERO)"
         rest = f"ct.load(rest, (i, j), {tm, tn}, padding_mode=ZERO)"
-        self.line(self.pick("pass", f"acc += {bias}", f"acc = acc * {bias} + {rest}", "acc *= 0.5"))
-        if self.third != "split" and self.chance(0.5):
+        self.line(self.pick(f"acc += {bias}", "pass", f"acc = acc * {bias} + {rest}", "acc *= 0.5"))
+        if self.third != "split" and self.chance(0.7):
             self.store("before", may_be_constant=True)
         self.line(
             self.pick(
-                "pass",
                 "acc = acc * ct.tanh(acc / 2)",
+                "pass",
                 f"acc = ct.sin(acc / 2) * {rest}",
-                "acc = ct.maximum(acc, 0.137)",
+                "acc = ct.exp(-acc * acc / 8)" if self.narrow else "acc = ct.maximum(acc, 0.137)",
                 "acc = ct.sin(acc / 4) * ct.sum(acc, 1, keepdims=True)",
             )
         )
@@ -137,6 +182,7 @@ class Matmul(_Tiled):
         m, n = (self.near(size) for size in (m, n))
         batch, is_flipped = [2] * (self.third == "batch"), self.chance(0.15)
         shape, index, tile = ((n, m), "j, i", "acc.T") if is_flipped else ((m, n), "i, j", "acc")
+        tile += f".astype({name}.dtype)"
         self.add_output(name, *batch, *shape, may_be_constant=may_be_constant)
         if self.third == "split":
             view = f"{name}.tiled_view({(tn, tm) if is_flipped else (tm, tn)})"
@@ -152,14 +198,15 @@ class Matmul(_Tiled):
 
 class Attention(_Tiled):
     def write(self):
-        tm, tn, d = (self.pick(2, 3, 4) for _ in range(3))
+        self.choose_dtype("q")
+        tm, tn, d = self.tile_sizes()
         m, n, width = self.ragged(tm), self.ragged(tn), self.pick(d, d, 2, 5)
         shared = self.pick(("head", 2), ("head", 2), ("head // 2", 1), None)
         self.line("i, head = ct.bid(0), ct.bid(1)")
         self.line(f"queries = {self.operand('q', ('i', '0'), (tm, d), (m, d), ('head', 2))}")
         keys = self.operand("k", ("j", "0"), (tn, d), (n, d), shared)
         values = self.operand("v", ("j", "0"), (tn, width), (n, width), shared)
-        self.arguments |= {"scale": "0.6", "length": str(n)}
+        self.arguments |= {"scale": f"{d**-0.5:.2}", "length": str(n)}
         self.is_odd = self.chance(0.25)
         # A gradient may be stopped at the maximum only if the results don't depend on it.
         self.is_stopped = not self.is_odd and self.chance(0.6)
@@ -175,14 +222,14 @@ class Attention(_Tiled):
 
     def start(self, tm, width):
         top = self.pick("-math.inf", "-math.inf", -3)
-        self.line(f"top = ct.full({tm, 1}, {top}, ct.float64)")
-        self.line(f"total = ct.full({tm, 1}, {self.pick(0, 0, 0, 0.5)}, ct.float64)")
-        self.line(f"acc = ct.zeros({tm, width}, ct.float64)")
+        self.line(f"top = ct.full({tm, 1}, {top}, wide)")
+        self.line(f"total = ct.full({tm, 1}, {self.pick(0, 0, 0, 0.5)}, wide)")
+        self.line(f"acc = ct.zeros({tm, width}, wide)")
         if self.chance(0.15):
             self.line("acc += queries[:, :1]")
 
     def scores(self, tm, tn, is_causal):
-        self.line(f"scores = ct.mma(queries, keys.T, ct.zeros({tm, tn}, ct.float64)) * scale")
+        self.line(f"scores = ct.mma(queries, keys.T, ct.zeros({tm, tn}, wide)) * scale")
         self.line(f"columns = j * {tn} + ct.arange({tn})")
         if self.chance(0.15):
             self.line(self.pick("scores = 2 * ct.tanh(scores)", "scores += queries[:, :1] * j"))
@@ -199,7 +246,8 @@ class Attention(_Tiled):
         self.line(f"new_top = {f'ct.stop_gradient({largest})' if self.is_stopped else largest}")
         self.line(f"weights, shrink = {exp}(scores - new_top), {exp}(top - new_top)")
         total = "total * shrink + ct.sum(weights, 1, keepdims=True)"
-        acc = self.pick("ct.mma(weights, values, acc * shrink)", "shrink * acc + weights @ values")
+        acc = self.pick("ct.mma({}, values, acc * shrink)", "shrink * acc + {} @ values")
+        acc = acc.format("weights.astype(values.dtype)")
         if self.is_odd:
             total, acc = self.pick(
                 (total.replace(" * shrink", ""), acc),
@@ -214,9 +262,8 @@ class Attention(_Tiled):
         self.add_output("out", 2, m, width)
         forms = ["acc / total", "acc * (1 / total)", "ct.sin(acc / total)"]
         result = self.pick(*forms, *["acc", "acc * top"] * (not self.is_stopped))
-        self.line(f"ct.store(out, (head, i, 0), ({result})[None])")
+        self.line(f"ct.store(out, (head, i, 0), ({result})[None].astype(out.dtype))")
         if self.chance(0.5):
             self.add_output("logs", 2, m, may_be_constant=True)
-            self.line(
-                f"ct.store(logs, (head, i), (top + {self.exp.replace('exp', 'log')}(total)).T)"
-            )
+            logs = f"(top + {self.exp.replace('exp', 'log')}(total)).T"
+            self.line(f"ct.store(logs, (head, i), {logs}.astype(logs.dtype))")

@@ -3,15 +3,16 @@
 import os
 import random
 import re
+import warnings
 from unittest import mock
 
 import torch
-from derivatives import check_derivatives
+from derivatives import check_against_float64, check_derivatives
 
 from numba_tile.ir.verifier import verify
 from numba_tile.passes import pipeline
 from numba_tile.runtime import derived_launch
-from numba_tile.transforms.autodiff import derive
+from numba_tile.transforms.autodiff import derive, strips
 from numba_tile.transforms.autodiff.gradient_writes import Method
 
 from ..search import Search
@@ -60,12 +61,18 @@ def check(text):
     room = 0 if program.FRUGAL else derived_launch.MOST_OPTIONAL_BYTES
     with (
         mock.patch.dict(os.environ, NUMBA_TILE_CACHE_MB="0"),
+        warnings.catch_warnings(action="ignore", category=UserWarning),  # of an unread grid axis
         mock.patch.object(pipeline, "observers", [verify]),
         mock.patch.object(derived_launch, "MOST_OPTIONAL_BYTES", room),
+        mock.patch.object(strips, "_STRIP_ELEMENTS", program.STRIP),
         mock.patch.object(derive, "reverse", reverse_and_keep_notes),
     ):
         args, options = program.arguments(), {"grid": program.GRID}
         check_derivatives(program.kernel, *args, accumulate=program.ACCUMULATE, **options)
+        if program.NARROW:
+            check_against_float64(
+                program.kernel, *args, dtype=getattr(torch, program.NARROW), **options
+            )
     reached = (name for name, start in FEATURES.items() if any(n.startswith(start) for n in notes))
     return {program.KIND, *reached}
 

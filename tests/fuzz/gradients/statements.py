@@ -1,15 +1,23 @@
 """Programs of nested loops and branches, with every kind of access.
 
-The variables are set at the top: the tiles `a`, `b` and `c`, the float `s` and the integer `n`. So
-any statement can be deleted when a failure is shrunk. Values stay near 1, so that finite
-differences are accurate. Stores that race write equal values, so the outputs are determined.
+The variables are set at the top: the tiles `a`, `b` and `c`, a `mask`, the float `s` and the
+integer `n`. So any statement can be deleted when a failure is shrunk. Values stay near 1, so that
+finite differences are accurate. Stores that race write equal values, so the outputs are determined.
 """
 
 import math
 
 from .text import Writer
 
-_DEEPEST = 3
+_DEEPEST, _MOST_OWN_ARRAYS = 3, 8
+_HELPER = """
+def until_large(tile, factor, count):
+    for _ in range(count):
+        if ct.max(tile) > 0.937:
+            return tile * ct.cos(factor)
+        tile = ct.sin(tile + factor)
+    return tile
+"""
 
 
 class Statements(Writer):
@@ -18,6 +26,7 @@ class Statements(Writer):
         self.grid = [self.between(1, 3 if axis == 0 else 2) for axis in range(self.between(1, 3))]
         self.rows, self.columns = self.shape = self.pick(1, 2, 3, 4), self.pick(2, 3, 4, 5, 8)
         self.size = [3 * each - self.between(0, each - 1) for each in self.shape]
+        self.share_of_own_accesses, self.own_arrays = self.pick(0, 0.5, 1), []
         self.counters, self.names = [], (f"k{number}" for number in range(1000))
 
     def write(self):
@@ -26,10 +35,11 @@ class Statements(Writer):
         self.line("block, n = (l * ct.num_blocks(1) + j) * ct.num_blocks(0) + i, count - 2")
         self.line(f"down, across = ct.arange({self.rows})[:, None], ct.arange({self.columns})")
         self.line(f"a = b = c = ct.full({self.shape}, 0.5, ct.float64)", "s = ct.float64(0.25)")
+        self.line("mask = down < across")
         self.line(f"a = {self.load()}", f"b = {self.load()}")
-        self.statements(self.between(2, 6))
+        self.statements(self.pick(1, 2, 2, 3, 5))
         self.line("ct.store(last, (block, 0, 0), (a * b + ct.sin(c) * s)[None])")
-        return self.program(self.grid)
+        return self.program(self.grid, _HELPER)
 
     def declare(self):
         blocks = math.prod(self.grid)
@@ -41,6 +51,7 @@ class Statements(Writer):
         for name in ("own", "steps"):
             self.add_output(name, blocks, *self.size)
         self.add_output("last", blocks, self.rows, self.columns - self.between(0, 1))
+        self.own_outputs = (f"out{number}" for number in range(1000))
         for name in ("sums", "same"):
             self.add_output(name, *self.size)
 
@@ -62,12 +73,39 @@ class Statements(Writer):
         return self.pick(table, "across // 2", f"({start}) * {self.columns} + across", "across * 2")
 
     def load(self):
+        is_own = self.chance(self.share_of_own_accesses) and len(self.own_arrays) < _MOST_OWN_ARRAYS
+        return self.load_of_its_own() if is_own else self.load_of_any_kind()
+
+    def load_of_its_own(self):
+        """One of the few loads of an array, whose gradient may then need no atomics."""
+        if not self.own_arrays or self.chance(0.8):
+            self.own_arrays.append(f"x{len(self.own_arrays)}")
+            self.add_input(self.own_arrays[-1], math.prod(self.grid), *self.size)
+        array, plain = self.own_arrays[-1], ["0", "0", "1", *self.counters * 3]
+        block = self.pick("block", "block", "i") if len(self.grid) > 1 else "i"
+        row, column = self.pick(*plain), self.pick(*plain, self.index)
+        inside = f"({row} * {self.rows} + down < {array}.shape[1])"
+        inside += f" & (({column}) * {self.columns} + across < {array}.shape[2])"
+        inside += f" & ({row} >= 0) & ({column} >= 0)"
+        load = f"ct.load({array}, ({block}, {row}, {column}), {(1, *self.shape)}"
+        return self.pick(
+            f"{load}, padding_mode=ZERO)[0]",
+            f"{load}, padding_mode=ZERO)[0]",
+            f"ct.where({inside}, ct.exp({load})[0] / 2) * s, 0.5)",  # On a CPU the padding is NaN.
+            f"ct.load({array}[{block}], ({row}, {column}), {self.shape}, padding_mode=ZERO)",
+            f"ct.load({array}, ({block}, 0, 0), {(1, *self.size)})"
+            f"[0, :{self.rows}, :{self.columns}]",
+            f"ct.gather({array}, ({block}, {row} * {self.rows} + down, across + {column}))",
+        )
+
+    def load_of_any_kind(self):
         array, shape = self.pick("x", "x", "y"), self.shape
         at, mode = f"({self.index()}, {self.index()})", self.pick("ZERO", "EDGE", "WRAP", "REFLECT")
         steps = self.between(1, self.rows + 1), self.between(1, self.columns + 1)
         weights = f"ct.load(w, ({self.index()},), ({self.columns},), padding_mode=ZERO)"
         return self.pick(
             f"ct.load({array}, (i, j), {shape}, padding_mode=ZERO)",
+            f"ct.load(batch[0] if n == 1 else batch[2, 1:], {at}, {shape}, padding_mode=ZERO)",
             f"ct.load({array}, {at}, {shape}, padding_mode=ZERO)",
             f"ct.load({array}, {at}, {shape}, padding_mode=ZERO)",
             f"ct.load({array}, {at}, {shape[::-1]}, padding_mode=ZERO).T",
@@ -97,6 +135,7 @@ class Statements(Writer):
             f"ct.maximum({x}, {y})",
             f"ct.where({self.pick('a', 'b', 'c')} > 0.137, {x}, {y})",
             f"ct.where(b > 0.137, ct.sqrt(b), {x})",
+            f"ct.where(mask, {x}, {y} * n / 4)",
             f"ct.exp(-ct.abs({x}) - 0.5)",
         )
 
@@ -153,13 +192,19 @@ class Statements(Writer):
                 f"{name}, {other} = {other}, {name}",
                 f"s = ct.sin(s + ct.sum({self.tile(1)}) / 4)",
                 f"s += ct.load(w, ({self.index()},), (), padding_mode=ZERO) / 4",
-                f"n = (n + {self.index()} + 1) % 4",
+                f"mask = mask ^ ({name} > 0.137)",
+                f"{name} = until_large({name}, {self.tile(1)}, count)",
+                f"n = ct.int32(n + {self.index()} + 1) % 4",
             )
         )
 
     def store(self):
         tile, at = self.tile(1), f"{self.index()}, {self.index()}"
         step = self.counters[-1] if self.counters else "0"
+        if self.chance(self.share_of_own_accesses * 0.7):
+            self.add_output(name := next(self.own_outputs), math.prod(self.grid), *self.size)
+            row, column = ["0", "0", *self.counters][-2:]
+            return self.line(f"ct.store({name}, (block, {row}, {column}), {tile}[None])")
         rows, lanes = f"down + {self.index()}", self.lanes()
         self.line(
             self.pick(
@@ -189,7 +234,7 @@ class Statements(Writer):
 
     def body(self, counter):
         self.counters.append(counter)
-        self.statements(self.between(1, 3))
+        self.statements(self.pick(1, 1, 2, 3))
         self.counters.pop()
 
     def for_loop(self):
@@ -201,6 +246,7 @@ class Statements(Writer):
             f"{index} + 1",
             f"{index}, 3",
             "count, -1, -2",
+            "ct.int64(count), 0, -1",
             f"2, {index} - 1, -1",
             "i, 5, ct.num_blocks(0) + 1",
             f"1, {index} * 2 - 1, count - 2 + (count == 2)",

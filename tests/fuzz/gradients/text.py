@@ -25,6 +25,8 @@ def loaded(text):
 class Writer:
     def __init__(self, random):
         self.random, self.lines, self.depth = random, [], 1
+        self.narrow = None  # a dtype in which to check the program too
+        self.strip = 4096  # how many elements an epilogue's gradient is made for at a time
         self.arguments = {}  # the text that makes each, by name
 
     def pick(self, *options):
@@ -59,10 +61,13 @@ class Writer:
         is_constant = may_be_constant and self.chance(0.5)
         self.arguments[name] = f"Constant(normal{shape})" if is_constant else f"Out{shape}"
 
-    def program(self, grid):
+    def program(self, grid, helpers=""):
         arguments = "".join(f"        {made},  # {name}\n" for name, made in self.arguments.items())
         return (
             f"{_IMPORTS}GRID, ACCUMULATE, FRUGAL = {tuple(grid)}, {self.chance(0.5)},"
-            f" {self.chance(0.15)}\n\ndef arguments():\n    return (\n{arguments}    )\n\n"
-            f"@ct.kernel\ndef kernel({', '.join(self.arguments)}):\n" + "\n".join(self.lines) + "\n"
+            f" {self.chance(0.15)}\nNARROW, STRIP = {self.narrow!r}, {self.strip}\n\n"
+            f"def arguments():\n    return (\n{arguments}    )\n"
+            f"{helpers}\n@ct.kernel\ndef kernel({', '.join(self.arguments)}):\n"
+            + "\n".join(self.lines)
+            + "\n"
         )
