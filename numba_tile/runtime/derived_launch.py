@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..arguments.binding import Arguments
@@ -16,8 +16,9 @@ from ..transforms.autodiff.derive import Request
 from ..transforms.autodiff.host_values import Sizes
 from ..transforms.autodiff.plan import (
     GRID_SIZES,
-    HAS_MEMORY,
     IS_ELECTING,
+    ROOM_FOR_TAPES,
+    ROOM_TO_STAGE,
     Buffer,
     Gradient,
     Launch,
@@ -44,8 +45,12 @@ if TYPE_CHECKING:
     from ..compiler.kernel import CompiledKernel
     from ..explain import Explanation
 
-# Past both of these, tapes become checkpoints and nothing is staged. The share is of the arguments.
-MOST_OPTIONAL_BYTES, MOST_OPTIONAL_SHARE = 1 << 30, 1
+# The bytes that each kind of temporary array may take, given those of the arguments. What is staged
+# is normally no larger than an output. If it is, as for all pairs of rows, atomics take its place.
+ALLOWANCES: dict[str, Callable[[int], int]] = {
+    ROOM_FOR_TAPES: lambda given: max(given, 1 << 30),
+    ROOM_TO_STAGE: lambda given: max(given, 1 << 24),
+}
 # For each multiprocessor, by whether the kernel has products. Few of those fit at once.
 _WORKERS = {True: 2, False: 8}
 _WORKERS_ON_A_CPU = 3
@@ -101,10 +106,12 @@ class DerivedLaunch:
         if not self._has_grid:
             return set()
         failed = {name for name, holds in plan.assumptions.items() if not holds(self._sizes)}
-        optional = (self._lay_out(each, plan) for each in plan.buffers if each.is_optional)
-        share = MOST_OPTIONAL_SHARE * sum(map(bytes_of, self._arguments.arrays))
-        has_memory = sum(map(bytes_of, optional)) <= max(MOST_OPTIONAL_BYTES, share)
-        return failed if has_memory else failed | {HAS_MEMORY}
+        given = sum(map(bytes_of, self._arguments.arrays))
+        for name, allowance in ALLOWANCES.items():
+            arrays = (self._lay_out(each, plan) for each in plan.buffers if each.needs == name)
+            if sum(map(bytes_of, arrays)) > allowance(given):
+                failed.add(name)
+        return failed
 
     def _gradient(self, name: str) -> Gradient:
         gradient, accumulates = self._duals[name]

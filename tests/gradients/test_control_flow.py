@@ -102,8 +102,7 @@ def test_a_loop_with_no_iterations(kernel):
 
 
 def test_a_long_loop_falls_back_on_checkpoints(monkeypatch):
-    monkeypatch.setattr(derived_launch, "MOST_OPTIONAL_BYTES", 0)
-    monkeypatch.setattr(derived_launch, "MOST_OPTIONAL_SHARE", 0)
+    monkeypatch.setitem(derived_launch.ALLOWANCES, derived_launch.ROOM_FOR_TAPES, lambda given: 0)
     # These shapes are no other test's, so their steps are worked out under the new limit.
     check_derivatives(recurs, normal(200, 8), uniform(1, 8), Out(200, 8))
     check_derivatives(nests, normal(5, 8), uniform(1, 8), Out(1, 8))

@@ -251,6 +251,21 @@ def test_a_stencil_gathers_its_gradient(mode, offset, grid, rows, gathers, tile_
         assert count(launches(kernel, *args, grid=grid), Atomic) == [not gathers]
 
 
+def test_shifted_loads_with_a_weight_for_each_channel(tile_mode):
+    @ct.kernel
+    def causal_convolution(x, w, out):
+        i, total = ct.bid(0), ct.zeros((8, 5), ct.float64)
+        for lag in ct.static_iter(range(3)):
+            earlier = ct.load(x, offset=(i * 8 - lag, 0), shape=(8, 5), padding_mode=ZERO)
+            total += earlier * load(w, (lag, 0), (1, 5))
+        ct.store(out, (i, 0), ct.sin(total))
+
+    x, w, out = normal(21, 5), normal(3, 5), Out(21, 5)
+    check_derivatives(causal_convolution, x, w, out, grid=(3,), accumulate=False)
+    if tile_mode != "simulator":
+        assert count(launches(causal_convolution, x, Constant(w), out), Atomic) == [0]
+
+
 def test_a_weight_s_gradient_is_summed_before_its_atomics(compiler):
     @ct.kernel
     def scales(x, w, out):

@@ -29,7 +29,7 @@ from .host_values import Sizes
 from .interchange import interchange
 from .linearize import Writes, linearize, remove_remaining_markers
 from .operations import ApplyRule, Pad, Worker
-from .plan import HAS_MEMORY, Clear, Gradient, Launch, Note, Plan, gradient_name
+from .plan import ROOM_FOR_TAPES, ROOM_TO_STAGE, Clear, Gradient, Launch, Note, Plan, gradient_name
 from .refusals import check_kernel, check_recomputation, refusal
 from .stored_results import find_stored, read_stored
 from .strips import work_in_strips
@@ -124,7 +124,7 @@ def reverse(source: Program, request: Request) -> Plan:
     plan.steps += [Clear(name) for name in sorted(stale) if gradients[name].is_shared]
     stale = {name for name in stale if not gradients[name].is_shared}
     first = Launch(backward, axes=request.grid_axes, notes=notes)
-    others = [] if HAS_MEMORY in plan.denied else interchange(backward, request.grid_axes, plan)
+    others = [] if ROOM_TO_STAGE in plan.denied else interchange(backward, request.grid_axes, plan)
     others += gather_halos(backward, request.grid_axes, set(linear.gradients.values()), plan)
     gradients |= {buffer.name: Gradient(buffer.dtype) for buffer in plan.staged}
     stale |= {buffer.name for buffer in plan.staged}
@@ -163,7 +163,9 @@ def _backward_program(linear: _Linearized, request: Request) -> tuple[Program, l
     reads = [
         c for c in program.calls_of(Access) if c not in stores and origins(c.args[0]) & gradients
     ]
-    tapes = Tapes(backward := Program(program.name, program.parameters), HAS_MEMORY in plan.denied)
+    tapes = Tapes(
+        backward := Program(program.name, program.parameters), ROOM_FOR_TAPES in plan.denied
+    )
     transpose(program, reads, stores, tapes)
     plan.buffers += tapes.buffers
     keep_only(backward, dependencies(c for c in backward.calls_of(Access) if c.operation.writes))

@@ -20,33 +20,30 @@ import functools
 import math
 import operator
 from collections.abc import Collection
-from typing import Any
 
 from ...ir.builder import Builder, building_before, tile_of
-from ...ir.program import Call, For, Program, Value, is_call
-from ...ir.queries import backward_slice, behind, is_defined_in, is_zero, uniform_literal
-from ...language.arithmetic import cdiv, maximum, where
+from ...ir.program import Call, For, Program, Value
+from ...language.arithmetic import where
 from ...language.casts import cast
-from ...language.core.base import ArraySpec, TileSpec
+from ...language.core.base import ArraySpec
 from ...language.core.collective import Mma
-from ...language.core.memory import Access, BlockId, Extent, Load, NumBlocks, TiledAccess
-from ...language.core.numbers import Cast, Literal
-from ...language.core.views import Broadcast, Permute, Reshape
+from ...language.core.memory import BlockId, Load, NumBlocks
+from ...language.core.numbers import Literal
 from ...language.creation import positions, zeros
 from ...language.dtypes import bool_, float32, int32
 from ...language.machine import apply
 from ...language.shapes import reshape
 from ..simplify import remove_dead_code
-from .building import inside, operand_of, wide
+from .building import inside, wide
 from .gathering import additions_in, cotangent_of
 from .grid_loops import block_ids, grid_sizes
 from .host_values import Size, Sizes, bounds_of
+from .nests import Nest
 from .operations import AddToTile
-from .plan import Buffer, Launch, Note, Plan
+from .plan import ROOM_TO_STAGE, Buffer, Launch, Note, Plan
 from .rebuilding import CannotResize, Rebuilder, Role, Roles, roles_of_operand
-from .recovery import is_uniform
 
-_VIEWS = Reshape | Permute
+_NOTE = "The loop over these tiles became the grid, and the blocks that share one became a loop"
 _LEAST_ITERATIONS = 8  # for each of the blocks that share a long sum
 
 
@@ -55,152 +52,12 @@ def interchange(program: Program, axes: Collection[int], plan: Plan) -> list[Lau
     launches, stagings = list[Launch](), dict[For, _Staging]()
     for addition in additions_in(program):
         loop = addition.parent.owner
-        if isinstance(loop, For) and (nest := _Nest(program, loop, addition, axes)).can_move():
+        if isinstance(loop, For) and (nest := Nest(program, loop, addition, axes)).can_move():
             staging = stagings.setdefault(loop, _Staging(program, plan))
             launches.append(_Moved(nest, staging, plan, len(launches)).launch())
             addition.remove()
     remove_dead_code(program)
     return launches
-
-
-class _Nest:
-    """An addition in a loop, with what it takes from outside the loop."""
-
-    def __init__(self, program: Program, loop: For, addition: Call[Access], axes: Collection[int]):
-        self.program, self.loop, self.addition = program, loop, addition
-        self.core = behind(cotangent_of(addition), _VIEWS)
-        self.values = backward_slice(addition.args, through=self._is_rebuilt)
-        order = {value: n for n, each in enumerate(program.walk()) for value in each.values}
-        outside = [
-            v for v in self.values - {loop.index} if v.definition and not self._is_rebuilt(v)
-        ]
-        outside.sort(key=order.__getitem__)
-        self.by_ids = loop.parent is program and all(v.shape or _is_cheap(v) for v in outside)
-        self.by_ids &= all(_is_id_or_uniform(v) for v in addition.args[:-1] if v is not loop.index)
-        varying = [value for value in outside if not is_uniform(value)]
-        self.staged = [v for v in varying if v.shape and not (self.by_ids and _is_cheap(v))]
-        self.coordinates = [value for value in varying if not value.shape]
-        if self.by_ids:
-            self.coordinates = [_at_start(program, BlockId(axis)) for axis in sorted(axes)]
-        self.uniform = [value for value in outside if value not in varying]
-        self.own = [v for v in addition.args[1:-1] if v is loop.index or v in self.coordinates]
-        self.summed = [value for value in self.coordinates if value not in self.own]
-
-    def _is_own(self, value: Value) -> bool:
-        return is_defined_in(value, self.loop) and value is not self.loop.index
-
-    def _is_rebuilt(self, value: Value) -> bool:
-        """A view is made again too, so that a tile and its transpose are staged as one."""
-        return self._is_own(value) or (
-            value.is_tile and isinstance(value.operation, _VIEWS | Broadcast)
-        )
-
-    def can_move(self) -> bool:
-        start, stop, step = self.loop.args
-        counts = is_zero(start) and uniform_literal(step) == Literal(int32, 1)
-        own = [value.operation for value in self.values if self._is_own(value)]
-        return bool(
-            counts
-            and is_uniform(stop)
-            and bounds_of(stop)
-            and isinstance(self.addition.operation, AddToTile)
-            and not self.addition.operation.extension
-            and any(isinstance(operation, Mma) for operation in own)
-            and all(op and (op.can_speculate or type(op) is Load) for op in own)
-            and self.loop.index in self.own
-            and len(set(self.own)) == len(self.own) <= 3
-            and self.summed
-            and all(value.dtype.is_float or value.dtype is bool_ for value in self.staged)
-            and all(map(_is_cheap, self.uniform))
-            and (self.by_ids or self._is_zero_out_of_bounds())
-        )
-
-    def products(self) -> list[Value]:
-        """The products that the cotangent is the sum of. Empty if it is anything else."""
-        found, rest = list[Value](), self.core
-        while isinstance(rest.operation, Mma):
-            found, rest = [rest, *found], rest.sources[2]
-        return found if is_zero(rest) else []
-
-    def loads(self) -> list[Call[Load]]:
-        """Those that, with a staged tile, make up one of the products."""
-        pairs = ([behind(x, _VIEWS | Cast) for x in each.sources[:2]] for each in self.products())
-        return [
-            load
-            for pair in pairs
-            for tile, other in (pair, pair[::-1])
-            if is_call(load := tile.definition, Load)
-            and self._is_own(tile)
-            and self._is_staged(other)
-        ]
-
-    def _is_staged(self, tile: Value) -> bool:
-        return any(behind(value, _VIEWS | Cast) is tile for value in self.staged)
-
-    def _is_zero_out_of_bounds(self) -> bool:
-        """Whether a block whose coordinates are past the arrays' ends would add nothing."""
-        loads = self.loads()
-        accesses: list[Call[Any]] = [self.addition, *loads]
-        return (
-            0 < len(loads) == len(self.products())
-            and all(value.spec == TileSpec(int32) for value in self.coordinates)
-            and all(
-                not call.args[0].definition and call.operation.check_bounds for call in accesses
-            )
-            and all(call.operation.steps == _shape(call) for call in accesses)
-            and all(
-                load.operation.padding.bits == 0 and not load.operation.extension for load in loads
-            )
-            and all(value in load.args for value in self.summed for load in loads)
-        )
-
-    def count(self, coordinate: Value) -> Value:
-        """How many values it takes, from zero up."""
-        if coordinate is self.loop.index:
-            return self.loop.args[1]
-        if self.by_ids:
-            assert isinstance(coordinate.operation, BlockId)
-            return _at_start(self.program, NumBlocks(coordinate.operation.axis))
-        builder, counts = Builder(), []
-        with builder.tile_code():
-            for call in self.loop.body.calls_of(TiledAccess):
-                for axis, step in enumerate(
-                    call.operation.steps if not call.args[0].definition else ()
-                ):
-                    if call.args[1 + axis] is coordinate:
-                        counts.append(cdiv(apply(Extent(axis), operand_of(call.args[0])), step))
-            count = builder.value_of(cast(functools.reduce(maximum, counts), int32))
-        self.program.insert(0, *builder.region.take_all())
-        return count
-
-
-def _shape(access: Call[Any]) -> tuple[int, ...]:
-    return access.result.shape or access.args[-1].shape
-
-
-def _is_id_or_uniform(value: Value) -> bool:
-    return isinstance(value.operation, BlockId) or is_uniform(value)
-
-
-def _is_cheap(value: Value) -> bool:
-    """Whether it is better computed again than staged: a tile is, if it is only loaded."""
-    sources = [each for each in backward_slice([value]) if each.definition]
-    on_tiles = _VIEWS | Cast | Broadcast | Load
-    return all(
-        (op := each.operation)
-        and (isinstance(op, on_tiles) or (op.can_speculate and not each.shape))
-        for each in sources
-    )
-
-
-def _at_start(program: Program, operation: BlockId | NumBlocks) -> Value:
-    for call in program.statements:
-        if isinstance(call, Call) and call.operation == operation:
-            call.remove()
-            program.insert(0, call)
-            return call.result
-    program.insert(0, call := Call(operation))
-    return call.result
 
 
 class _Staging:
@@ -210,20 +67,23 @@ class _Staging:
         self.program, self.plan = program, plan
         self.loads: dict[tuple[Value, ...], Call[Load]] = {}
 
-    def load(self, nest: _Nest, tile: Value) -> Call[Load] | None:
+    def load(self, nest: Nest, tile: Value) -> Call[Load] | None:
         if tile not in nest.staged:
             return None
         if (key := (tile, *nest.coordinates)) not in self.loads:
             self.loads[key] = self._stage(nest, tile)
         return self.loads[key]
 
-    def _stage(self, nest: _Nest, tile: Value) -> Call[Load]:
+    def _stage(self, nest: Nest, tile: Value) -> Call[Load]:
         dtype = float32 if tile.dtype.is_restricted or tile.dtype is bool_ else tile.dtype
         name, shape = f"staged.{len(self.plan.staged)}", (1,) * len(nest.coordinates) + tile.shape
         array = self.program.add_parameter(name, ArraySpec(dtype, len(shape), int32))
         counts = [_size(nest.count(coordinate)) for coordinate in nest.coordinates]
         buffer = Buffer(
-            name, dtype, lambda sizes: (*(n(sizes) for n in counts), *tile.shape), is_optional=True
+            name,
+            dtype,
+            lambda sizes: (*(n(sizes) for n in counts), *tile.shape),
+            needs=ROOM_TO_STAGE,
         )
         self.plan.buffers.append(buffer)
         self.plan.staged.append(buffer)
@@ -247,7 +107,7 @@ def _size(count: Value) -> Size:
 class _Moved:
     """The launch that makes one addition."""
 
-    def __init__(self, nest: _Nest, staging: _Staging, plan: Plan, number: int) -> None:
+    def __init__(self, nest: Nest, staging: _Staging, plan: Plan, number: int) -> None:
         self.nest, self.plan, self.assumption = nest, plan, f"product {number} has enough tiles"
         self.staged = functools.partial(staging.load, nest)
         self.counts = {value: nest.count(value) for value in (*nest.own, *nest.summed)}
@@ -258,17 +118,9 @@ class _Moved:
         self.is_split = self.assumption in plan.denied
 
     def launch(self) -> Launch:
-        factor, width = 1, cotangent_of(self.nest.addition).shape[self.roles.index(Role.WIDER)]
-        depths = {product.sources[0].shape[-1] for product in self.nest.products()}
-        with contextlib.suppress(CannotResize):
-            if len(depths) == 1 and width > 1 and min(depths) % width == 0:
-                program, factor = self._program(min(depths) // width), min(depths) // width
-        if factor == 1:
-            program = self._program(1)
-        own, summed = (
-            [_size(self.counts[v]) for v in each] for each in (self.nest.own, self.nest.summed)
-        )
-        widths = [factor if value is self.nest.loop.index else 1 for value in self.nest.own]
+        nest, (program, factor) = self.nest, self._resized_if_possible()
+        own, summed = ([_size(self.counts[v]) for v in each] for each in (nest.own, nest.summed))
+        widths = [factor if value is nest.loop.index else 1 for value in nest.own]
 
         def tiles(sizes: Sizes) -> list[int]:
             return [-(-count(sizes) // width) for count, width in zip(own, widths)]
@@ -278,18 +130,22 @@ class _Moved:
             room = sizes.multiprocessors // max(math.prod(tiles(sizes)), 1)
             return max(min(room, iterations // _LEAST_ITERATIONS), 1)
 
+        def grid(sizes: Sizes) -> tuple[int, ...]:
+            return (*tiles(sizes), shares(sizes) if self.is_split else 1, 1)[:3]
+
         if len(own) < 3 and not self.is_split:
             self.plan.assumptions[self.assumption] = lambda sizes: shares(sizes) == 1
-        text = (
-            "The loop over these tiles became the grid, and the blocks that share one became a loop"
-        )
-        note = Note("Grid", text, self.nest.loop.location)
-        return Launch(
-            program,
-            lambda sizes: (*tiles(sizes), shares(sizes) if self.is_split else 1, 1)[:3],
-            frozenset(range(len(own) + self.is_split)),
-            notes=[note],
-        )
+        axes = frozenset(range(len(own) + self.is_split))
+        return Launch(program, grid, axes, notes=[Note("Grid", _NOTE, nest.loop.location)])
+
+    def _resized_if_possible(self) -> tuple[Program, int]:
+        """The program, and the factor by which its tile got wider and its products shallower."""
+        width = cotangent_of(self.nest.addition).shape[self.roles.index(Role.WIDER)]
+        depths = {product.sources[0].shape[-1] for product in self.nest.products()}
+        if len(depths) == 1 and width > 1 and (depth := depths.pop()) % width == 0:
+            with contextlib.suppress(CannotResize):
+                return self._program(depth // width), depth // width
+        return self._program(1), 1
 
     def _program(self, factor: int) -> Program:
         nest, program = self.nest, Program(self.nest.program.name)

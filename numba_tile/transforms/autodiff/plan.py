@@ -12,8 +12,8 @@ from .host_values import Sizes
 # The integer parameters that a derived program may have, which the runtime fills in.
 GRID_SIZES = ("launch.x", "launch.y", "launch.z")
 IS_ELECTING = "launch.is_electing"
-# The runtime checks this assumption itself.
-HAS_MEMORY = "there is room for the optional buffers"
+# The runtime checks these assumptions itself, from the sizes of the buffers that need them.
+ROOM_FOR_TAPES, ROOM_TO_STAGE = "there is room for whole tapes", "there is room to stage cotangents"
 
 
 def gradient_name(name: str) -> str:
@@ -35,7 +35,7 @@ class Buffer(NamedTuple):
     dtype: DType
     shape: Callable[[Sizes], tuple[int, ...]] | None = None
     like: str = ""
-    is_optional: bool = False  # whether a plan could do without it, at a cost in time
+    needs: str = ""  # If a plan could do without it, the assumption that it is part of.
 
 
 class Note(NamedTuple):

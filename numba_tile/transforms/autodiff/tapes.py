@@ -26,7 +26,7 @@ from .arrays import is_array
 from .building import Copier, inside, only_if, repeat
 from .host_values import Size, most_iterations
 from .operations import Worker
-from .plan import Buffer, Note
+from .plan import ROOM_FOR_TAPES, Buffer, Note
 from .refusals import refusal
 
 CHECKPOINTS = 48  # Halving a count of iterations takes one for each of its bits.
@@ -128,7 +128,7 @@ class Tapes:
         def extents(sizes: Any) -> tuple[int, ...]:
             return sizes.workers, slots(sizes) if slots else CHECKPOINTS, *shape
 
-        self.buffers.append(Buffer(name, dtype, extents, is_optional=bool(slots)))
+        self.buffers.append(Buffer(name, dtype, extents, needs=ROOM_FOR_TAPES * bool(slots)))
         array_spec = ArraySpec(dtype, 2 + len(shape), int32)
         return _Tape(Array(array_spec, self.program.add_parameter(name, array_spec)), spec, shape)
 
