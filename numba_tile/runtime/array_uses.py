@@ -11,7 +11,7 @@ from ..language.core.memory import FlatArray
 from ..language.core.threads import Simt
 from ..limits import deep_recursion
 from ..transforms.autodiff.arrays import is_array, origins, written_in
-from ..transforms.autodiff.derive import clear_outputs
+from ..transforms.autodiff.forward_mode import clear_outputs
 from ..transforms.autodiff.host_values import Sizes
 from .derivations import Source
 from .gradient_memory import views_in

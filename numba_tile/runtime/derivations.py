@@ -20,8 +20,9 @@ from ..language.machine import setting
 from ..language.markers import is_differentiating
 from ..limits import deep_recursion
 from ..passes.pipeline import prepare
-from ..transforms.autodiff import derive
+from ..transforms.autodiff.forward_mode import Request, plan_jvp
 from ..transforms.autodiff.plan import Launch, Plan
+from ..transforms.autodiff.reverse_mode import plan_vjp
 from .interrupts import ctrl_c_deferred
 from .switches import is_simulating
 from .variants import Variants
@@ -78,8 +79,8 @@ class Derivations:
     def source(self, signature: Signature) -> Source:
         return self._once((signature, is_simulating()), lambda: Source(self.kernel, signature))
 
-    def plan(self, source: Source, request: derive.Request) -> Plan:
-        make = derive.reverse if self.mode == "vjp" else derive.forward
+    def plan(self, source: Source, request: Request) -> Plan:
+        make = plan_vjp if self.mode == "vjp" else plan_jvp
         return self._once((source, request), lambda: make(source.program, request))
 
     def program(self, launch: Launch) -> DerivedProgram:

@@ -12,7 +12,7 @@ from ..arguments.foreign_arrays import CPU, ArrayView
 from ..errors import TileValueError
 from ..limits import GRID_LIMITS
 from ..target import Target
-from ..transforms.autodiff.derive import Request
+from ..transforms.autodiff.forward_mode import Request
 from ..transforms.autodiff.host_values import Sizes
 from ..transforms.autodiff.plan import (
     GRID_SIZES,

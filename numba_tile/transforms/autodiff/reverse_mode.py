@@ -1,0 +1,131 @@
+"""The stages of `vjp`: one backward program, its division into launches, and their writes."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from ...ir.program import Program, Statement, Value
+from ...ir.queries import dependencies
+from ...ir.rewriting import keep_only
+from ...language.core.memory import Access
+from ..simplify import simplify
+from .arrays import origins
+from .collisions import store_by_claims
+from .factoring import factor_cotangents
+from .forward_mode import Derivation, Request, finish
+from .gathering import additions_in, gather_additions
+from .gradient_writes import Destination, choose_methods, write_gradients
+from .grid_loops import axes_worth_looping, load_once, loop_over_grid
+from .guards import guard_products, thin_guards
+from .halos import gather_halos
+from .interchange import interchange
+from .linearize import remove_remaining_markers
+from .operations import Worker
+from .plan import ROOM_FOR_TAPES, ROOM_TO_STAGE, Clear, Gradient, Launch, Note, Plan, gradient_name
+from .refusals import check_recomputation
+from .stored_results import find_stored, read_stored
+from .strips import work_in_strips
+from .tapes import Tapes
+from .tidy import load_early, tidy
+from .transpose import transpose
+
+
+def plan_vjp(source: Program, request: Request) -> Plan:
+    derivation = Derivation(source, "_vjp", request)
+    gradients = set(derivation.gradients.values())
+    first = _backward_launch(derivation, request.grid_axes)
+    _optimise(first.program, gradients)
+    launches = _divide(first, gradients, derivation.plan)
+    _add_steps(launches, first, request, request.replaced - derivation.of_outputs, derivation.plan)
+    return derivation.plan
+
+
+def _backward_launch(derivation: Derivation, axes: frozenset[int]) -> Launch:
+    """The transpose of the linearized kernel, with an addition wherever that loaded a tangent."""
+    program, plan, gradients = derivation.program, derivation.plan, derivation.gradients.values()
+    stores, notes = _linear_part(derivation, axes)
+    others = (call for call in program.calls_of(Access) if call not in stores)
+    loads = [call for call in others if not origins(call.args[0]).isdisjoint(gradients)]
+    backward = Program(program.name, program.parameters)
+    tapes = Tapes(backward, frugal=ROOM_FOR_TAPES in plan.denied)
+    transpose(program, loads, stores, tapes)
+    plan.buffers += tapes.buffers
+    keep_only(backward, dependencies(c for c in backward.calls_of(Access) if c.operation.writes))
+    remove_remaining_markers(backward)
+    return Launch(backward, axes=axes, notes=notes + tapes.notes)
+
+
+def _linear_part(derivation: Derivation, axes: frozenset[int]) -> tuple[set[Statement], list[Note]]:
+    """Linearizes the kernel, and keeps only what its tangents' stores need. Returns those."""
+    program, plan = derivation.program, derivation.plan
+    for call in program.calls_of(Access):  # Undetermined padding would get into sums.
+        call.operation = replace(call.operation, poison=0)
+    stored, writes = find_stored(program, axes), derivation.linearize()
+    on_claims = store_by_claims(program, writes, axes, plan)
+    stores = set[Statement](writes.values())
+    # An election compares values with the forward kernel's, so it needs them unrounded.
+    loads, on_loads = read_stored(program, [] if on_claims else stored, stores, plan)
+    keep_only(program, dependencies(stores))
+    repeated = [call for call in program.calls() if call not in stores and call not in loads]
+    check_recomputation(repeated, derivation.activity.written)
+    return stores, on_claims + on_loads
+
+
+def _optimise(backward: Program, gradients: Collection[Value]) -> None:
+    tidy(backward)
+    factor_cotangents(backward)
+    tidy(backward)
+    guard_products(backward)
+    thin_guards(backward, gradients)
+    gather_additions(backward)
+    tidy(backward)
+
+
+def _divide(first: Launch, gradients: Collection[Value], plan: Plan) -> list[Launch]:
+    """Moves additions to launches of their own, where that gives each element one owner."""
+    others = [] if ROOM_TO_STAGE in plan.denied else interchange(first.program, first.axes, plan)
+    others += gather_halos(first.program, first.axes, gradients, plan)
+    for launch in (first, *others):
+        simplify(launch.program)
+    if others and not additions_in(first.program):
+        return others
+    if others:
+        work_in_strips(first.program)
+        simplify(first.program)
+    return [first, *others]
+
+
+def _add_steps(
+    launches: list[Launch], first: Launch, request: Request, stale: set[str], plan: Plan
+) -> None:
+    """`stale` are the names of the gradients that hold garbage, until they are first written."""
+    gradients = {gradient_name(name): each for name, each in request.gradients}
+    # Gradients that share memory must all be cleared before any is added to.
+    shared = {name for name in stale if gradients[name].is_shared}
+    plan.steps += map(Clear, sorted(shared))
+    gradients |= {buffer.name: Gradient(buffer.dtype) for buffer in plan.staged}
+    stale = stale - shared | {buffer.name for buffer in plan.staged}
+    for launch in launches:
+        destinations = choose_methods(launch, gradients, stale)
+        if launch is first:  # The others have grids of their own, which already suit them.
+            _use_workers(launch, destinations)
+        plan.steps += write_gradients(launch, destinations, stale, plan.buffers)
+        finish(launch.program)
+        load_early(launch.program)
+    plan.steps += map(Clear, sorted(stale))
+
+
+def _use_workers(launch: Launch, destinations: list[Destination]) -> None:
+    program = launch.program
+    atomic = {array for each in destinations if each.method.is_atomic for array in each.gradients}
+    shared = [call for call in additions_in(program) if origins(call.args[0]) & atomic]
+    if looped := axes_worth_looping(program, shared, launch.axes):
+        text = "Each block does the work of several, and sums what they share before it adds that"
+        launch.notes.append(Note("Grid", text))
+    if program.calls_of(Worker):  # A tape has a row for each worker.
+        looped = set(launch.axes) or {0}
+    if looped:
+        launch.looped_axes = tuple(sorted(looped))
+        loop_over_grid(program, launch.looped_axes)
+        simplify(program)
+        gather_additions(program)
+        load_once(program)
