@@ -31,7 +31,7 @@ class Stencil(Writer):
 
     def load(self, name):
         """Returns the halo. The second tile may be of the first one's array."""
-        array, halo = self.pick("u_array", f"{name}_array"), [self.between(0, 3) for _ in self.core]
+        array, halo = self.pick("u_array", f"{name}_array"), [self.pick(0, 0, 1, 2, 3) for _ in self.core]
         if array not in self.arguments:
             self.has_batch = self.batch * self.chance(0.7) if name == "u" else self.has_batch
             self.add_input(array, *[2] * len(self.has_batch), *self.shape())
@@ -45,7 +45,15 @@ class Stencil(Writer):
             self.line(f"{name} = {self.pick(*forms).format(name)}")
         return halo
 
+    def shifted_load(self):
+        corner = self.corner([self.pick(0, 0, -1, 1, -2) for _ in self.core], self.has_batch)
+        box = (*[1] * len(self.has_batch), *self.core)
+        loaded = f"ct.load(u_array, offset={corner}, shape={box}, padding_mode={self.mode})"
+        return f"{loaded}.reshape({tuple(self.core)})"
+
     def window(self):
+        if self.chance(0.3):
+            return self.shifted_load()
         name = self.pick(*self.halos)
         starts = [self.between(0, size) for size in self.halos[name]]
         return f"{name}[{', '.join(f'{at}:{at + n}' for at, n in zip(starts, self.core))}]"
@@ -74,6 +82,9 @@ class Stencil(Writer):
     def weight(self):
         if "weights" not in self.arguments:
             self.add_input("weights", 3)
+        if self.chance(0.4):
+            index = self.pick(0, f"ct.bid({self.axes[-1]})")
+            return f"ct.load(weights, ({index},), ({self.core[-1]},), padding_mode=ZERO)"
         return f"ct.load(weights, ({self.between(0, 2)},), ())"
 
     def result(self, name):
