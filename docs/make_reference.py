@@ -30,7 +30,7 @@ SECTIONS = {
     "Element-wise operations": "arithmetic maths",
     "Reductions, scans and products": "reductions matrices",
     "Sorting": "sorting",
-    "Gradients": "derivatives duals gradients",
+    "Gradients": "derivatives dual gradients",
     "Compile time": "static",
     "Printing and checking": "printing",
     "Thread code": "mixing numba_cuda",

@@ -6,7 +6,7 @@ import typing as _typing
 
 from . import errors as _errors
 from . import language as _language
-from .arguments.duals import Dual
+from .arguments.dual import Dual
 from .compiler.hints import ByTarget
 from .compiler.timeout import compiler_timeout
 from .errors import *

@@ -18,6 +18,7 @@ from ..language.complex_values import ComplexTile, Pairing
 from ..language.core.threads import is_thread_code
 from ..language.dtypes import bool_, find_dtype, float32
 from ..limits import MAX_ARGUMENTS, check_nesting
+from .dual import Dual
 from .foreign_arrays import ArrayView, overlapping_runs, view_of
 from .parameters import Expectation, Parameters
 from .signature import (
@@ -90,6 +91,8 @@ class Arguments:
             )
         if isinstance(value, np.generic):
             value = value.item()
+        if isinstance(value, Dual):
+            raise TileTypeError("Only ct.vjp(kernel) and ct.jvp(kernel) take a Dual")
         if isinstance(value, ArrayView):
             return self._take_array(value, expected.array)
         if isinstance(value, tuple) or is_record(value):

@@ -1,14 +1,17 @@
 """The reports for a derived kernel: one for each launch, with what differentiation decided."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 
 from ..compiler.kernel import CompiledKernel
+from ..passes.obstacles import NoPersistence
 from ..transforms.autodiff.plan import Clear, Launch, Note, Plan, Transfer
 from .listings import printable
-from .remarks import Remark
-from .report import Report, make_report
+from .remarks import TOPICS, Remark
+from .report import Line, Report, make_report
+from .steps import Step
 
 
 def reports_on(plan: Plan, kernels: Sequence[CompiledKernel]) -> Iterator[Report]:
@@ -24,10 +27,27 @@ def reports_on(plan: Plan, kernels: Sequence[CompiledKernel]) -> Iterator[Report
             remarks[done - is_after].append(
                 Remark("Afterwards" if is_after else "First", _text(step))
             )
-    for number, (kernel, own) in enumerate(zip(kernels, remarks), 1):
-        report = make_report(kernel)
+    launches = [step for step in plan.steps if isinstance(step, Launch)]
+    for number, (kernel, own, launch) in enumerate(zip(kernels, remarks, launches), 1):
+        report = _without_own_affairs(make_report(kernel), launch, plan)
         title = report.title + f", launch {number} of {len(kernels)}" * (len(kernels) > 1)
         yield replace(report, title=title, remarks=own + report.remarks)
+
+
+def _without_own_affairs(report: Report, launch: Launch, plan: Plan) -> Report:
+    """A user can't change how the workers loop, nor how temporary arrays are read and written."""
+    names = {buffer.name for buffer in plan.buffers}
+
+    def plain(line: Line) -> Line:
+        steps = Counter[Step]()
+        for step, count in line.steps.items():
+            steps[replace(step, remarks=()) if step.action.split()[-1] in names else step] += count
+        return replace(line, steps=steps)
+
+    listings = [replace(each, lines=list(map(plain, each.lines))) for each in report.listings]
+    hidden = TOPICS[NoPersistence] if launch.has_workers else None
+    remarks = [remark for remark in report.remarks if remark.topic != hidden]
+    return replace(report, listings=listings, remarks=remarks)
 
 
 def _text(step: Clear | Transfer) -> str:

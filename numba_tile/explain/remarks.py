@@ -29,7 +29,7 @@ class Remark(NamedTuple):
     advice: str = ""  # empty if there is nothing that is worth changing
 
 
-_TOPICS = {
+TOPICS = {
     NoVector: "Not fully vectorised",
     NoPipeline: "Not pipelined",
     NoFetchAhead: "Not fetched ahead",
@@ -304,4 +304,4 @@ _WORDS: dict[Obstacle, tuple[str, str]] = {
 
 
 def remark_on(obstacle: Obstacle) -> Remark:
-    return Remark(_TOPICS[type(obstacle)], *_WORDS[obstacle])
+    return Remark(TOPICS[type(obstacle)], *_WORDS[obstacle])

@@ -17,7 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from ..arguments.duals import Dual
+from ..arguments.dual import Dual
 from ..errors import TileUnsupportedFeatureError
 from ..runtime.derivatives import jvp, vjp
 from .jax_arguments import Call

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..arguments.duals import Dual
+from ..arguments.dual import Dual
 from ..arguments.foreign_arrays import repeats_elements
 from ..errors import TileValueError
 from ..language.machine import setting

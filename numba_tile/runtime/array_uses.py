@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..arguments.binding import Arguments
-from ..arguments.duals import DualArguments
+from ..arguments.dual_binding import DualArguments
 from ..arguments.foreign_arrays import ArrayView
 from ..arguments.signature import Signature
 from ..ir.program import Program, Value

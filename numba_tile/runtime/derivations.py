@@ -13,7 +13,6 @@ from ..ir.program import Program, Value
 from ..ir.queries import axes_read
 from ..language.annotations import ArrayAnnotation
 from ..language.core.base import ArraySpec
-from ..language.core.collective import Mma
 from ..language.dtypes import int32
 from ..language.lists import ListSpec
 from ..language.machine import setting
@@ -21,6 +20,7 @@ from ..language.markers import is_differentiating
 from ..limits import deep_recursion
 from ..passes.pipeline import prepare
 from ..transforms.autodiff.forward_mode import Request, plan_jvp
+from ..transforms.autodiff.host_values import Sizes
 from ..transforms.autodiff.plan import Launch, Plan
 from ..transforms.autodiff.reverse_mode import plan_vjp
 from .interrupts import ctrl_c_deferred
@@ -57,7 +57,6 @@ class DerivedProgram(Variants):
         super().__init__(kernel._function, hints)
         expectations = {each.name: _expectation(each) for each in program.parameters}
         self._parameters, self._derived = kernel._parameters.replaced_by(expectations), program
-        self.has_products = bool(program.calls_of(Mma))
 
 
 def _expectation(parameter: Value) -> Expectation:
@@ -79,16 +78,21 @@ class Derivations:
     def source(self, signature: Signature) -> Source:
         return self._once((signature, is_simulating()), lambda: Source(self.kernel, signature))
 
-    def plan(self, source: Source, request: Request) -> Plan:
-        make = plan_vjp if self.mode == "vjp" else plan_jvp
-        return self._once((source, request), lambda: make(source.program, request))
+    def plan(self, source: Source, request: Request, sizes: Sizes) -> Plan:
+        plans = self._once((source, request), list[Plan])
+        with ctrl_c_deferred(), self._lock, deep_recursion():
+            if (found := next((plan for plan in plans if plan.suits(sizes)), None)) is None:
+                make = plan_vjp if self.mode == "vjp" else plan_jvp
+                plans.append(found := make(source.program, request, sizes))
+        return found
 
     def program(self, launch: Launch) -> DerivedProgram:
         make = functools.partial(DerivedProgram, self.kernel, self._hints, launch.program)
         return self._once(launch.program, make)
 
     def _once(self, key: Any, make: Callable[[], Any]) -> Any:
-        if (found := self._known.get(key)) is None:
+        if key not in self._known:
             with ctrl_c_deferred(), self._lock, deep_recursion():
-                found = self._known.get(key) or self._known.setdefault(key, make())
-        return found
+                if key not in self._known:
+                    self._known[key] = make()
+        return self._known[key]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..arguments.duals import DualArguments, without_gradients
+from ..arguments.dual import without_gradients
+from ..arguments.dual_binding import DualArguments
 from ..compiler.hints import KernelHints
 from ..errors import TileTypeError, TileUnsupportedFeatureError
 from ..target import Target

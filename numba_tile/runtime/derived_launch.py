@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..arguments.binding import Arguments
-from ..arguments.duals import DualArguments
+from ..arguments.dual_binding import DualArguments
 from ..arguments.foreign_arrays import CPU, ArrayView
 from ..errors import TileValueError
-from ..limits import GRID_LIMITS
 from ..target import Target
 from ..transforms.autodiff.forward_mode import Request
 from ..transforms.autodiff.host_values import Sizes
 from ..transforms.autodiff.plan import (
     GRID_SIZES,
     IS_ELECTING,
-    ROOM_FOR_TAPES,
-    ROOM_TO_STAGE,
-    Buffer,
     Gradient,
     Launch,
     Plan,
@@ -45,15 +41,7 @@ if TYPE_CHECKING:
     from ..compiler.kernel import CompiledKernel
     from ..explain import Explanation
 
-# The bytes that each kind of temporary array may take, given those of the arguments. What is staged
-# is normally no larger than an output. If it is, as for all pairs of rows, atomics take its place.
-ALLOWANCES: dict[str, Callable[[int], int]] = {
-    ROOM_FOR_TAPES: lambda given: max(given, 1 << 30),
-    ROOM_TO_STAGE: lambda given: max(given, 1 << 24),
-}
-# For each multiprocessor, by whether the kernel has products. Few of those fit at once.
-_WORKERS = {True: 2, False: 8}
-_WORKERS_ON_A_CPU = 3
+_WORKERS_ON_A_CPU = 3  # With so few, even a small test repeats their loops.
 _MULTIPROCESSORS_SHOWN = 132  # by `explain`, which has no GPU to ask. An H100 has that many.
 _NO_ARRAY_S_ADDRESS = 1 << 62  # The temporary arrays are here until they are allocated.
 
@@ -81,74 +69,56 @@ class DerivedLaunch:
                 f"{derivations.mode}() needs at least one argument that is a ct.Dual"
             )
         self._derivations, self._arguments, self._device = derivations, arguments, device
-        self._source, self._has_grid = derivations.source(arguments.signature), grid is not None
+        self._source = derivations.source(arguments.signature)
         self._duals = {self._source.names[i]: pair for i, pair in arguments.gradients.items()}
         self._names = [*self._source.names, *map(gradient_name, self._duals)]
         self._values = dict(zip(self._names, map(_without_owner, arguments.every_value)))
         self._overlaps = overlapping_pairs(self._values)
         self._numbers = _Watched({name: getattr(x, "shape", x) for name, x in self._values.items()})
         self._numbers.update(zip(GRID_SIZES, grid or (1, 1, 1)))
+        given = sum(map(bytes_of, arguments.arrays))
         self._sizes = Sizes(
-            grid or (1, 1, 1), self._numbers, multiprocessors=_MULTIPROCESSORS_SHOWN
+            grid or (1, 1, 1),
+            self._numbers,
+            given,
+            _MULTIPROCESSORS_SHOWN,
+            knows_grid=grid is not None,
         )
 
     def plan(self) -> Plan:
         """Raises the error, if the kernel can't be differentiated."""
         axes = self._source.axes_read | {a for a, size in enumerate(self._sizes.grid) if size > 1}
         request = Request(tuple((name, self._gradient(name)) for name in self._duals), axes)
-        while True:
-            plan = self._derivations.plan(self._source, request)
-            if not (failed := self._failed_assumptions(plan) - request.denied):
-                return plan
-            request = request._replace(denied=request.denied | failed)
-
-    def _failed_assumptions(self, plan: Plan) -> set[str]:
-        if not self._has_grid:
-            return set()
-        failed = {name for name, holds in plan.assumptions.items() if not holds(self._sizes)}
-        given = sum(map(bytes_of, self._arguments.arrays))
-        for name, allowance in ALLOWANCES.items():
-            arrays = (self._lay_out(each, plan) for each in plan.buffers if each.needs == name)
-            if sum(map(bytes_of, arrays)) > allowance(given):
-                failed.add(name)
-        return failed
+        return self._derivations.plan(self._source, request, self._sizes)
 
     def _gradient(self, name: str) -> Gradient:
         gradient, accumulates = self._duals[name]
         is_shared = any(first == gradient_name(name) for first, _ in self._overlaps)
         return Gradient(views_in(gradient)[0].dtype, accumulates, is_shared)
 
-    def _lay_out(self, buffer: Buffer, plan: Plan) -> Any:
-        launches = [step for step in plan.steps if isinstance(step, Launch) and step.looped_axes]
-        workers = max((self._grid(each)[each.looped_axes[0]] for each in launches), default=1)
-        return lay_out(buffer, self._values, self._sizes._replace(workers=workers), plan)
-
-    def _grid(self, launch: Launch) -> list[int]:
-        grid = list(launch.grid(self._sizes))
-        if axes := launch.looped_axes:
-            blocks = math.prod(grid[axis] for axis in axes)
-            if blocks > GRID_LIMITS[0] // 2:
-                raise TileValueError(f"The grid {tuple(grid)} has too many blocks to differentiate")
-            grid = [1 if axis in axes else size for axis, size in enumerate(grid)]
-            each = _WORKERS[self._derivations.program(launch).has_products]
-            workers = self._device.multiprocessors * each if self._device else _WORKERS_ON_A_CPU
-            grid[axes[0]] = min(blocks, max(workers // max(math.prod(grid), 1), 1))
-        return grid
-
     def _add_buffers(self, plan: Plan) -> tuple[dict[str, Any], int]:
         """Gives them as `Replay` takes them, and their size."""
         buffers, size = {}, 0
         for buffer in plan.buffers:
             device = self._device.number if self._device else CPU
-            buffers[buffer.name], size = pack(self._lay_out(buffer, plan), size, device)
+            buffers[buffer.name], size = pack(
+                lay_out(buffer, self._values, self._sizes, plan), size, device
+            )
             self._values[buffer.name] = placed(buffers[buffer.name], _NO_ARRAY_S_ADDRESS)
             self._numbers[buffer.name] = getattr(buffers[buffer.name], "shape", None)
         return buffers, size
 
     def prepare(self) -> Replay:
-        count = self._device.multiprocessors if self._device else _WORKERS_ON_A_CPU
-        self._sizes = self._sizes._replace(multiprocessors=count)
+        if self._device:
+            self._sizes = self._sizes._replace(multiprocessors=self._device.multiprocessors)
+        else:
+            few = _WORKERS_ON_A_CPU
+            self._sizes = self._sizes._replace(multiprocessors=few, most_workers=few)
         plan = self.plan()
+        if plan.written.isdisjoint(self._duals):
+            name = f"{self._derivations.mode} of {self._derivations.kernel._function.__name__}()"
+            message = f"No array that the kernel writes is a ct.Dual, so the {name} finds nothing"
+            warnings.warn(message, stacklevel=4)
         check_overlaps(self._overlaps, plan, self._duals, self._derivations.mode)
         check_raw_strides(self._values, plan, self._duals)
         buffers, size = self._add_buffers(plan)
@@ -173,7 +143,7 @@ class DerivedLaunch:
         return [(Place(name, item), array) for item, array in arrays if all(array.shape)]
 
     def _launches(self, launch: Launch) -> Iterator[PreparedLaunch]:
-        program, grid = self._derivations.program(launch), grid_sizes(self._grid(launch))
+        program, grid = self._derivations.program(launch), grid_sizes(launch.grid(self._sizes))
         names = program._parameters.names
         places = [Place(name) if name in self._values else None for name in names]
         if all(grid) and all(self._sizes.grid) and launch.program.statements:

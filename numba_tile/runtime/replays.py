@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arguments.binding import Arguments
-from ..arguments.duals import DualArguments
+from ..arguments.dual_binding import DualArguments
 from ..arguments.foreign_arrays import ArrayView
 from ..arguments.signature import ScalarArgument
 from ..compiler.resources import warn_of_spills

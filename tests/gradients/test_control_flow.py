@@ -5,7 +5,7 @@ import torch
 from derivatives import Out, check_derivatives, normal, uniform
 
 import numba_tile as ct
-from numba_tile.runtime import derived_launch
+from numba_tile.transforms.autodiff.tapes import Tapes
 
 ZERO = ct.PaddingMode.ZERO
 
@@ -102,10 +102,10 @@ def test_a_loop_with_no_iterations(kernel):
 
 
 def test_a_long_loop_falls_back_on_checkpoints(monkeypatch):
-    monkeypatch.setitem(derived_launch.ALLOWANCES, derived_launch.ROOM_FOR_TAPES, lambda given: 0)
-    # These shapes are no other test's, so their steps are worked out under the new limit.
-    check_derivatives(recurs, normal(200, 8), uniform(1, 8), Out(200, 8))
-    check_derivatives(nests, normal(5, 8), uniform(1, 8), Out(1, 8))
+    monkeypatch.setattr(Tapes, "_has_room", lambda *args: False)
+    for kernel, rows in ((recurs, 200), (nests, 5)):
+        fresh = kernel.replace_hints()  # It has no plan yet that has a tape.
+        check_derivatives(fresh, normal(rows, 8), uniform(1, 8), Out(rows, 8))
 
 
 def explained(kernel):
@@ -117,6 +117,34 @@ def test_only_a_loop_that_must_run_backwards_has_a_tape(compiler):
     assert "Tape" not in explained(accumulates)
     assert "each iteration saves float64[1, 8]" in explained(recurs)
     assert "checkpoints of float64[1, 8]" in explained(converges)
+
+
+def test_a_kernel_of_one_block_with_a_tape():
+    @ct.kernel
+    def alone(x, out):
+        state = ct.load(x, (0,), (8,))
+        for _ in range(out.shape[0]):
+            state = ct.sin(state)
+        ct.store(out, (0,), state)
+
+    check_derivatives(alone, normal(8), Out(8), accumulate=False)
+
+
+@pytest.mark.parametrize("accumulate", [True, False])
+def test_a_gradient_that_one_block_owns_by_a_condition(accumulate):
+    """Its index is the same in all of a worker's blocks, but the other workers must not write it."""
+
+    @ct.kernel
+    def first_is_special(x, w, out):
+        state = row(x, 0)
+        if ct.bid(0) == 0:
+            state *= ct.load(w, (0, 0), (1, 8))
+        for _ in range(3):
+            state = ct.sin(state)
+        put(out, 0, state)
+
+    args = normal(1, 37), normal(1, 8), Out(1, 37)
+    check_derivatives(first_is_special, *args, grid=(5,), accumulate=accumulate)
 
 
 def test_a_branch_may_choose_between_arrays():

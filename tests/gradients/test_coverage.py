@@ -1,4 +1,4 @@
-"""An array is left uncleared only if the launch really fills it, and then nearly always."""
+"""An array is left uncleared just when the launch fills it."""
 
 import itertools
 
@@ -43,6 +43,11 @@ def by_elements(out):
     ct.scatter(out, (rows, columns), 1.0, mask=ct.broadcast_to(columns < 7, (2, 4)))
 
 
+def backwards(out):
+    for j in range(ct.cdiv(out.shape[1], 4) - 1, -1, -1):
+        ct.store(out, (ct.num_blocks(0) - 1 - ct.bid(0), j), ct.ones((2, 4)))
+
+
 def under_a_condition(out):
     if ct.bid(0) != 1:
         by_tiles(out)
@@ -53,18 +58,18 @@ def in_a_loop_that_may_not_run(out):
         by_tiles(out)
 
 
-# With each, whether the test should notice every launch that fills the array.
-KERNELS = {
-    by_tiles: True,
-    in_two_halves: True,
-    with_gaps: True,
-    on_the_diagonal: False,
-    in_shared_out_rows: True,
-    by_a_flat_id: True,
-    by_elements: True,
-    under_a_condition: False,
-    in_a_loop_that_may_not_run: True,
-}
+KERNELS = [
+    by_tiles,
+    in_two_halves,
+    with_gaps,
+    on_the_diagonal,
+    in_shared_out_rows,
+    by_a_flat_id,
+    by_elements,
+    backwards,
+    under_a_condition,
+    in_a_loop_that_may_not_run,
+]
 
 
 @pytest.mark.filterwarnings("ignore:The grid has")
@@ -75,6 +80,6 @@ def test_against_the_launch_itself(function):
         out = torch.zeros(5, 11, device=DEVICE)[:rows, :columns]
         ct.launch(None, grid, kernel, (out,))
         (use,), is_filled = array_uses(kernel, grid, (out,)), bool(out.all())
-        assert use.is_filled == is_filled if KERNELS[function] else use.is_filled <= is_filled
+        assert use.is_filled == is_filled
         seen.add(is_filled)
     assert True in seen

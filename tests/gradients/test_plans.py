@@ -277,6 +277,36 @@ def test_a_weight_s_gradient_is_summed_before_its_atomics(compiler):
     assert atomic.parent is program and program.loops()
 
 
+@ct.kernel
+def norm_in_two_passes(x, w, out, STEP: Size):
+    for i in range(ct.bid(0), x.shape[0], STEP):
+        squares = ct.zeros((1, 16), x.dtype)
+        for j in range(ct.cdiv(x.shape[1], 16)):
+            squares += load(x, (i, j), (1, 16)) ** 2
+        for j in range(ct.cdiv(x.shape[1], 16)):
+            scale = ct.rsqrt(ct.sum(squares)) * load(w, (j,), (16,))
+            ct.store(out, (i, j), load(x, (i, j), (1, 16)) * scale)
+
+
+@pytest.mark.parametrize(
+    ("width", "blocks", "atomics_in_loops"),
+    [(40, 3, 0), (140, 3, 1), (40, 4, None)],
+    ids=["unrolled", "too long to unroll", "blocks that repeat rows"],
+)
+def test_loops_are_fitted_to_the_launch(width, blocks, atomics_in_loops, tile_mode):
+    args = normal(7, width), normal(width), Out(7, width), 3
+    check_derivatives(norm_in_two_passes, *args, grid=(blocks,), accumulate=False)
+    if tile_mode != "simulator" and atomics_in_loops is not None:
+        (program,) = launches(norm_in_two_passes, *args, grid=(blocks,))
+        inner = [call for call in program.calls_of(Atomic) if call.parent is not program]
+        assert len(inner) == atomics_in_loops
+
+
+def test_an_output_s_gradient_is_staged_only_if_tiles_are_missed(compiler):
+    assert len(launches(persistent, *operands(), grid=(4,))) == 2
+    assert len(launches(returns_early, *operands(), grid=(3, 2))) == 3
+
+
 def test_indices_that_are_spelled_out_need_no_atomics(compiler):
     @ct.kernel
     def by_offsets(x, out, N: Size):

@@ -160,6 +160,14 @@ def test_bad_arguments(make, message):
         ct.vjp(squares)[1](make(), normal(8))
 
 
+def test_a_dual_in_the_wrong_place():
+    (x,) = duals(1)
+    with pytest.raises(ct.TileTypeError, match="Only ct.vjp.* take a Dual"):
+        squares[1](x, normal(8))
+    with pytest.warns(UserWarning, match="No array that the kernel writes is a ct.Dual"):
+        ct.vjp(squares)[1](x, normal(8))
+
+
 def test_only_a_kernel_is_differentiated_and_only_once():
     with pytest.raises(ct.TileTypeError, match="under @ct.kernel"):
         ct.vjp(maps)

@@ -124,7 +124,7 @@ def _update(
 
 
 def claim(copy: Array, indices: Sequence[Tile], mask: Tile) -> Tile:
-    return _update("exch", copy, indices, 0.0, mask, MemoryOrder.ACQ_REL)
+    return _update("exch", copy, indices, 0.0, mask, MemoryOrder.RELAXED)
 
 
 def elect(

@@ -5,6 +5,7 @@ Along each axis, an element's position is a sum of counters, each times a stride
 iterations fill 256; and the blocks fill 256 each. The host knows how far each counter goes.
 """
 
+import contextlib
 import itertools
 import math
 import operator
@@ -12,12 +13,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...ir.program import Call, For, Loop
-from ...language.core.memory import Access, BlockId, NumBlocks
+from ...language.core.memory import Access, BlockId, NumBlocks, TiledAccess
 from .host_values import Size, Sizes, bounds_of
 from .ownership import Place
 from .plan import Launch
 from .polynomials import Atom, Polynomial, Reader, constant, variable
 from .recovery import is_uniform
+from .visits import times_visited, visits
 
 Test = Callable[[Sizes], bool]
 
@@ -38,10 +40,27 @@ def coverage(writes: Sequence[Call[Access]], launch: Launch) -> Test | None:
     """None if it can't be told. Later writes count only if they are the first one, shifted."""
     reader = Reader()
     first, *others = (Place(call, reader, range(3)) for call in writes)
-    try:
-        return _Coverage(first, [each for each in others if _is_shifted(each, first)], launch).test
-    except _Unknown:
+    tests = [_by_listing(writes[0], launch)]
+    with contextlib.suppress(_Unknown):
+        shifted = [each for each in others if _is_shifted(each, first)]
+        tests.insert(0, _Coverage(first, shifted, launch).test)
+    return (lambda sizes: any(test(sizes) for test in tests if test)) if any(tests) else None
+
+
+def _by_listing(write: Call[Access], launch: Launch) -> Test | None:
+    """For indices that are no such sums, as a swizzled matmul's and a reversed loop's are not."""
+    (array, *index, tile), access = write.args, write.operation
+    if not isinstance(access, TiledAccess) or array.definition or access.steps != tile.shape:
         return None
+    if not index or not (listed := visits(write, index, launch.grid)):
+        return None
+
+    def test(sizes: Sizes) -> bool:
+        counts = [-(-n // size) for n, size in zip(sizes.arguments[array.name], access.steps)]
+        rows = listed(sizes) if all(sizes.grid) else None
+        return rows is not None and bool(times_visited(rows, counts).all())
+
+    return test
 
 
 def _is_shifted(place: Place, first: Place) -> bool:
@@ -55,7 +74,7 @@ def _is_shifted(place: Place, first: Place) -> bool:
 
 class _Coverage:
     def __init__(self, place: Place, shifted: list[Place], launch: Launch) -> None:
-        array, self.reader, self.launch = place.call.args[0], place.reader, launch
+        array, self.reader, self.grid = place.call.args[0], place.reader, launch.grid
         has_else = any(arm is not branch.regions[0] for branch, arm in place.arms.items())
         if array.definition or has_else or not place.position:
             raise _Unknown
@@ -79,9 +98,7 @@ class _Coverage:
             return False
 
     def _holds(self, sizes: Sizes) -> bool:
-        if not all(
-            [*sizes.grid, *self.launch.grid(sizes), *(count(sizes) for count in self.counts)]
-        ):
+        if not all([*sizes.grid, *self.grid(sizes), *(count(sizes) for count in self.counts)]):
             return False
         extents = sizes.arguments[self.name]
         is_unmasked = all(limit(sizes) >= extents[axis] for axis, limit in self.limits)
@@ -135,7 +152,7 @@ class _Coverage:
         if atom.kind == "lane":
             return lambda sizes: int(atom.operands[1])
         if atom.kind == "block":
-            return lambda sizes: self.launch.grid(sizes)[first]
+            return lambda sizes: self.grid(sizes)[first]
         if atom.kind in ("iteration", "index"):
             if (atom.kind == "index") != (_strided_axis(first) is not None):
                 raise _Unknown
@@ -144,7 +161,7 @@ class _Coverage:
         size = self._number(atom.operands[1])
 
         def count(sizes: Sizes) -> int:
-            rounds = self.launch.grid(sizes)[axis] // size(sizes) if size(sizes) > 0 else 0
+            rounds = self.grid(sizes)[axis] // size(sizes) if size(sizes) > 0 else 0
             return rounds if atom.kind == "floordiv" else size(sizes) * (rounds > 0)
 
         return count
@@ -169,7 +186,7 @@ class _Coverage:
 
     def _atom(self, atom: Atom) -> Size:
         if atom.kind == "grid":
-            return lambda sizes: self.launch.grid(sizes)[atom.operands[0]]
+            return lambda sizes: self.grid(sizes)[atom.operands[0]]
         if atom.kind in _FUNCTIONS:
             x, y = map(self._number, atom.operands)
             return lambda sizes: int(_FUNCTIONS[atom.kind](x(sizes), y(sizes)))

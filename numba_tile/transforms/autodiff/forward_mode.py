@@ -12,14 +12,16 @@ from ...language.markers import is_differentiating
 from ...language.matrices import ScaledMma
 from ..expand import expand
 from .activity import Activity
-from .arrays import by_family, is_array, origins, with_dtype
+from .arrays import by_family, is_array, origins, with_dtype, written_in
 from .collisions import store_under_locks
 from .combiners import Recurrence, RowsTangent
 from .coverage import coverage
+from .host_values import Sizes
 from .linearize import Writes, linearize, remove_remaining_markers
 from .operations import ApplyRule, Pad
 from .plan import Clear, Gradient, Launch, Plan, gradient_name
 from .refusals import check_kernel, refusal
+from .specialising import step_by_the_grid, unroll_over_weights
 from .tidy import tidy
 
 
@@ -28,7 +30,6 @@ class Request(NamedTuple):
 
     gradients: tuple[tuple[str, Gradient], ...]  # by the name of each differentiated parameter
     grid_axes: frozenset[int]  # those along which the grid has several blocks, or may have
-    denied: frozenset[str] = frozenset()  # the names of assumptions that the plan must not make
 
     @property
     def replaced(self) -> set[str]:
@@ -39,16 +40,19 @@ class Request(NamedTuple):
 class Derivation:
     """A copy of a kernel that can be differentiated, with a parameter for each gradient."""
 
-    def __init__(self, source: Program, suffix: str, request: Request) -> None:
+    def __init__(self, source: Program, mode: str, request: Request, sizes: Sizes) -> None:
         self.program = program = copy_of(source)
-        program.name += suffix
+        program.name += f"_{mode}"
         with setting(is_differentiating, True):
             expand(program, only=ScaledMma)
         named = {parameter.name: parameter for parameter in program.parameters}
         duals = {named[name]: gradient for name, gradient in request.gradients}
+        self.plan = _empty_plan(program, sizes)
+        step_by_the_grid(program, self.plan)
+        if mode == "vjp":
+            unroll_over_weights(program, duals, request.grid_axes, self.plan)
         self.activity = Activity(program, duals)
         check_kernel(program, duals, self.activity)
-        self.plan = _empty_plan(program, self.activity.written, request.denied)
         self.gradients = {
             dual: program.add_parameter(gradient_name(dual.name), with_dtype(dual.spec, own.dtype))
             for dual, own in duals.items()
@@ -59,19 +63,19 @@ class Derivation:
         return linearize(self.program, self.gradients, self.activity.active)
 
 
-def _empty_plan(program: Program, written: Collection[Value], denied: frozenset[str]) -> Plan:
+def _empty_plan(program: Program, sizes: Sizes) -> Plan:
     read = [call.args[0] for call in program.calls_of(Access) if not call.operation.writes]
     read += [arg for call in program.calls_of(Simt) for arg in call.args if is_array(arg)]
     raw = [call.result for call in program.calls_of(FlatArray)]
-    return Plan(read=_names(read), written=_names(written), raw=_names(raw), denied=denied)
+    return Plan(sizes, read=_names(read), written=_names(written_in(program)), raw=_names(raw))
 
 
 def _names(arrays: Collection[Value]) -> set[str]:
     return {origin.name for array in arrays for origin in origins(array)}
 
 
-def plan_jvp(source: Program, request: Request) -> Plan:
-    derivation = Derivation(source, "_jvp", request)
+def plan_jvp(source: Program, request: Request, sizes: Sizes) -> Plan:
+    derivation = Derivation(source, "jvp", request, sizes)
     program, plan, writes = derivation.program, derivation.plan, derivation.linearize()
     for call in program.calls_of(ApplyRule):
         note = "Its rule is for gradients. Use ct.vjp, or call the helper without custom_vjp."

@@ -44,12 +44,13 @@ def address_of(addition: Call[Access]) -> list[Value]:
     ]
 
 
-def gather_additions(program: Program) -> None:
-    for addition in additions_in(program):
+def gather_additions(program: Program, only: Sequence[Call[Access]] | None = None) -> None:
+    for addition in additions_in(program) if only is None else only:
         loops = [loop for loop in loops_around(addition.parent) if _can_leave(addition, loop)]
         if loops:
             _sink(addition, loops[-1])
-    _merge_equal_addresses(program)
+    if only is None:
+        _merge_equal_addresses(program)
 
 
 def _can_leave(addition: Call[Access], loop: Loop) -> bool:

@@ -7,7 +7,8 @@ sum, so they go to a float32 array, which is added to the gradient afterwards.
 """
 
 import enum
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,7 +43,8 @@ from .plan import IS_ELECTING, Buffer, Clear, Gradient, Launch, Note, Step, Tran
 
 _ADVICE = (
     "If no two blocks reach an element, make each index a sum of block ids, loop indices and"
-    " arange()s times sizes. If they do, fewer and larger tiles make fewer atomics."
+    " arange()s times sizes. A stencil needs none if it loads with `offset=`, and a weight few if"
+    " it is loaded in at most eight tiles."
 )
 
 
@@ -82,14 +84,18 @@ def choose_methods(
             found.append(
                 Destination(arrays, Method.ATOMIC_IN_FLOAT32 if is_narrow else Method.ATOMIC)
             )
-        elif arrays[0].name in stale and (stores := _first_to_arrive(additions, owned)):
+        elif arrays[0].name in stale and (
+            stores := _first_to_arrive(additions, owned, launch.axes)
+        ):
             found.append(Destination(arrays, Method.REPLACE, stores, coverage(stores, launch)))
         else:
             found.append(Destination(arrays, Method.ADD))
     return found
 
 
-def _first_to_arrive(additions: list[Call[Access]], owned: Ownership) -> list[Call[Access]]:
+def _first_to_arrive(
+    additions: list[Call[Access]], owned: Ownership, axes: Collection[int]
+) -> list[Call[Access]]:
     """The additions that can be stores, since they are the first to reach their elements."""
     if owned is Ownership.EXCLUSIVE:
         return additions
@@ -99,10 +105,12 @@ def _first_to_arrive(additions: list[Call[Access]], owned: Ownership) -> list[Ca
             call.remove()
             insert_after(largest, call)
         additions = [largest, *(call for call in additions if call is not largest)]
-    first, *others = additions
-    loops = set(loops_around(first.parent))
-    is_before = all(loops.isdisjoint(loops_around(call.parent)) for call in others)
-    return [first] if owned is Ownership.BY_ACCESS and is_before else []
+    # The loop that was unrolled, say, may come before one that was not.
+    first = list(itertools.takewhile(lambda call: call.parent is additions[0].parent, additions))
+    first = first if ownership(first, axes) is Ownership.EXCLUSIVE else first[:1]
+    loops = set(loops_around(first[0].parent))
+    is_before = all(loops.isdisjoint(loops_around(call.parent)) for call in additions[len(first) :])
+    return first if owned is Ownership.BY_ACCESS and is_before else []
 
 
 def write_gradients(
@@ -133,7 +141,7 @@ def write_gradients(
 
 def _is_costly(addition: Call[Access], launch: Launch) -> bool:
     """It is not if it is small, or if a worker makes it once for all the blocks that it runs."""
-    is_summed_first = launch.looped_axes and not loops_around(addition.parent)
+    is_summed_first = launch.has_workers and not loops_around(addition.parent)
     return not is_summed_first and is_large(cotangent_of(addition), launch.program)
 
 

@@ -9,9 +9,11 @@ blocks along an axis add to, such as a weight's, is summed in the worker's regis
 """
 
 import functools
+import math
 import operator
 from collections.abc import Collection, Sequence
 
+from ...errors import TileValueError
 from ...ir.builder import Builder, insert_before, tile_of
 from ...ir.program import Call, For, Program, Value
 from ...ir.queries import dependencies, is_defined_in, loops_around
@@ -21,11 +23,15 @@ from ...language.core.collective import Mma
 from ...language.core.memory import Access, BlockId, Load, NumBlocks
 from ...language.dtypes import int32
 from ...language.values import Tile
+from ...limits import MOST_PERSISTENT_BLOCKS
 from .arrays import origins, written_in
 from .gathering import additions_in, address_of, cotangent_of
+from .host_values import Size, Sizes
 from .operations import Worker
-from .plan import GRID_SIZES
+from .plan import GRID_SIZES, Launch
 
+# For each multiprocessor, by whether the kernel has products. Few of those fit at once.
+_WORKERS = {True: 2, False: 8}
 _LEAST_SHARE = 1 / 8  # Of a block's traffic. Atomics on a smaller tile than that cost little.
 
 
@@ -89,12 +95,38 @@ def load_once(program: Program) -> None:
             insert_before(loop, load)
 
 
-def loop_over_grid(program: Program, axes: Sequence[int]) -> None:
+def workers(program: Program, axes: Collection[int]) -> Size:
+    """How many blocks share the work along these axes. Each block along the others has as many."""
+    on_each = _WORKERS[bool(program.calls_of(Mma))]
+
+    def count(sizes: Sizes) -> int:
+        blocks = math.prod(sizes.grid[axis] for axis in axes)
+        others = math.prod(size for axis, size in enumerate(sizes.grid) if axis not in axes)
+        if blocks > MOST_PERSISTENT_BLOCKS // 2:
+            raise TileValueError(f"The grid {sizes.grid} has too many blocks to differentiate")
+        room = min(sizes.multiprocessors * on_each, sizes.most_workers)
+        return min(blocks, max(room // max(others, 1), 1))
+
+    return count
+
+
+def loop_over_grid(launch: Launch, axes: Sequence[int], count: Size) -> None:
+    """Along the first of `axes` it then has `count` workers, and along the others one."""
+
+    def grid(sizes: Sizes) -> tuple[int, ...]:
+        own = dict.fromkeys(axes, 1) | {axes[0]: count(sizes)}
+        return tuple(own.get(axis, size) for axis, size in enumerate(sizes.grid))
+
+    launch.grid, launch.has_workers = grid, True
+    _add_loop(launch.program, axes)
+
+
+def _add_loop(program: Program, axes: Sequence[int]) -> None:
     sizes, calls, body = grid_sizes(program), program.calls(), program.take_all()
     builder = Builder(program)
-    worker, workers = builder.emit(BlockId(axes[0])), builder.emit(NumBlocks(axes[0]))
+    worker, step = builder.emit(BlockId(axes[0])), builder.emit(NumBlocks(axes[0]))
     with builder.tile_code():
-        builder.add(loop := For(worker, builder.value_of(count_of_blocks(axes, sizes)), workers))
+        builder.add(loop := For(worker, builder.value_of(count_of_blocks(axes, sizes)), step))
     builder = Builder(loop.body)
     with builder.tile_code(loop.index) as (number,):
         ids = {axis: builder.value_of(own) for axis, own in block_ids(number, axes, sizes).items()}

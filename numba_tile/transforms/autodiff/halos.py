@@ -97,7 +97,6 @@ class _Stencil:
             _hull(additions),
         )
         self.array, self.shape = additions[0].args[0], additions[0].args[-1].shape
-        self.assumption = f"{self.array.name} wraps around as the other arrays do, within the grid"
         self.wraps = additions[0].operation.extension is PaddingMode.WRAP
         if not self._is_possible():
             raise Irregular
@@ -123,7 +122,7 @@ class _Stencil:
             and 0 < len(moving) == len({axis.grid_axis for axis in moving})
             and min(axis.core for axis in moving) > 1
             and math.prod(axis.halo + 1 for axis in moving) <= _MOST_WINDOWS
-            and (modes == {None} or (is_periodic and self.assumption not in self.plan.denied))
+            and (modes == {None} or is_periodic)
         )
 
     def launch(self, axes: frozenset[int]) -> Launch:
@@ -147,7 +146,8 @@ class _Stencil:
                 (copy.copy(call), shape, [bounds_of(i) for i in call.args[1 : 1 + len(shape)]])
                 for call, shape in shapes
             ]
-            self.plan.assumptions[self.assumption] = self._is_periodic
+            if not self.plan.ask_of_the_grid(self._is_periodic, usual=True):
+                raise Irregular
         text = "Each block gathers what its neighbours would have added to its tile"
         return Launch(self.program, self._grid, axes, notes=[Note("Grid", text, first.location)])
 

@@ -6,6 +6,7 @@ A tape's length is the most iterations that its loop may make in any block. If t
 
 import itertools
 import operator
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -21,8 +22,10 @@ class Sizes(NamedTuple):
 
     grid: tuple[int, ...]
     arguments: Mapping[str, Any]
-    workers: int = 1
+    argument_bytes: int = 0
     multiprocessors: int = 1
+    most_workers: int = sys.maxsize
+    knows_grid: bool = True  # It does not, for `explain` without one.
 
 
 Interval = tuple[int, int]  # the least value and the greatest

@@ -2,18 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ...errors import Location
 from ...ir.program import Program
 from ...language.dtypes import DType
-from .host_values import Sizes
+from .host_values import Size, Sizes
 
 # The integer parameters that a derived program may have, which the runtime fills in.
 GRID_SIZES = ("launch.x", "launch.y", "launch.z")
 IS_ELECTING = "launch.is_electing"
-# The runtime checks these assumptions itself, from the sizes of the buffers that need them.
-ROOM_FOR_TAPES, ROOM_TO_STAGE = "there is room for whole tapes", "there is room to stage cotangents"
+
+T = TypeVar("T")
 
 
 def gradient_name(name: str) -> str:
@@ -35,7 +35,6 @@ class Buffer(NamedTuple):
     dtype: DType
     shape: Callable[[Sizes], tuple[int, ...]] | None = None
     like: str = ""
-    needs: str = ""  # If a plan could do without it, the assumption that it is part of.
 
 
 class Note(NamedTuple):
@@ -67,8 +66,8 @@ class Launch:
     program: Program
     grid: Callable[[Sizes], tuple[int, ...]] = lambda sizes: sizes.grid
     axes: frozenset[int] = frozenset()  # those along which its grid may have several blocks
-    # The program loops over these axes of its grid. Along the first, workers are launched instead.
-    looped_axes: tuple[int, ...] = ()
+    rows_of_tapes: Size | None = None  # If it has tapes, it needs exactly this many workers.
+    has_workers: bool = False  # whether its blocks loop over the ids of the forward grid
     notes: list[Note] = field(default_factory=list)
 
 
@@ -77,6 +76,10 @@ Step = Clear | Transfer | Launch
 
 @dataclass
 class Plan:
+    """It is made for the `sizes` of one launch, but suits any that answers its questions alike."""
+
+    sizes: Sizes
+    answers: list[tuple[Callable[[Sizes], Any], Any]] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     buffers: list[Buffer] = field(default_factory=list)
     # The names of the parameters that the forward kernel reads, and of those that it writes.
@@ -86,6 +89,15 @@ class Plan:
     raw: set[str] = field(default_factory=set)
     # The buffers in which one launch leaves cotangents for another.
     staged: list[Buffer] = field(default_factory=list)
-    # What it needs of a launch's sizes, by name. If one fails, a plan is made with that `denied`.
-    assumptions: dict[str, Callable[[Sizes], bool]] = field(default_factory=dict)
-    denied: frozenset[str] = frozenset()
+
+    def ask(self, question: Callable[[Sizes], T]) -> T:
+        """Such as whether a tape would fit in memory. Each different answer costs a new plan."""
+        self.answers.append((question, answer := question(self.sizes)))
+        return answer
+
+    def ask_of_the_grid(self, question: Callable[[Sizes], T], usual: T) -> T:
+        """`usual` is the answer for a grid that is not known."""
+        return self.ask(lambda sizes: question(sizes) if sizes.knows_grid else usual)
+
+    def suits(self, sizes: Sizes) -> bool:
+        return all(question(sizes) == answer for question, answer in self.answers)

@@ -77,8 +77,8 @@ class Rebuilder:
 
     def _computed(self, value: Value, roles: Roles) -> Value:
         if load := self.staged(value):
-            leading = (None,) * (len(load.result.shape) - len(roles))
-            tile = self._loaded(load, (*leading, *roles))
+            own = [role for role, size in zip(roles, value.shape) if size > 1]
+            tile = self._loaded(load, (*[None] * (len(load.result.shape) - len(own)), *own))
             tile = self.builder.emit(Reshape(self.resized(value.shape, roles)), tile)
             return tile if tile.dtype is value.dtype else self.builder.emit(Cast(value.dtype), tile)
         assert (call := value.call)

@@ -14,13 +14,14 @@ from .factoring import factor_cotangents
 from .forward_mode import Derivation, Request, finish
 from .gathering import additions_in, gather_additions
 from .gradient_writes import Destination, choose_methods, write_gradients
-from .grid_loops import axes_worth_looping, load_once, loop_over_grid
+from .grid_loops import axes_worth_looping, load_once, loop_over_grid, workers
 from .guards import guard_products, thin_guards
 from .halos import gather_halos
+from .host_values import Sizes
 from .interchange import interchange
 from .linearize import remove_remaining_markers
 from .operations import Worker
-from .plan import ROOM_FOR_TAPES, ROOM_TO_STAGE, Clear, Gradient, Launch, Note, Plan, gradient_name
+from .plan import Clear, Gradient, Launch, Note, Plan, gradient_name
 from .refusals import check_recomputation
 from .stored_results import find_stored, read_stored
 from .strips import work_in_strips
@@ -29,8 +30,8 @@ from .tidy import load_early, tidy
 from .transpose import transpose
 
 
-def plan_vjp(source: Program, request: Request) -> Plan:
-    derivation = Derivation(source, "_vjp", request)
+def plan_vjp(source: Program, request: Request, sizes: Sizes) -> Plan:
+    derivation = Derivation(source, "vjp", request, sizes)
     gradients = set(derivation.gradients.values())
     first = _backward_launch(derivation, request.grid_axes)
     _optimise(first.program, gradients)
@@ -46,12 +47,12 @@ def _backward_launch(derivation: Derivation, axes: frozenset[int]) -> Launch:
     others = (call for call in program.calls_of(Access) if call not in stores)
     loads = [call for call in others if not origins(call.args[0]).isdisjoint(gradients)]
     backward = Program(program.name, program.parameters)
-    tapes = Tapes(backward, frugal=ROOM_FOR_TAPES in plan.denied)
+    tapes = Tapes(backward, plan, workers(program, axes))
     transpose(program, loads, stores, tapes)
-    plan.buffers += tapes.buffers
     keep_only(backward, dependencies(c for c in backward.calls_of(Access) if c.operation.writes))
     remove_remaining_markers(backward)
-    return Launch(backward, axes=axes, notes=notes + tapes.notes)
+    rows = tapes.rows if backward.calls_of(Worker) else None
+    return Launch(backward, axes=axes, rows_of_tapes=rows, notes=notes + tapes.notes)
 
 
 def _linear_part(derivation: Derivation, axes: frozenset[int]) -> tuple[set[Statement], list[Note]]:
@@ -82,7 +83,7 @@ def _optimise(backward: Program, gradients: Collection[Value]) -> None:
 
 def _divide(first: Launch, gradients: Collection[Value], plan: Plan) -> list[Launch]:
     """Moves additions to launches of their own, where that gives each element one owner."""
-    others = [] if ROOM_TO_STAGE in plan.denied else interchange(first.program, first.axes, plan)
+    others = interchange(first.program, first.axes, plan)
     others += gather_halos(first.program, first.axes, gradients, plan)
     for launch in (first, *others):
         simplify(launch.program)
@@ -121,11 +122,12 @@ def _use_workers(launch: Launch, destinations: list[Destination]) -> None:
     if looped := axes_worth_looping(program, shared, launch.axes):
         text = "Each block does the work of several, and sums what they share before it adds that"
         launch.notes.append(Note("Grid", text))
-    if program.calls_of(Worker):  # A tape has a row for each worker.
-        looped = set(launch.axes) or {0}
+    count = workers(program, looped)
+    if launch.rows_of_tapes:
+        looped, count = set(launch.axes) or {0}, launch.rows_of_tapes
     if looped:
-        launch.looped_axes = tuple(sorted(looped))
-        loop_over_grid(program, launch.looped_axes)
+        loop_over_grid(launch, sorted(looped), count)
         simplify(program)
-        gather_additions(program)
+        # The others have one owner for each element, which a sum over several blocks would not.
+        gather_additions(program, [call for call in additions_in(program) if call in shared])
         load_once(program)

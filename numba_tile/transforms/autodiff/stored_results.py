@@ -39,7 +39,6 @@ from .partials import mul_or_zero
 from .plan import Note, Plan
 
 _LANEWISE = Elementwise | Select | Cast | Reshape | Surrogate
-ASSUMPTION = "no output is larger than the results that are read"
 
 
 class Stored(NamedTuple):
@@ -137,7 +136,7 @@ def read_stored(
         for each in candidates
         if each.value in needed and needed.isdisjoint(each.products - values)
     }
-    if not chosen or ASSUMPTION in plan.denied:
+    if not chosen:
         return [], []
     pairs = [(each.store.args[0].name, other) for each in chosen.values() for other in each.others]
 
@@ -145,7 +144,8 @@ def read_stored(
         shapes = (zip(sizes.arguments[read], sizes.arguments[other]) for read, other in pairs)
         return all(ours >= theirs for axes in shapes for ours, theirs in axes)
 
-    plan.assumptions[ASSUMPTION] = holds
+    if not plan.ask(holds):
+        return [], []
     text = "What the forward kernel stored here is read, and its product is not made again"
     notes = [Note(each.store.args[0].name, text, each.store.location) for each in chosen.values()]
     return [_read(program, each) for each in chosen.values()], notes

@@ -24,22 +24,27 @@ from ...language.tiled_access import load, store
 from ...language.values import Array, Tile
 from .arrays import is_array
 from .building import Copier, inside, only_if, repeat
-from .host_values import Size, most_iterations
+from .host_values import Size, Sizes, most_iterations
 from .operations import Worker
-from .plan import ROOM_FOR_TAPES, Buffer, Note
+from .plan import Buffer, Note, Plan
 from .refusals import refusal
 
 CHECKPOINTS = 48  # Halving a count of iterations takes one for each of its bits.
+ALLOWED_BYTES = 1 << 30  # for a loop's tapes, unless the kernel's arguments take more than that
+_LARGE_BYTES = 16384
+_SMALLER_TAPE = (
+    "If the result does not depend on some carried value, as an online softmax does not on its"
+    " running maximum, pass that through ct.stop_gradient."
+)
 
 Iteration = Callable[[list[Tile]], list[Tile]]
 
 
 class Tapes:
-    """Those of one backward `program`. If it is to be `frugal`, all of them hold checkpoints."""
+    """Those of one backward `program`. Each has `rows` rows."""
 
-    def __init__(self, program: Program, frugal: bool) -> None:
-        self.program, self.frugal = program, frugal
-        self.buffers: list[Buffer] = []
+    def __init__(self, program: Program, plan: Plan, rows: Size) -> None:
+        self.program, self.plan, self.rows = program, plan, rows
         self.notes: list[Note] = []
 
     def reverse(
@@ -56,13 +61,14 @@ class Tapes:
         """
         replay = _Replay(copier, loop)
         slots = most_iterations(loop) if isinstance(loop, For) else None
-        if needed and (self.frugal or not slots):
+        if needed and not (slots and self._has_room(needed, slots)):
             return self._from_checkpoints(replay, _with_sources(loop, needed), initial, iteration)
         tapes = self._tapes(loop, needed, slots) if needed and slots else []
         if tapes:
             replay.record(needed, tapes)
             text = f"Each iteration saves {_describe(needed)}, to be read back in reverse"
-            self.notes.append(Note("Tape", text, loop.location))
+            is_large = any(phi.current.padded_bytes >= _LARGE_BYTES for phi in needed)
+            self.notes.append(Note("Tape", text, loop.location, _SMALLER_TAPE * is_large))
 
         def step(done: Tile, state: list[Tile]) -> list[Tile]:
             number = replay.count - 1 - done
@@ -71,13 +77,22 @@ class Tapes:
 
         return repeat(copier.builder, replay.count, initial, step)
 
+    def _has_room(self, phis: list[Carried], slots: Size) -> bool:
+        size = sum(phi.current.padded_bytes for phi in phis if not is_array(phi.current))
+
+        def fits(sizes: Sizes) -> bool:
+            allowed = max(ALLOWED_BYTES, sizes.argument_bytes)
+            return self.rows(sizes) * slots(sizes) * size <= allowed
+
+        return self.plan.ask(fits)
+
     def _from_checkpoints(
         self, replay: "_Replay", phis: list[Carried], initial: list[Tile], iteration: Iteration
     ) -> list[Tile]:
         copier, loop, builder = replay.copier, replay.loop, replay.copier.builder
         tapes = self._tapes(loop, phis, None)
         numbers = self._tape(replay.count.spec, None)
-        self.notes.append(_checkpoint_note(loop, phis, self.frugal))
+        self.notes.append(_checkpoint_note(loop, phis))
 
         def push(top: Tile, number: Tile, values: Sequence[Tile]) -> None:
             for tape, tile in zip([numbers, *tapes], [number, *values]):
@@ -122,13 +137,16 @@ class Tapes:
         return [self._tape(TileSpec(phi.current.dtype, phi.current.shape), slots) for phi in phis]
 
     def _tape(self, spec: TileSpec, slots: Size | None) -> "_Tape":
-        name, shape = f"tape.{len(self.buffers)}", tuple(size for size in spec.shape if size > 1)
+        name, shape = (
+            f"tape.{len(self.plan.buffers)}",
+            tuple(size for size in spec.shape if size > 1),
+        )
         dtype = UNSIGNED[8 * spec.dtype.itemsize] if spec.dtype.is_restricted else spec.dtype
 
-        def extents(sizes: Any) -> tuple[int, ...]:
-            return sizes.workers, slots(sizes) if slots else CHECKPOINTS, *shape
+        def extents(sizes: Sizes) -> tuple[int, ...]:
+            return self.rows(sizes), slots(sizes) if slots else CHECKPOINTS, *shape
 
-        self.buffers.append(Buffer(name, dtype, extents, needs=ROOM_FOR_TAPES * bool(slots)))
+        self.plan.buffers.append(Buffer(name, dtype, extents))
         array_spec = ArraySpec(dtype, 2 + len(shape), int32)
         return _Tape(Array(array_spec, self.program.add_parameter(name, array_spec)), spec, shape)
 
@@ -201,8 +219,13 @@ def _describe(phis: list[Carried]) -> str:
     return ", ".join(str(phi.current.spec) for phi in phis)
 
 
-def _checkpoint_note(loop: Loop, phis: list[Carried], frugal: bool) -> Note:
-    why = "a whole tape would take too much memory" if frugal else "the host can't bound its length"
+def _checkpoint_note(loop: Loop, phis: list[Carried]) -> Note:
+    is_bounded = isinstance(loop, For) and most_iterations(loop)
+    why = (
+        "a whole tape would take too much memory"
+        if is_bounded
+        else "the host can't bound its length"
+    )
     return Note(
         "Tape",
         f"The loop keeps {CHECKPOINTS} checkpoints of {_describe(phis)} and runs again from them,"

@@ -31,7 +31,10 @@ class Stencil(Writer):
 
     def load(self, name):
         """Returns the halo. The second tile may be of the first one's array."""
-        array, halo = self.pick("u_array", f"{name}_array"), [self.pick(0, 0, 1, 2, 3) for _ in self.core]
+        array, halo = (
+            self.pick("u_array", f"{name}_array"),
+            [self.pick(0, 0, 1, 2, 3) for _ in self.core],
+        )
         if array not in self.arguments:
             self.has_batch = self.batch * self.chance(0.7) if name == "u" else self.has_batch
             self.add_input(array, *[2] * len(self.has_batch), *self.shape())

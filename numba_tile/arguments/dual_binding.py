@@ -1,6 +1,5 @@
 """The arguments of a derived kernel, in which an array may come with its gradient."""
 
-import dataclasses
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -9,35 +8,11 @@ from ..language.annotations import ArrayAnnotation
 from ..language.dtypes import bfloat16, float16, float32, float64
 from ..layout.registers import VECTOR_BYTES
 from .binding import Arguments, as_floats
+from .dual import Dual
 from .foreign_arrays import ArrayView, overlapping_runs
 from .parameters import Expectation, Parameters
 
 _GRADIENT_DTYPES = (float16, bfloat16, float32, float64)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Dual:
-    """An array to be differentiated, with its gradient for `vjp` or its tangent for `jvp`.
-
-    `gradient` has the array's shape, any strides, and any of the usual float or complex dtypes.
-    `vjp` adds to the gradient of an array that the kernel reads. With `accumulate=False` it
-    replaces what that holds, which is often much faster than clearing it first. `jvp` then also
-    clears the tangents of any output elements that the kernel leaves unwritten or only adds to.
-    """
-
-    array: Any
-    gradient: Any
-    accumulate: bool = dataclasses.field(default=True, kw_only=True)
-
-
-def without_gradients(value: Any) -> Any:
-    """The arguments of the forward launch."""
-    if isinstance(value, Dual):
-        return value.array
-    if isinstance(value, tuple | list) and any(without_gradients(x) is not x for x in value):
-        items = list(map(without_gradients, value))
-        return items if isinstance(value, list) else tuple.__new__(type(value), items)
-    return value
 
 
 class DualArguments(Arguments):
