@@ -132,7 +132,7 @@ def test_a_kernel_of_one_block_with_a_tape():
 
 @pytest.mark.parametrize("accumulate", [True, False])
 def test_a_gradient_that_one_block_owns_by_a_condition(accumulate):
-    """Its index is the same in all of a worker's blocks, but the other workers must not write it."""
+    """Its index is the same in every block, but the other workers must not write it."""
 
     @ct.kernel
     def first_is_special(x, w, out):

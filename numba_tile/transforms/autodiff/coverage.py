@@ -13,7 +13,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...ir.program import Call, For, Loop
-from ...language.core.memory import Access, BlockId, NumBlocks, TiledAccess
+from ...language.core.memory import Access, TiledAccess
+from .grid_loops import strided_axis
 from .host_values import Size, Sizes, bounds_of
 from .ownership import Place
 from .plan import Launch
@@ -85,7 +86,7 @@ class _Coverage:
         self.axes = [self._digits(position) for position in positions]
         counters = [atom for position in positions for atom in position.atoms if self._counts(atom)]
         if not _are_independent(
-            counters, [loop for loop in self.loops if _strided_axis(loop) is not None]
+            counters, [loop for loop in self.loops if strided_axis(loop) is not None]
         ):
             raise _Unknown
         self.starts = [[position.offset] for position in positions]
@@ -123,7 +124,7 @@ class _Coverage:
     def _with_whole_loops(self, position: Polynomial) -> Polynomial:
         """The blocks share out `range(bid(0), n, num_blocks(0))`, so its index is one counter."""
         for loop in self.loops:
-            if (axis := _strided_axis(loop)) is not None:
+            if (axis := strided_axis(loop)) is not None:
                 ((monomial, _),) = variable("block", axis)
                 stride = dict(position).get(monomial, 0)
                 position = position.plus(self.reader.read(loop.index), -stride)
@@ -154,7 +155,7 @@ class _Coverage:
         if atom.kind == "block":
             return lambda sizes: self.grid(sizes)[first]
         if atom.kind in ("iteration", "index"):
-            if (atom.kind == "index") != (_strided_axis(first) is not None):
+            if (atom.kind == "index") != (strided_axis(first) is not None):
                 raise _Unknown
             return self._trip_count(first)
         assert (axis := _split_axis(atom)) is not None
@@ -171,7 +172,7 @@ class _Coverage:
         if not isinstance(loop, For):
             raise _Unknown
         start, stop, step = map(self.reader.read, loop.args)
-        if _strided_axis(loop) is not None:
+        if strided_axis(loop) is not None:
             start, step = constant(0), constant(1)
         span, stride = self._number(stop.plus(start, -1)), self._number(step)
         return lambda sizes: len(range(0, span(sizes), stride(sizes))) if stride(sizes) else 0
@@ -213,12 +214,6 @@ def _fills(digits: list[tuple[int, int]], starts: list[int], extent: int) -> boo
     return all(count > 0 for _, count in digits) and first <= 0 and first + reach >= extent
 
 
-def _strided_axis(loop: For) -> int | None:
-    """`axis`, if the loop is over `range(bid(axis), n, num_blocks(axis))`."""
-    start, _, step = (arg.operation for arg in loop.args)
-    return start.axis if isinstance(start, BlockId) and step == NumBlocks(start.axis) else None
-
-
 def _split_axis(atom: Atom) -> int | None:
     """`axis`, if the atom is `bid(axis) // n` or `bid(axis) % n`."""
     axes = (axis for axis in range(3) if atom.operands[:1] == (variable("block", axis),))
@@ -233,5 +228,5 @@ def _are_independent(counters: list[Atom], strided: list[For]) -> bool:
     ways |= {
         (axis, atom.operands[1]) for atom in counters if (axis := _split_axis(atom)) is not None
     }
-    ways |= {(_strided_axis(loop), loop) for loop in strided}
+    ways |= {(strided_axis(loop), loop) for loop in strided}
     return len(set(counters)) == len(counters) and len({axis for axis, _ in ways}) == len(ways)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...ir.builder import building_before, insert_after, insert_before
-from ...ir.program import Call, If, Program, Value
+from ...ir.program import Call, For, If, Program, Value
 from ...ir.queries import loops_around
 from ...language.casts import cast
 from ...language.core.memory import (
@@ -35,7 +35,7 @@ from .arrays import by_family, dtype_of, elements_of, mirror, origins, with_dtyp
 from .building import operand_of
 from .coverage import coverage
 from .gathering import additions_in, cotangent_of
-from .grid_loops import is_large
+from .grid_loops import is_large, strided_axis
 from .host_values import Sizes
 from .operations import AddToTile
 from .ownership import Ownership, ownership
@@ -141,7 +141,9 @@ def write_gradients(
 
 def _is_costly(addition: Call[Access], launch: Launch) -> bool:
     """It is not if it is small, or if a worker makes it once for all the blocks that it runs."""
-    is_summed_first = launch.has_workers and not loops_around(addition.parent)
+    loops = (loop for loop in launch.program.statements if isinstance(loop, For))
+    has_workers = any(strided_axis(loop) is not None for loop in loops)
+    is_summed_first = has_workers and not loops_around(addition.parent)
     return not is_summed_first and is_large(cotangent_of(addition), launch.program)
 
 

@@ -41,11 +41,19 @@ def axes_behind(values: Sequence[Value]) -> set[int]:
     return {operation.axis for operation in operations if isinstance(operation, BlockId)}
 
 
+def strided_axis(loop: For) -> int | None:
+    """`axis`, if the loop is over `range(bid(axis), n, num_blocks(axis))`."""
+    start, _, step = (arg.operation for arg in loop.args)
+    return start.axis if isinstance(start, BlockId) and step == NumBlocks(start.axis) else None
+
+
 def axes_worth_looping(
     program: Program, shared: Sequence[Call[Access]], axes: Collection[int]
 ) -> set[int]:
     """Those that the largest `shared` addition ignores, if it is large and outside loops."""
-    ignoring = {call: set(axes) - axes_behind(address_of(call)) for call in shared}
+    # A persistent kernel's blocks are workers already.
+    axes = set(axes) - {strided_axis(loop) for loop in program.loops() if isinstance(loop, For)}
+    ignoring = {call: axes - axes_behind(address_of(call)) for call in shared}
     outside = [call for call in shared if ignoring[call] and not loops_around(call.parent)]
     if not outside:
         return set()
