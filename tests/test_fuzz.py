@@ -9,7 +9,7 @@ from fuzz.reach import FEATURES
 from fuzz.search import Search
 
 import numba_tile as ct
-from numba_tile.transforms.autodiff.partials import PARTIALS
+from numba_tile.transforms.autodiff.rules.partials import PARTIALS
 
 pytestmark = pytest.mark.usefixtures("compiler")
 

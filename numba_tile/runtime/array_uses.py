@@ -10,9 +10,9 @@ from ..ir.program import Program, Value
 from ..language.core.memory import FlatArray
 from ..language.core.threads import Simt
 from ..limits import deep_recursion
+from ..transforms.autodiff.analysis.host_values import Sizes
 from ..transforms.autodiff.arrays import is_array, origins, written_in
 from ..transforms.autodiff.forward_mode import clear_outputs
-from ..transforms.autodiff.host_values import Sizes
 from .derivations import Source
 from .gradient_memory import views_in
 from .interrupts import ctrl_c_deferred

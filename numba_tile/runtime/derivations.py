@@ -19,8 +19,8 @@ from ..language.machine import setting
 from ..language.markers import is_differentiating
 from ..limits import deep_recursion
 from ..passes.pipeline import prepare
+from ..transforms.autodiff.analysis.host_values import Sizes
 from ..transforms.autodiff.forward_mode import Request, plan_jvp
-from ..transforms.autodiff.host_values import Sizes
 from ..transforms.autodiff.plan import Launch, Plan
 from ..transforms.autodiff.reverse_mode import plan_vjp
 from .interrupts import ctrl_c_deferred

@@ -11,8 +11,8 @@ from ..arguments.dual_binding import DualArguments
 from ..arguments.foreign_arrays import CPU, ArrayView
 from ..errors import TileValueError
 from ..target import Target
+from ..transforms.autodiff.analysis.host_values import Sizes
 from ..transforms.autodiff.forward_mode import Request
-from ..transforms.autodiff.host_values import Sizes
 from ..transforms.autodiff.plan import (
     GRID_SIZES,
     IS_ELECTING,

@@ -8,7 +8,7 @@ from typing import Any
 from ..arguments.foreign_arrays import ArrayView, overlapping_runs, repeats_elements, shares_memory
 from ..errors import TileValueError
 from ..layout.shared import round_up
-from ..transforms.autodiff.host_values import Sizes
+from ..transforms.autodiff.analysis.host_values import Sizes
 from ..transforms.autodiff.plan import Buffer, Plan, gradient_name
 
 _ALIGNMENT = 256

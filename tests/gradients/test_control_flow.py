@@ -5,7 +5,7 @@ import torch
 from derivatives import Out, check_derivatives, normal, uniform
 
 import numba_tile as ct
-from numba_tile.transforms.autodiff.tapes import Tapes
+from numba_tile.transforms.autodiff.rules.tapes import Tapes
 
 ZERO = ct.PaddingMode.ZERO
 

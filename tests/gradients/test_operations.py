@@ -11,8 +11,8 @@ from support import DEVICE
 import numba_tile as ct
 from numba_tile.language.core.base import Operation
 from numba_tile.language.core.elementwise import TABLE
-from numba_tile.transforms.autodiff.partials import PARTIALS, STEPWISE
-from numba_tile.transforms.autodiff.tangents import TANGENTS
+from numba_tile.transforms.autodiff.rules.partials import PARTIALS, STEPWISE
+from numba_tile.transforms.autodiff.rules.tangents import TANGENTS
 
 # Operands, and the rows of the table in whose domain they are.
 DOMAINS = {

@@ -11,18 +11,18 @@ from ...language.machine import setting
 from ...language.markers import is_differentiating
 from ...language.matrices import ScaledMma
 from ..expand import expand
-from .activity import Activity
+from .analysis.host_values import Sizes
 from .arrays import by_family, is_array, origins, with_dtype, written_in
-from .collisions import store_under_locks
-from .combiners import Recurrence, RowsTangent
-from .coverage import coverage
-from .host_values import Sizes
-from .linearize import Writes, linearize, remove_remaining_markers
 from .operations import ApplyRule, Pad
 from .plan import Clear, Gradient, Launch, Plan, gradient_name
-from .refusals import check_kernel, refusal
-from .specialising import step_by_the_grid, unroll_over_weights
-from .tidy import tidy
+from .rules.activity import Activity
+from .rules.collisions import store_under_locks
+from .rules.combiners import Recurrence, RowsTangent
+from .rules.linearize import Writes, linearize, remove_remaining_markers
+from .rules.refusals import check_kernel, refusal
+from .schedule.coverage import coverage
+from .schedule.specialising import step_by_the_grid, unroll_over_weights
+from .schedule.tidy import tidy
 
 
 class Request(NamedTuple):

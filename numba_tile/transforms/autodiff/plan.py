@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 from ...errors import Location
 from ...ir.program import Program
 from ...language.dtypes import DType
-from .host_values import Size, Sizes
+from .analysis.host_values import Size, Sizes
 
 # The integer parameters that a derived program may have, which the runtime fills in.
 GRID_SIZES = ("launch.x", "launch.y", "launch.z")

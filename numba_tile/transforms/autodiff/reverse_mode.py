@@ -8,26 +8,26 @@ from ...ir.queries import dependencies
 from ...ir.rewriting import keep_only
 from ...language.core.memory import Access
 from ..simplify import simplify
+from .analysis.host_values import Sizes
 from .arrays import origins
-from .collisions import store_by_claims
-from .factoring import factor_cotangents
 from .forward_mode import Derivation, Request, finish
-from .gathering import additions_in, gather_additions
-from .gradient_writes import Destination, choose_methods, write_gradients
-from .grid_loops import axes_worth_looping, load_once, loop_over_grid, workers
-from .guards import guard_products, thin_guards
-from .halos import gather_halos
-from .host_values import Sizes
-from .interchange import interchange
-from .linearize import remove_remaining_markers
 from .operations import Worker
 from .plan import Clear, Gradient, Launch, Note, Plan, gradient_name
-from .refusals import check_recomputation
-from .stored_results import find_stored, read_stored
-from .strips import work_in_strips
-from .tapes import Tapes
-from .tidy import load_early, tidy
-from .transpose import transpose
+from .rules.collisions import store_by_claims
+from .rules.linearize import remove_remaining_markers
+from .rules.refusals import check_recomputation
+from .rules.tapes import Tapes
+from .rules.transpose import transpose
+from .schedule.factoring import factor_cotangents
+from .schedule.gathering import additions_in, gather_additions
+from .schedule.gradient_writes import Destination, choose_methods, write_gradients
+from .schedule.grid_loops import axes_worth_looping, load_once, loop_over_grid, workers
+from .schedule.guards import guard_products, thin_guards
+from .schedule.halos import gather_halos
+from .schedule.interchange import interchange
+from .schedule.stored_results import find_stored, read_stored
+from .schedule.strips import work_in_strips
+from .schedule.tidy import load_early, tidy
 
 
 def plan_vjp(source: Program, request: Request, sizes: Sizes) -> Plan:

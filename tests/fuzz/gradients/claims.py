@@ -15,10 +15,10 @@ from numba_tile.arguments.binding import Arguments
 from numba_tile.ir.program import For
 from numba_tile.language.core.memory import Access, Store
 from numba_tile.runtime.derivations import Source
-from numba_tile.transforms.autodiff.coverage import coverage
-from numba_tile.transforms.autodiff.host_values import Sizes, bounds_of, most_iterations
-from numba_tile.transforms.autodiff.ownership import Ownership, ownership
+from numba_tile.transforms.autodiff.analysis.host_values import Sizes, bounds_of, most_iterations
+from numba_tile.transforms.autodiff.analysis.ownership import Ownership, ownership
 from numba_tile.transforms.autodiff.plan import Launch
+from numba_tile.transforms.autodiff.schedule.coverage import coverage
 
 from .text import Writer
 

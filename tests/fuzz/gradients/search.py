@@ -11,9 +11,10 @@ from derivatives import check_against_float64, check_derivatives
 
 from numba_tile.ir.verifier import verify
 from numba_tile.passes import pipeline
-from numba_tile.runtime import derived_launch
-from numba_tile.transforms.autodiff import derive, strips
-from numba_tile.transforms.autodiff.gradient_writes import Method
+from numba_tile.runtime import derivations
+from numba_tile.transforms.autodiff.rules.tapes import Tapes
+from numba_tile.transforms.autodiff.schedule import strips
+from numba_tile.transforms.autodiff.schedule.gradient_writes import Method
 
 from ..search import Search
 from .claims import Indices, check_claims
@@ -48,7 +49,7 @@ FEATURES = {
 
 def check(text):
     """Returns the names of what the program reached."""
-    program, notes, reverse = loaded(text), [], derive.reverse
+    program, notes, reverse = loaded(text), [], derivations.plan_vjp
     torch.manual_seed(0)
     if program.KIND == "indices":
         return {program.KIND, *check_claims(program)}
@@ -58,14 +59,14 @@ def check(text):
         notes[:] = (note.text for step in plan.steps for note in getattr(step, "notes", ()))
         return plan
 
-    room = 0 if program.FRUGAL else derived_launch.MOST_OPTIONAL_BYTES
+    has_room = (lambda *args: False) if program.FRUGAL else Tapes._has_room
     with (
         mock.patch.dict(os.environ, NUMBA_TILE_CACHE_MB="0"),
         warnings.catch_warnings(action="ignore", category=UserWarning),  # of an unread grid axis
         mock.patch.object(pipeline, "observers", [verify]),
-        mock.patch.object(derived_launch, "MOST_OPTIONAL_BYTES", room),
+        mock.patch.object(Tapes, "_has_room", has_room),
         mock.patch.object(strips, "_STRIP_ELEMENTS", program.STRIP),
-        mock.patch.object(derive, "reverse", reverse_and_keep_notes),
+        mock.patch.object(derivations, "plan_vjp", reverse_and_keep_notes),
     ):
         args, options = program.arguments(), {"grid": program.GRID}
         check_derivatives(program.kernel, *args, accumulate=program.ACCUMULATE, **options)

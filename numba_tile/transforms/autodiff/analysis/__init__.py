@@ -1,0 +1,1 @@
+"""What can be proved about a kernel's indices, or worked out about them on the host."""

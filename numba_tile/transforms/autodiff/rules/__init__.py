@@ -1,0 +1,1 @@
+"""The mathematics: which values have derivatives, what those are, and their transposes."""

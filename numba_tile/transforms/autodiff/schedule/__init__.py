@@ -1,0 +1,1 @@
+"""Makes a backward program fast. Each rewrite keeps its gradients, apart from rounding."""

@@ -1,0 +1,232 @@
+"""Tells, before a launch, whether its stores will fill an array, which then need not be cleared.
+
+Along each axis, an element's position is a sum of counters, each times a stride. With `bid(0) * 256
++ k * 64 + arange(64)`, the lanes fill 64 elements; `k` has a stride of no more than that, so 4
+iterations fill 256; and the blocks fill 256 each. The host knows how far each counter goes.
+"""
+
+import contextlib
+import itertools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ....ir.program import Call, For, Loop
+from ....language.core.memory import Access, TiledAccess
+from ..analysis.host_values import Size, Sizes, bounds_of
+from ..analysis.ownership import Place
+from ..analysis.polynomials import Atom, Polynomial, Reader, constant, variable
+from ..analysis.recovery import is_uniform
+from ..analysis.visits import times_visited, visits
+from ..plan import Launch
+from .grid_loops import strided_axis
+
+Test = Callable[[Sizes], bool]
+
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    "floordiv": lambda x, y: x // y if y else 0,
+    "mod": lambda x, y: x % y if y else 0,
+    "not_equal": operator.ne,
+    "minimum": min,
+    "maximum": max,
+}
+
+
+class _Unknown(Exception):
+    pass
+
+
+def coverage(writes: Sequence[Call[Access]], launch: Launch) -> Test | None:
+    """None if it can't be told. Later writes count only if they are the first one, shifted."""
+    reader = Reader()
+    first, *others = (Place(call, reader, range(3)) for call in writes)
+    tests = [_by_listing(writes[0], launch)]
+    with contextlib.suppress(_Unknown):
+        shifted = [each for each in others if _is_shifted(each, first)]
+        tests.insert(0, _Coverage(first, shifted, launch).test)
+    return (lambda sizes: any(test(sizes) for test in tests if test)) if any(tests) else None
+
+
+def _by_listing(write: Call[Access], launch: Launch) -> Test | None:
+    """For indices that are no such sums, as a swizzled matmul's and a reversed loop's are not."""
+    (array, *index, tile), access = write.args, write.operation
+    if not isinstance(access, TiledAccess) or array.definition or access.steps != tile.shape:
+        return None
+    if not index or not (listed := visits(write, index, launch.grid)):
+        return None
+
+    def test(sizes: Sizes) -> bool:
+        counts = [-(-n // size) for n, size in zip(sizes.arguments[array.name], access.steps)]
+        rows = listed(sizes) if all(sizes.grid) else None
+        return rows is not None and bool(times_visited(rows, counts).all())
+
+    return test
+
+
+def _is_shifted(place: Place, first: Place) -> bool:
+    """Whether it is made with `first`, at a fixed distance along the last axis."""
+    is_beside = place.call.parent is first.call.parent and place.call.args[0] is first.call.args[0]
+    if not is_beside or place.conjuncts or first.conjuncts:
+        return False
+    *rest, last = (a.plus(b, -1).number for a, b in zip(place.position, first.position))
+    return last is not None and set(rest) <= {0}
+
+
+class _Coverage:
+    def __init__(self, place: Place, shifted: list[Place], launch: Launch) -> None:
+        array, self.reader, self.grid = place.call.args[0], place.reader, launch.grid
+        has_else = any(arm is not branch.regions[0] for branch, arm in place.arms.items())
+        if array.definition or has_else or not place.position:
+            raise _Unknown
+        self.name, self.loops = array.name, [atom.operands[0] for atom in place.iterations]
+        self.counts = [self._trip_count(loop) for loop in self.loops]
+        self.limits = self._limits(place)
+        positions = [self._with_whole_loops(position) for position in place.position]
+        self.axes = [self._digits(position) for position in positions]
+        counters = [atom for position in positions for atom in position.atoms if self._counts(atom)]
+        if not _are_independent(
+            counters, [loop for loop in self.loops if strided_axis(loop) is not None]
+        ):
+            raise _Unknown
+        self.starts = [[position.offset] for position in positions]
+        self.starts[-1] += [each.position[-1].offset for each in shifted]
+
+    def test(self, sizes: Sizes) -> bool:
+        try:
+            return self._holds(sizes)
+        except _Unknown:
+            return False
+
+    def _holds(self, sizes: Sizes) -> bool:
+        if not all([*sizes.grid, *self.grid(sizes), *(count(sizes) for count in self.counts)]):
+            return False
+        extents = sizes.arguments[self.name]
+        is_unmasked = all(limit(sizes) >= extents[axis] for axis, limit in self.limits)
+        digits = ([(stride(sizes), count(sizes)) for stride, count in axis] for axis in self.axes)
+        return is_unmasked and all(map(_fills, digits, self.starts, extents))
+
+    def _limits(self, place: Place) -> list[tuple[int, Size]]:
+        """The mask and the branches may only keep a position from being negative, or too large."""
+        limits = []
+        for condition in place.conditions:
+            low, high = condition.operands if len(condition.operands) == 2 else (None, None)
+            if condition.kind == "less" and low in place.position:
+                limits.append((place.position.index(low), self._number(high)))
+            elif not (
+                condition.kind == "less_equal" and low == constant(0) and high in place.position
+            ):
+                raise _Unknown
+        if constant(0) in place.conjuncts:
+            raise _Unknown
+        return limits
+
+    def _with_whole_loops(self, position: Polynomial) -> Polynomial:
+        """The blocks share out `range(bid(0), n, num_blocks(0))`, so its index is one counter."""
+        for loop in self.loops:
+            if (axis := strided_axis(loop)) is not None:
+                ((monomial, _),) = variable("block", axis)
+                stride = dict(position).get(monomial, 0)
+                position = position.plus(self.reader.read(loop.index), -stride)
+                position = position.plus(variable("index", loop), stride)
+        return position
+
+    def _digits(self, position: Polynomial) -> list[tuple[Size, Size]]:
+        """The stride and the count of each counter."""
+        digits = []
+        for monomial, coefficient in (term for term in position if term[0]):
+            counters = [(atom, power) for atom, power in monomial if self._counts(atom)]
+            if len(counters) != 1 or counters[0][1] != 1:
+                raise _Unknown
+            stride = Polynomial([(monomial.difference(counters), coefficient)])
+            digits.append((self._number(stride), self._count(counters[0][0])))
+        if len(digits) != len([atom for atom in position.atoms if self._counts(atom)]):
+            raise _Unknown
+        return digits
+
+    @staticmethod
+    def _counts(atom: Atom) -> bool:
+        return atom.kind in ("lane", "block", "iteration", "index") or _split_axis(atom) is not None
+
+    def _count(self, atom: Atom) -> Size:
+        first = atom.operands[0]
+        if atom.kind == "lane":
+            return lambda sizes: int(atom.operands[1])
+        if atom.kind == "block":
+            return lambda sizes: self.grid(sizes)[first]
+        if atom.kind in ("iteration", "index"):
+            if (atom.kind == "index") != (strided_axis(first) is not None):
+                raise _Unknown
+            return self._trip_count(first)
+        assert (axis := _split_axis(atom)) is not None
+        size = self._number(atom.operands[1])
+
+        def count(sizes: Sizes) -> int:
+            rounds = self.grid(sizes)[axis] // size(sizes) if size(sizes) > 0 else 0
+            return rounds if atom.kind == "floordiv" else size(sizes) * (rounds > 0)
+
+        return count
+
+    def _trip_count(self, loop: Loop) -> Size:
+        """For a loop that the blocks share out, that of all of them together."""
+        if not isinstance(loop, For):
+            raise _Unknown
+        start, stop, step = map(self.reader.read, loop.args)
+        if strided_axis(loop) is not None:
+            start, step = constant(0), constant(1)
+        span, stride = self._number(stop.plus(start, -1)), self._number(step)
+        return lambda sizes: len(range(0, span(sizes), stride(sizes))) if stride(sizes) else 0
+
+    def _number(self, polynomial: Any) -> Size:
+        """For one that is the same in every block."""
+        terms = [
+            (coefficient, [self._atom(atom) for atom, power in monomial for _ in range(power)])
+            for monomial, coefficient in polynomial
+        ]
+        return lambda sizes: sum(c * math.prod(f(sizes) for f in factors) for c, factors in terms)
+
+    def _atom(self, atom: Atom) -> Size:
+        if atom.kind == "grid":
+            return lambda sizes: self.grid(sizes)[atom.operands[0]]
+        if atom.kind in _FUNCTIONS:
+            x, y = map(self._number, atom.operands)
+            return lambda sizes: int(_FUNCTIONS[atom.kind](x(sizes), y(sizes)))
+        if atom.kind != "value" or not is_uniform(atom.operands[0]):
+            raise _Unknown
+        if not (bounds := bounds_of(atom.operands[0])):
+            raise _Unknown
+        return lambda sizes: _exactly(bounds(sizes))
+
+
+def _exactly(bounds: tuple[int, int]) -> int:
+    if bounds[0] != bounds[1]:
+        raise _Unknown
+    return bounds[0]
+
+
+def _fills(digits: list[tuple[int, int]], starts: list[int], extent: int) -> bool:
+    first, gaps = min(starts), {b - a for a, b in itertools.pairwise(sorted(starts))}
+    if len(gaps) == 1:  # Evenly spaced statements are one more counter.
+        digits = [*digits, (gaps.pop(), len(starts))]
+    reach = 1
+    for stride, count in sorted(digits):
+        reach += stride * (count - 1) * (0 < stride <= reach)
+    return all(count > 0 for _, count in digits) and first <= 0 and first + reach >= extent
+
+
+def _split_axis(atom: Atom) -> int | None:
+    """`axis`, if the atom is `bid(axis) // n` or `bid(axis) % n`."""
+    axes = (axis for axis in range(3) if atom.operands[:1] == (variable("block", axis),))
+    return next(axes, None) if atom.kind in ("floordiv", "mod") else None
+
+
+def _are_independent(counters: list[Atom], strided: list[For]) -> bool:
+    """Whether every combination of their values occurs. A block id may be used in only one way."""
+    ways: set[tuple[Any, Any]] = {
+        (atom.operands[0], None) for atom in counters if atom.kind == "block"
+    }
+    ways |= {
+        (axis, atom.operands[1]) for atom in counters if (axis := _split_axis(atom)) is not None
+    }
+    ways |= {(strided_axis(loop), loop) for loop in strided}
+    return len(set(counters)) == len(counters) and len({axis for axis, _ in ways}) == len(ways)

@@ -1,0 +1,149 @@
+"""Has a few blocks, the *workers*, do the work of many, by a loop over some axes of the grid.
+
+    %0 = block_id(axis=0)           for %1 in range(block_id(axis=0), launch.x, num_blocks(axis=0)):
+    ...                      ->         %0 = %1
+                                        ...
+
+There are two reasons to. A tape then needs a row only for each worker. And a gradient that all the
+blocks along an axis add to, such as a weight's, is summed in the worker's registers first.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Collection, Sequence
+
+from ....errors import TileValueError
+from ....ir.builder import Builder, insert_before, tile_of
+from ....ir.program import Call, For, Program, Value
+from ....ir.queries import dependencies, is_defined_in, loops_around
+from ....ir.rewriting import replace_uses
+from ....language.core.base import TileSpec
+from ....language.core.collective import Mma
+from ....language.core.memory import Access, BlockId, Load, NumBlocks
+from ....language.dtypes import int32
+from ....language.values import Tile
+from ....limits import MOST_PERSISTENT_BLOCKS
+from ..analysis.host_values import Size, Sizes
+from ..arrays import origins, written_in
+from ..operations import Worker
+from ..plan import GRID_SIZES, Launch
+from .gathering import additions_in, address_of, cotangent_of
+
+# For each multiprocessor, by whether the kernel has products. Few of those fit at once.
+_WORKERS = {True: 2, False: 8}
+_LEAST_SHARE = 1 / 8  # Of a block's traffic. Atomics on a smaller tile than that cost little.
+
+
+def axes_behind(values: Sequence[Value]) -> set[int]:
+    """The axes of the grid whose block ids they depend on."""
+    operations = (each.operation for each in dependencies(values) if isinstance(each, Value))
+    return {operation.axis for operation in operations if isinstance(operation, BlockId)}
+
+
+def strided_axis(loop: For) -> int | None:
+    """`axis`, if the loop is over `range(bid(axis), n, num_blocks(axis))`."""
+    start, _, step = (arg.operation for arg in loop.args)
+    return start.axis if isinstance(start, BlockId) and step == NumBlocks(start.axis) else None
+
+
+def axes_worth_looping(
+    program: Program, shared: Sequence[Call[Access]], axes: Collection[int]
+) -> set[int]:
+    """Those that the largest `shared` addition ignores, if it is large and outside loops."""
+    # A persistent kernel's blocks are workers already.
+    axes = set(axes) - {strided_axis(loop) for loop in program.loops() if isinstance(loop, For)}
+    ignoring = {call: axes - axes_behind(address_of(call)) for call in shared}
+    outside = [call for call in shared if ignoring[call] and not loops_around(call.parent)]
+    if not outside:
+        return set()
+    largest = max(outside, key=lambda call: cotangent_of(call).size)
+    return ignoring[largest] if is_large(cotangent_of(largest), program) else set()
+
+
+def is_large(tile: Value, program: Program) -> bool:
+    """Whether it is a fair share of what a block reads or writes at once."""
+    tiles = [call.result for call in program.calls_of(Access) if call.result.spec]
+    most = max(each.size for each in (*tiles, *map(cotangent_of, additions_in(program))))
+    return tile.size >= _LEAST_SHARE * most > 1
+
+
+def grid_sizes(program: Program) -> list[Value]:
+    """The sizes of the forward launch's grid, as parameters."""
+    named = {parameter.name: parameter for parameter in program.parameters}
+    return [named.get(name) or program.add_parameter(name, TileSpec(int32)) for name in GRID_SIZES]
+
+
+def block_ids(number: Tile, axes: Sequence[int], sizes: Sequence[Value]) -> dict[int, Tile]:
+    """The ids along `axes` of the block that has this number among them."""
+    ids = {}
+    for axis in axes[:-1]:
+        number, ids[axis] = divmod(number, tile_of(sizes[axis]))
+    return ids | {axes[-1]: number}
+
+
+def count_of_blocks(axes: Sequence[int], sizes: Sequence[Value]) -> Tile:
+    return functools.reduce(operator.mul, (tile_of(sizes[axis]) for axis in axes))
+
+
+def load_once(program: Program) -> None:
+    """Moves out of the workers' loop each load that is the same for all of its blocks."""
+    if program.calls_of(Mma):  # Products need the registers.
+        return
+    written = written_in(program)
+    (loop,) = (statement for statement in program.statements if isinstance(statement, For))
+    for load in [call for call in loop.body.calls_of(Load) if call.parent is loop.body]:
+        is_invariant = not any(is_defined_in(arg, loop) for arg in load.args)
+        if (
+            is_invariant
+            and not load.operation.has_effect
+            and written.isdisjoint(origins(load.args[0]))
+        ):
+            load.remove()
+            insert_before(loop, load)
+
+
+def workers(program: Program, axes: Collection[int]) -> Size:
+    """How many blocks share the work along these axes. Each block along the others has as many."""
+    on_each = _WORKERS[bool(program.calls_of(Mma))]
+
+    def count(sizes: Sizes) -> int:
+        blocks = math.prod(sizes.grid[axis] for axis in axes)
+        others = math.prod(size for axis, size in enumerate(sizes.grid) if axis not in axes)
+        if blocks > MOST_PERSISTENT_BLOCKS // 2:
+            raise TileValueError(f"The grid {sizes.grid} has too many blocks to differentiate")
+        room = min(sizes.multiprocessors * on_each, sizes.most_workers)
+        return min(blocks, max(room // max(others, 1), 1))
+
+    return count
+
+
+def loop_over_grid(launch: Launch, axes: Sequence[int], count: Size) -> None:
+    """Along the first of `axes` it then has `count` workers, and along the others one."""
+
+    def grid(sizes: Sizes) -> tuple[int, ...]:
+        own = dict.fromkeys(axes, 1) | {axes[0]: count(sizes)}
+        return tuple(own.get(axis, size) for axis, size in enumerate(sizes.grid))
+
+    launch.grid, launch.has_workers = grid, True
+    _add_loop(launch.program, axes)
+
+
+def _add_loop(program: Program, axes: Sequence[int]) -> None:
+    sizes, calls, body = grid_sizes(program), program.calls(), program.take_all()
+    builder = Builder(program)
+    worker, step = builder.emit(BlockId(axes[0])), builder.emit(NumBlocks(axes[0]))
+    with builder.tile_code():
+        builder.add(loop := For(worker, builder.value_of(count_of_blocks(axes, sizes)), step))
+    builder = Builder(loop.body)
+    with builder.tile_code(loop.index) as (number,):
+        ids = {axis: builder.value_of(own) for axis, own in block_ids(number, axes, sizes).items()}
+    loop.body.append(*body)
+    replacements = {}
+    for call in calls:
+        if isinstance(operation := call.operation, Worker):
+            replacements[call.result] = worker
+        elif isinstance(operation, BlockId | NumBlocks) and operation.axis in axes:
+            source = ids if isinstance(operation, BlockId) else sizes
+            replacements[call.result] = source[operation.axis]
+    replace_uses(program.walk(), replacements)

@@ -1,0 +1,171 @@
+"""Reads a value that the forward kernel stored, where that saves making a product again.
+
+    x = for k ... yield mma(...)                x = load(before_gelu, i, j)
+    store(before_gelu, i, j, x)         ->      ... the slope of GELU at x ...
+    store(out, i, j, gelu(x))
+
+The store must keep as many bits as the product's operands have. It also drops the lanes that are
+out of bounds, so those must not matter: the value may go only lane by lane to stores at the same
+index, in arrays that are no larger.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ....ir.builder import Builder, insert_after, insert_before, tile_of
+from ....ir.program import Call, Loop, Program, Statement, Value, is_call
+from ....ir.queries import (
+    backward_slice,
+    behind,
+    dependencies,
+    forward_slice,
+    uniform_literal,
+    users,
+)
+from ....ir.rewriting import replace_uses
+from ....language.casts import cast
+from ....language.core.collective import Mma
+from ....language.core.elementwise import Elementwise, Select
+from ....language.core.memory import Access, Load, Store
+from ....language.core.numbers import Cast, Literal
+from ....language.core.views import Broadcast, Reshape
+from ....language.markers import Surrogate
+from ....language.shapes import reshape
+from ..analysis.host_values import Sizes
+from ..analysis.ownership import Ownership, ownership
+from ..arrays import by_family
+from ..building import Copier
+from ..plan import Note, Plan
+from ..rules.partials import mul_or_zero
+
+_LANEWISE = Elementwise | Select | Cast | Reshape | Surrogate
+
+
+class Stored(NamedTuple):
+    value: Value
+    store: Call[Store]
+    products: set[Value]  # the results of loops of products that it is computed from
+    others: list[str]  # the arrays that it goes on to
+    scaling: Call[Elementwise] | None = None  # if what is stored is `value * (1 / y)`, that product
+
+
+def find_stored(program: Program, axes: Collection[int]) -> list[Stored]:
+    """For a program that has no tangents yet."""
+    found = []
+    for accesses in by_family(program.calls_of(Access)).values():
+        if len(accesses) == 1 and is_call(store := accesses[0], Store):
+            value = behind(store.args[-1], Cast | Reshape)
+            products, others = _products_behind(value, store), _lane_by_lane(program, value, store)
+            if products and others is not None and ownership(accesses, axes) is Ownership.EXCLUSIVE:
+                found.append(Stored(value, store, products, others))
+                found += _before_division(program, found[-1])
+    return found
+
+
+def _before_division(program: Program, stored: Stored) -> list[Stored]:
+    """A value that was multiplied by a reciprocal, as attention's is, can be multiplied back."""
+    scaling, readers = stored.value.definition, users(program)
+    if not (is_call(scaling, Elementwise) and scaling.operation.function == "mul"):
+        return []
+    value, factor = scaling.args
+    if _divisor(factor) and value in stored.products and readers[value] == [scaling]:
+        return [stored._replace(value=value, scaling=scaling)]
+    return []
+
+
+def _divisor(factor: Value) -> Value | None:
+    """`y`, if the factor is `1 / y`."""
+    quotient = behind(factor, Broadcast)
+    is_division = isinstance(op := quotient.operation, Elementwise) and op.function == "truediv"
+    one = uniform_literal(quotient.sources[0]) if is_division else None
+    return quotient.sources[1] if one and one.value == 1 else None
+
+
+def _products_behind(value: Value, store: Call[Store]) -> set[Value]:
+    """Empty if the store rounds it too coarsely."""
+    sources = backward_slice([value], through=lambda each: isinstance(each.operation, _LANEWISE))
+    widths = {
+        each: [
+            product.sources[0].dtype.bitwidth
+            for product in backward_slice(each.phi.incoming, through=_is_lanewise_or_branch)
+            if isinstance(product.operation, Mma)
+        ]
+        for each in sources
+        if each.phi and isinstance(each.definition, Loop) and each.definition.parent is store.parent
+    }
+    casts = backward_slice([store.args[-1]], through=lambda each: each is not value)
+    if any(not each.dtype.is_float or each.dtype.is_restricted for each in casts):
+        return set()
+    kept = min(each.dtype.bitwidth for each in casts)
+    return {each for each, own in widths.items() if own and kept >= max(own)}
+
+
+def _is_lanewise_or_branch(value: Value) -> bool:
+    return isinstance(value.operation, _LANEWISE) or bool(value.phi)
+
+
+def _lane_by_lane(program: Program, value: Value, store: Call[Store]) -> list[str] | None:
+    """The arrays that the value reaches. None if it reaches anything in another way."""
+    readers, arrays = users(program), []
+    for user in (user for each in forward_slice(program, [value]) for user in readers[each]):
+        if is_call(user, Store) and not user.args[0].definition:
+            is_alike = user.operation.steps == store.operation.steps
+            if not (
+                is_alike
+                and user.args[1:-1] == store.args[1:-1]
+                and user.args[-1].shape == store.args[-1].shape
+            ):
+                return None
+            arrays.append(user.args[0].name)
+        elif not (isinstance(user, Call) and isinstance(user.operation, _LANEWISE)):
+            return None
+    index = backward_slice(store.args[:-1], through=lambda each: bool(each.call))
+    is_plain = all(each.operation.can_speculate for each in index if each.operation)
+    has_no_phi = not any(each.phi for each in index)
+    return arrays if is_plain and has_no_phi else None
+
+
+def read_stored(
+    program: Program, candidates: Sequence[Stored], roots: Collection[Statement], plan: Plan
+) -> tuple[list[Statement], list[Note]]:
+    """Returns the new loads. `roots` are the stores of the linearized program's tangents."""
+    needed = dependencies(roots, until={each.value for each in candidates})
+    values = {each.value for each in candidates}
+    chosen = {
+        each.value: each
+        for each in candidates
+        if each.value in needed and needed.isdisjoint(each.products - values)
+    }
+    if not chosen:
+        return [], []
+    pairs = [(each.store.args[0].name, other) for each in chosen.values() for other in each.others]
+
+    def holds(sizes: Sizes) -> bool:
+        shapes = (zip(sizes.arguments[read], sizes.arguments[other]) for read, other in pairs)
+        return all(ours >= theirs for axes in shapes for ours, theirs in axes)
+
+    if not plan.ask(holds):
+        return [], []
+    text = "What the forward kernel stored here is read, and its product is not made again"
+    notes = [Note(each.store.args[0].name, text, each.store.location) for each in chosen.values()]
+    return [_read(program, each) for each in chosen.values()], notes
+
+
+def _read(program: Program, stored: Stored) -> Statement:
+    value, store, builder = stored.value, stored.store, Builder(location=stored.store.location)
+    copier, shape = Copier(builder), store.args[-1].shape
+    args = [copier.recompute(arg, lambda each: not each.call) for arg in store.args[:-1]]
+    load = Load(steps=store.operation.steps, shape=shape, padding=Literal(args[0].dtype, 0))
+    with builder.tile_code():
+        tile = builder.emit(load, *args)
+        found = cast(reshape(tile_of(tile), value.shape), value.dtype)
+        if stored.scaling and (divisor := _divisor(stored.scaling.args[1])):
+            found = mul_or_zero(tile_of(divisor), found)
+        new = builder.value_of(found)
+    replace_uses(program.walk(), {value: new})
+    assert value.definition and tile.definition
+    if stored.scaling:
+        insert_before(stored.scaling, *builder.region.take_all())
+    else:
+        insert_after(value.definition, *builder.region.take_all())
+    return tile.definition

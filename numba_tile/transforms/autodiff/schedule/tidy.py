@@ -1,0 +1,127 @@
+"""Rewrites that leave a derived program as a person would have written it.
+
+The rules of differentiation are local, and so leave casts that cancel, products that are transposed
+or added after they are made, and guards against infinities that can't occur.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from ....ir.builder import Builder, insert_after, tile_of
+from ....ir.program import Call, Program, Statement, Value
+from ....ir.queries import backward_slice, is_zero, uniform_literal, users
+from ....ir.rewriting import rewrite
+from ....language.core.base import Operation
+from ....language.core.collective import Mma
+from ....language.core.elementwise import Elementwise
+from ....language.core.memory import Load
+from ....language.core.numbers import Cast, Literal
+from ....language.core.views import Broadcast, Permute, Reshape
+from ....language.dtypes import float32
+from ....language.shapes import transpose
+from ...simplify import simplify
+from ..arrays import origins, written_by
+from ..building import zeros_for
+from ..operations import CotangentProduct
+
+_VIEWS = Reshape | Permute | Broadcast
+_MOST_EARLY_LOADS = 5
+SCALE = Elementwise("mul_or_zero")
+
+
+def tidy(program: Program) -> None:
+    simplify(program)
+    while _rewrite_once(program):
+        simplify(program)
+
+
+def _rewrite_once(program: Program) -> bool:
+    readers = users(program)
+
+    def rule(statement: Statement, builder: Builder) -> Sequence[Value] | None:
+        if not isinstance(statement, Call):
+            return None
+        own = [
+            arg for arg in statement.args if len(readers[arg]) == 1 and _is_beside(arg, statement)
+        ]
+        with builder.tile_code():
+            found = _plainer(statement, own, builder)
+        return [found] if found else None
+
+    return rewrite(program, rule)
+
+
+def _is_beside(value: Value, statement: Statement) -> bool:
+    return bool(value.call and value.call.parent is statement.parent)
+
+
+def _plainer(call: Call[Operation], own: list[Value], builder: Builder) -> Value | None:
+    """`own` are the operands that nothing else reads, which can be made differently."""
+    operation, args = call.operation, call.args
+    if operation == SCALE and any(map(_is_harmless, args)):
+        ones = [arg for arg in args if (literal := uniform_literal(arg)) and literal.value == 1]
+        return args[args[0] is ones[0]] if ones else builder.emit(Elementwise("mul"), *args)
+    if isinstance(operation, Cast) and not operation.rounding:
+        return _before_widening(args[0], operation, builder)
+    products = [arg for arg in own if isinstance(arg.operation, Mma) and is_zero(arg.sources[2])]
+    if not products or not (product := products[-1].operation):
+        return None
+    left, right, _ = products[-1].sources
+    if operation == Elementwise("add"):
+        return builder.emit(product, left, right, args[args[0] is products[-1]])
+    if operation == Permute((1, 0)) and isinstance(product, CotangentProduct):
+        tiles = transpose(tile_of(right)), transpose(tile_of(left)), zeros_for(call.result)
+        return builder.emit(CotangentProduct(1 - product.primal), *map(builder.value_of, tiles))
+    return None
+
+
+def _is_harmless(factor: Value) -> bool:
+    """Whether it is one number for the whole launch, which has no masked lanes to hold NaNs."""
+    if literal := uniform_literal(factor):
+        return math.isfinite(literal.value) and bool(literal.value)
+    kinds = (value.operation for value in backward_slice([factor]) if value.definition)
+    return all(
+        isinstance(kind, Literal | Cast | _VIEWS) or kind == Elementwise("mul") for kind in kinds
+    )
+
+
+def _before_widening(tile: Value, narrowing: Cast, builder: Builder) -> Value | None:
+    """If `tile` is a view of a float that was widened from that dtype, that view, unwidened."""
+    operation = tile.operation
+    if operation == Cast(float32) and tile.sources[0].dtype is narrowing.dtype:
+        return (
+            tile.sources[0] if narrowing.dtype.is_float and narrowing.dtype.bitwidth <= 32 else None
+        )
+    if isinstance(operation, _VIEWS) and (
+        inner := _before_widening(tile.sources[0], narrowing, builder)
+    ):
+        return builder.emit(operation, inner)
+    return None
+
+
+def load_early(program: Program) -> None:
+    """Starts a few loads together, since ptxas does not move one above a reduction's barrier.
+
+    A gradient is first needed half way through the backward kernel, which would wait for memory
+    twice.
+    """
+    if program.calls_of(Mma) or any(call.operation.acquires for call in program.calls()):
+        return
+    for run in program.all_straight_runs():
+        loads = [
+            call for call in run if type(call.operation) is Load and not call.operation.has_effect
+        ]
+        for previous, load in itertools.pairwise(loads[:_MOST_EARLY_LOADS]):
+            order = load.parent.statements
+            between = set(order[order.index(previous) + 1 : order.index(load)])
+            needed = backward_slice(load.args)
+            index = [call for call in run if call in between and call.result in needed]
+            is_plain = all(
+                call.operation.can_speculate and not call.result.is_tile for call in index
+            )
+            writes = (written_by(call) for call in run if call in between)
+            if is_plain and origins(load.args[0]).isdisjoint(set().union(*writes)):
+                for call in (*index, load):
+                    call.remove()
+                insert_after(previous, *index, load)
