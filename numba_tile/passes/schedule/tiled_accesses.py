@@ -73,7 +73,8 @@ def _try_rewrite(program: Program, plan: Plan, call: Call[IndexedAccess]) -> Obs
         index = _tile_index(builder, rectangle, first)
         if isinstance(access, Load):
             loaded = builder.emit(access, array, *index)
-            assert is_call(new := loaded.definition, Load)
+            new = loaded.definition
+            assert is_call(new, Load)
             plan.pipelined = {
                 new if load is call else load: chosen for load, chosen in plan.pipelined.items()
             }

@@ -83,10 +83,11 @@ class Copier:
     def __init__(self, builder: Builder, left_out: Collection[Statement | Value] = ()) -> None:
         self.builder, self.left_out = builder, left_out
         self.values: dict[Value, Value] = {}
+        self.pinned: dict[Value, Value] = {}  # These stand for a value in place of any copy.
         self.statements: dict[Statement, Statement] = {}
 
     def __getitem__(self, value: Value) -> Value:
-        return self.values.get(value, value)
+        return self.pinned.get(value) or self.values.get(value, value)
 
     def copy_all(self, statements: Iterable[Statement]) -> None:
         for statement in statements:

@@ -134,7 +134,8 @@ class _Linearizer:
         tangent = tile_of(self.tangent_or_zeros(call.args[position]))
         operands[0], operands[position] = gradient, cast(tangent, gradient.dtype)
         apply(access, *operands)
-        assert is_call(twin := self.builder.region.statements[-1], Access)
+        twin = self.builder.region.statements[-1]
+        assert is_call(twin, Access)
         self.writes[call] = twin
 
 

@@ -69,7 +69,8 @@ def _check_call(call: Call[Operation], duals: Collection[Value], activity: Activ
             what, call.location, "Write to another array, or keep the tile in a variable."
         )
     if is_call(call, RuleResult) and is_active and call.args[0] in activity.varied:
-        assert is_call(rule := call.args[1].definition, CustomRule)
+        rule = call.args[1].definition
+        assert is_call(rule, CustomRule)
         raise refusal(
             f"{rule.operation.function}(), whose result depends on a differentiated value that its"
             " rule gives no gradient for",

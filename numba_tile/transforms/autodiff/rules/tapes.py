@@ -70,12 +70,20 @@ class Tapes:
             is_large = any(phi.current.padded_bytes >= _LARGE_BYTES for phi in needed)
             self.notes.append(Note("Tape", text, loop.location, _SMALLER_TAPE * is_large))
 
-        def step(done: Tile, state: list[Tile]) -> list[Tile]:
-            number = replay.count - 1 - done
-            replay.enter(number, needed, [tape.read(number) for tape in tapes])
-            return iteration(state)
+        # What an iteration ends with is what the next began with, so it need not be computed again.
+        known = [phi for phi in needed if phi.next.call and phi.next.call.parent is loop.body]
 
-        return repeat(copier.builder, replay.count, initial, step)
+        def step(done: Tile, state: list[Tile]) -> list[Tile]:
+            number, ends = replay.count - 1 - done, dict(zip((phi.next for phi in known), state))
+            replay.enter(number, needed, [tape.read(number) for tape in tapes])
+            starts = [tile_of(copier[phi.current]) for phi in known]
+            copier.pinned |= {value: copier.builder.value_of(end) for value, end in ends.items()}
+            cotangents = iteration(state[len(known) :])
+            copier.pinned = {old: new for old, new in copier.pinned.items() if old not in ends}
+            return [*starts, *cotangents]
+
+        last = [tile_of(copier[phi.result]) for phi in known]
+        return repeat(copier.builder, replay.count, [*last, *initial], step)[len(known) :]
 
     def _has_room(self, phis: list[Carried], slots: Size) -> bool:
         size = sum(phi.current.padded_bytes for phi in phis if not is_array(phi.current))
@@ -172,7 +180,8 @@ class _Replay:
 
     def __init__(self, copier: Copier, loop: Loop) -> None:
         self.copier, self.loop, self.builder = copier, loop, copier.builder
-        assert isinstance(forward := copier.statements[loop], Loop)
+        forward = copier.statements[loop]
+        assert isinstance(forward, Loop)
         self.forward, self.counter = forward, _count_iterations(forward, self.builder)
         self.count = tile_of(self.counter.result)
         if isinstance(forward, For):  # Its bounds say, and then it may not have to run.

@@ -88,9 +88,10 @@ class _Transposer:
 
     def custom_rule(self, call: Call[ApplyRule], given: dict[int, Tile]) -> list[Tile]:
         """Copies the user's backward function here, where its cotangents are known at last."""
-        assert is_call(rule := call.args[0].definition, CustomRule)
+        rule = call.args[0].definition
+        assert is_call(rule, CustomRule)
         count, copier = rule.operation.arguments, Copier(self.builder)
-        copier.values = dict(self.copier.values)
+        copier.values, copier.pinned = dict(self.copier.values), self.copier.pinned
         for index, stand_in in enumerate(rule.args[2 * count :]):
             cotangent = given[index] if index in given else zeros_for(stand_in)
             copier.values[stand_in] = self.builder.value_of(cast(cotangent, stand_in.dtype))
@@ -146,7 +147,8 @@ class _Transposer:
     def in_order(self, loop: Loop, phis: list[Carried], cotangents: Cotangents) -> None:
         free = self.free_tangents(loop)
         initial = [self.value_or_zeros(cotangents, value) for value in free]
-        assert isinstance(new := self.copier.copy(loop), Loop)
+        new = self.copier.copy(loop)
+        assert isinstance(new, Loop)
         sums = {value: new.carry(first) for value, first in zip(free, initial)}
         own = {value: tile_of(carried.current) for value, carried in sums.items()}
         with inside(self.builder, new.body):

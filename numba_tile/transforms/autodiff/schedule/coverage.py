@@ -158,7 +158,8 @@ class _Coverage:
             if (atom.kind == "index") != (strided_axis(first) is not None):
                 raise _Unknown
             return self._trip_count(first)
-        assert (axis := _split_axis(atom)) is not None
+        axis = _split_axis(atom)
+        assert axis is not None
         size = self._number(atom.operands[1])
 
         def count(sizes: Sizes) -> int:

@@ -139,7 +139,8 @@ class _Staging:
 
 
 def _size(count: Value) -> Size:
-    assert (bounds := bounds_of(count))
+    bounds = bounds_of(count)
+    assert bounds
     return lambda sizes: max(bounds(sizes)[1], 0)
 
 

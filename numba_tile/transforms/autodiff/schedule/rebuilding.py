@@ -81,7 +81,8 @@ class Rebuilder:
             tile = self._loaded(load, (*[None] * (len(load.result.shape) - len(own)), *own))
             tile = self.builder.emit(Reshape(self.resized(value.shape, roles)), tile)
             return tile if tile.dtype is value.dtype else self.builder.emit(Cast(value.dtype), tile)
-        assert (call := value.call)
+        call = value.call
+        assert call
         operation, inner = call.operation, roles
         if isinstance(operation, Load):
             return self._loaded(call, roles)
@@ -102,7 +103,8 @@ class Rebuilder:
 
     def access(self, call: Call[Operation], shape: Shape, roles: Roles) -> tuple[Any, list[Value]]:
         """A tiled access with its array and its index, for the tile's new size."""
-        assert isinstance(access := call.operation, TiledAccess)
+        access = call.operation
+        assert isinstance(access, TiledAccess)
         index: list[Tile] = []
         for position, step, size, role in zip(call.args[1:], access.steps, shape, roles):
             is_extended = getattr(access, "extension", None)
