@@ -14,7 +14,6 @@ import torch._functorch.config
 import torch._inductor.config
 from race import OURS, Case, Run, distance
 from torch import Tensor
-from torch._higher_order_ops import associative_scan
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -217,14 +216,13 @@ def attention(causal: bool) -> Case:
 
 
 def linear_recurrence() -> Case:
+    """The peer is not `associative_scan`, whose backward makes a square matrix for each row."""
+
     def by_doubling(decay: Tensor, x: Tensor) -> Tensor:
         for reach in (1 << power for power in range(WIDTH.bit_length() - 1)):
             x = x + decay * functional.pad(x[:, :-reach], (reach, 0))
             decay = decay * functional.pad(decay[:, :-reach], (reach, 0))
         return x
-
-    def by_scan(decay: Tensor, x: Tensor) -> Tensor:
-        return associative_scan(lambda a, b: (a[0] * b[0], b[0] * a[1] + b[1]), (decay, x), 1)[1]
 
     rows = ROWS // 4
     return gradients(
@@ -233,7 +231,6 @@ def linear_recurrence() -> Case:
         [random(rows, WIDTH).sigmoid(), random(rows, WIDTH)],
         lambda a, x, out, tile: (kernels.linear_recurrence, (rows,), (a, x, out, tile)),
         [WIDTH],
-        peers={"torch.compile": {f.__name__: torch.compile(f) for f in (by_doubling, by_scan)}},
     )
 
 

@@ -26,8 +26,7 @@ def attention(q, k, v, out, scale, D: Size, TM: Size, TN: Size, CAUSAL: ct.Const
         scores = ct.mma(queries, keys.transpose(), ct.zeros((TM, TN), ct.float32))
         if CAUSAL and (j + 1) * TN > i * TM:
             scores = ct.where(j * TN + ct.arange(TN, dtype=ct.int32) <= rows, scores, -math.inf)
-        # The result is the same for any `top`, so no gradient need go through it.
-        new_top = ct.stop_gradient(max(top, ct.max(scores, 1, keepdims=True) * scale))
+        new_top = max(top, ct.max(scores, 1, keepdims=True) * scale)
         weights = ct.exp2(scores * scale - new_top, flush_to_zero=True)
         shrink = ct.exp2(top - new_top, flush_to_zero=True)
         top, total = new_top, total * shrink + ct.sum(weights, 1, keepdims=True)

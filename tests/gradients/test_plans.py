@@ -192,7 +192,7 @@ def attention(q, k, v, out, TM: Size, TN: Size, D: Size):
     for j in range(ct.cdiv((i + 1) * TM, TN)):
         scores = ct.mma(queries, load(k, (j, 0), (TN, D)).T, ct.zeros((TM, TN), wide)) * D**-0.5
         scores = ct.where(j * TN + ct.arange(TN) <= rows, scores, -math.inf)
-        new_top = ct.stop_gradient(max(top, ct.max(scores, 1, keepdims=True)))
+        new_top = max(top, ct.max(scores, 1, keepdims=True))
         weights, shrink = ct.exp(scores - new_top), ct.exp(top - new_top)
         top, total = new_top, total * shrink + ct.sum(weights, 1, keepdims=True)
         acc = ct.mma(weights.astype(v.dtype), load(v, (j, 0), (TN, D)), acc * shrink)

@@ -16,6 +16,7 @@ from .arrays import by_family, is_array, origins, with_dtype, written_in
 from .operations import ApplyRule, Pad
 from .plan import Clear, Gradient, Launch, Plan, gradient_name
 from .rules.activity import Activity
+from .rules.cancellation import stop_cancelled_gradients
 from .rules.collisions import store_under_locks
 from .rules.combiners import Recurrence, RowsTangent
 from .rules.linearize import Writes, linearize, remove_remaining_markers
@@ -51,6 +52,7 @@ class Derivation:
         step_by_the_grid(program, self.plan)
         if mode == "vjp":
             unroll_over_weights(program, duals, request.grid_axes, self.plan)
+        self.notes = stop_cancelled_gradients(program, Activity(program, duals).active)
         self.activity = Activity(program, duals)
         check_kernel(program, duals, self.activity)
         self.gradients = {
@@ -82,7 +84,7 @@ def plan_jvp(source: Program, request: Request, sizes: Sizes) -> Plan:
         raise refusal("a function under custom_vjp in forward mode", call.location, note)
     launch, replaced = Launch(program), request.replaced & derivation.of_outputs
     plan.steps += _clear_outputs(launch, list(writes.values()), replaced)
-    launch.notes = store_under_locks(program, writes, request.grid_axes, plan)
+    launch.notes = derivation.notes + store_under_locks(program, writes, request.grid_axes, plan)
     finish(program)
     plan.steps.append(launch)
     return plan

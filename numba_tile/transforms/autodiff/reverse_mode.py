@@ -68,7 +68,7 @@ def _linear_part(derivation: Derivation, axes: frozenset[int]) -> tuple[set[Stat
     keep_only(program, dependencies(stores))
     repeated = [call for call in program.calls() if call not in stores and call not in loads]
     check_recomputation(repeated, derivation.activity.written)
-    return stores, on_claims + on_loads
+    return stores, derivation.notes + on_claims + on_loads
 
 
 def _optimise(backward: Program, gradients: Collection[Value]) -> None:

@@ -18,6 +18,7 @@ from numba_tile.transforms.autodiff.schedule.gradient_writes import Method
 
 from ..search import Search
 from .claims import Indices, check_claims
+from .normalisers import Normaliser
 from .products import Attention, Matmul
 from .statements import Statements
 from .stencils import Stencil
@@ -27,11 +28,13 @@ WRITERS = {
     "statements": Statements,
     "matmul": Matmul,
     "attention": Attention,
+    "normaliser": Normaliser,
     "stencil": Stencil,
     "indices": Indices,
 }
 # How a plan's notes begin, for each of the ways that differentiation has.
 FEATURES = {
+    "a cancelled maximum": "An extremum here cancels",
     "a tape": "Each iteration saves",
     "checkpoints": "The loop keeps",
     "claims": "Stores may meet",

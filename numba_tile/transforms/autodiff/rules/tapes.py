@@ -33,7 +33,7 @@ CHECKPOINTS = 48  # Halving a count of iterations takes one for each of its bits
 ALLOWED_BYTES = 1 << 30  # for a loop's tapes, unless the kernel's arguments take more than that
 _LARGE_BYTES = 16384
 _SMALLER_TAPE = (
-    "If the result does not depend on some carried value, as an online softmax does not on its"
+    "If the results hardly depend on some carried value, as a softmax with an epsilon does on its"
     " running maximum, pass that through ct.stop_gradient."
 )
 
