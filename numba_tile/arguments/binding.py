@@ -1,5 +1,6 @@
 """Splits a launch's arguments into a signature, and the values that are passed at run time."""
 
+import copy
 import dataclasses
 import enum
 import functools
@@ -70,6 +71,34 @@ class Arguments:
                 ) from None
         self.signature: Signature = tuple(signature)
 
+    def rebound(self, args: Sequence[Any], stream: int) -> "Arguments":
+        """What binding `args` would give, if they are known to have this signature.
+
+        They must be numbers, constants, `ArrayView`s and lists of those. Nothing is checked.
+        """
+        new = copy.copy(self)
+        new.stream, new.values, new.arrays, new.sources, new.tables = stream, [], [], [], {}
+        for arg, kind in zip(args, self.signature):
+            if isinstance(arg, ArrayView):
+                new._add_array(arg)
+            elif isinstance(arg, list):
+                new._add_list(arg)
+            elif isinstance(kind, ScalarArgument):
+                new.values.append(arg)
+        return new
+
+    def _add_array(self, array: ArrayView) -> None:
+        self.arrays.append(array)
+        self.sources.append([array])
+        self.values += (array.address, *array.shape, *array.strides)
+
+    def _add_list(self, arrays: list[ArrayView]) -> None:
+        self.arrays += arrays
+        self.sources.append(arrays)
+        rows = [(array.address, *array.shape, *array.strides) for array in arrays]
+        self.tables[len(self.values)] = np.array(rows, np.int64)
+        self.values += (0, len(arrays))
+
     def overlaps(self) -> Overlaps:
         """Only byte ranges are compared, so views that interleave count as overlapping."""
         owners = [
@@ -118,9 +147,7 @@ class Arguments:
         return self._take_array(array, expected.array)
 
     def _take_array(self, array: ArrayView, annotation: ArrayAnnotation, grain: int = 1) -> Any:
-        self.arrays.append(array)
-        self.sources.append([array])
-        self.values += (array.address, *array.shape, *array.strides)
+        self._add_array(array)
         return _array_argument(array, annotation, grain)
 
     def _take_complex_array(
@@ -146,11 +173,7 @@ class Arguments:
             arrays.append(array)
         kinds = dict.fromkeys(_array_argument(array, annotation) for array in arrays)
         element = functools.reduce(common_argument, kinds)
-        self.arrays += arrays
-        self.sources.append(arrays)
-        rows = [(array.address, *array.shape, *array.strides) for array in arrays]
-        self.tables[len(self.values)] = np.array(rows, np.int64)
-        self.values += (0, len(arrays))
+        self._add_list(arrays)
         return ListArgument(element)
 
     def _take_scalar(self, value: int | float, expected: Expectation) -> ScalarArgument:

@@ -29,12 +29,12 @@ def reports_on(plan: Plan, kernels: Sequence[CompiledKernel]) -> Iterator[Report
             )
     launches = [step for step in plan.steps if isinstance(step, Launch)]
     for number, (kernel, own, launch) in enumerate(zip(kernels, remarks, launches), 1):
-        report = _without_own_affairs(make_report(kernel), launch, plan)
+        report = _without_remarks_on_generated_code(make_report(kernel), launch, plan)
         title = report.title + f", launch {number} of {len(kernels)}" * (len(kernels) > 1)
         yield replace(report, title=title, remarks=own + report.remarks)
 
 
-def _without_own_affairs(report: Report, launch: Launch, plan: Plan) -> Report:
+def _without_remarks_on_generated_code(report: Report, launch: Launch, plan: Plan) -> Report:
     """A user can't change how the workers loop, nor how temporary arrays are read and written."""
     names = {buffer.name for buffer in plan.buffers}
 

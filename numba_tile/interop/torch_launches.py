@@ -163,6 +163,8 @@ class Backward(Task):
             if position in uses.written_outputs:  # `vjp` would take any other for an input.
                 outputs[position] = Dual(outputs[position], _like_an_output(gradient))
         results = self.allocate(numbers, tensors)
+        if not any(isinstance(output, Dual) for output in outputs):
+            return [result.zero_() for result in results]
         for position, result in zip(self._wanted, results):
             gradient = _room_for(result, inputs[position], position in uses.raw_inputs)
             inputs[position] = Dual(inputs[position], gradient, accumulate=False)

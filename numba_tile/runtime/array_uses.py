@@ -1,19 +1,19 @@
 """What a launch is going to do with each of its arrays, as far as the kernel's IR shows."""
 
+import weakref
 from typing import Any, NamedTuple
 
-from ..arguments.binding import Arguments
 from ..arguments.dual_binding import DualArguments
 from ..arguments.foreign_arrays import ArrayView
-from ..arguments.signature import Signature
 from ..ir.program import Program, Value
-from ..language.core.memory import FlatArray
+from ..language.core.memory import Access, FlatArray
 from ..language.core.threads import Simt
 from ..limits import deep_recursion
 from ..transforms.autodiff.analysis.host_values import Sizes
 from ..transforms.autodiff.arrays import is_array, origins, written_in
-from ..transforms.autodiff.forward_mode import clear_outputs
-from .derivations import Source
+from ..transforms.autodiff.plan import Launch
+from ..transforms.autodiff.schedule.coverage import clear_unless_filled
+from .derivations import Source, source_of
 from .gradient_memory import views_in
 from .interrupts import ctrl_c_deferred
 from .launch import grid_sizes
@@ -31,7 +31,7 @@ class ArrayUse(NamedTuple):
 def array_uses(kernel: Variants, grid: Any, args: Any) -> list[ArrayUse]:
     """One for each array among `args`."""
     arguments = DualArguments(kernel._parameters, args)
-    survey = _survey_of(kernel, arguments)
+    survey = _survey_of(source_of(kernel, arguments.signature))
     values = dict(zip(survey.names, arguments.leaves))
     numbers = {name: getattr(value, "shape", value) for name, value in values.items()}
     sizes = Sizes(grid_sizes(grid), numbers)
@@ -51,7 +51,8 @@ class _Survey:
         self.written = {array.name for array in written_in(program)}
         self.raw = _parameters_behind([call.result for call in program.calls_of(FlatArray)])
         # Thread code may read an array before the store that fills it.
-        self.clears = clear_outputs(program, self.written - _given_to_thread_code(program))
+        outputs = self.written - _given_to_thread_code(program)
+        self.clears = clear_unless_filled(Launch(program), program.calls_of(Access), outputs)
 
 
 def _given_to_thread_code(program: Program) -> set[str]:
@@ -62,9 +63,11 @@ def _parameters_behind(values: list[Value]) -> set[str]:
     return {origin.name for value in values if is_array(value) for origin in origins(value)}
 
 
-def _survey_of(kernel: Variants, arguments: Arguments) -> _Survey:
-    known: dict[Signature, _Survey] = vars(kernel).setdefault("_surveys", {})
-    if arguments.signature not in known:
+def _survey_of(source: Source) -> _Survey:
+    if source not in _surveys:
         with ctrl_c_deferred(), deep_recursion():
-            known[arguments.signature] = _Survey(Source(kernel, arguments.signature))
-    return known[arguments.signature]
+            _surveys[source] = _Survey(source)
+    return _surveys[source]
+
+
+_surveys = weakref.WeakKeyDictionary[Source, _Survey]()

@@ -20,7 +20,8 @@ from ..language.markers import is_differentiating
 from ..limits import deep_recursion
 from ..passes.pipeline import prepare
 from ..transforms.autodiff.analysis.host_values import Sizes
-from ..transforms.autodiff.forward_mode import Request, plan_jvp
+from ..transforms.autodiff.derivation import Request
+from ..transforms.autodiff.forward_mode import plan_jvp
 from ..transforms.autodiff.plan import Launch, Plan
 from ..transforms.autodiff.reverse_mode import plan_vjp
 from .interrupts import ctrl_c_deferred
@@ -38,6 +39,15 @@ class Source:
         prepare(self.program)
         self.names = [parameter.name for parameter in self.program.parameters]
         self.axes_read = frozenset(axes_read(self.program))
+
+
+def source_of(kernel: Variants, signature: Signature) -> Source:
+    if (key := (signature, is_simulating())) not in kernel._sources:
+        with ctrl_c_deferred(), kernel._lock, deep_recursion():
+            if key not in kernel._sources:
+                kernel._sources[key] = Source(kernel, signature)
+    source: Source = kernel._sources[key]
+    return source
 
 
 def _reader() -> Callable[..., Program]:
@@ -68,15 +78,12 @@ def _expectation(parameter: Value) -> Expectation:
 
 
 class Derivations:
-    """Those of one kernel, in one `mode`: "vjp" or "jvp"."""
+    """The plans and programs derived from one kernel, in one `mode`: "vjp" or "jvp"."""
 
     def __init__(self, kernel: Variants, mode: str, hints: KernelHints) -> None:
         self.kernel, self.mode, self._hints = kernel, mode, hints
         self._known: dict[Any, Any] = {}
         self._lock = threading.RLock()
-
-    def source(self, signature: Signature) -> Source:
-        return self._once((signature, is_simulating()), lambda: Source(self.kernel, signature))
 
     def plan(self, source: Source, request: Request, sizes: Sizes) -> Plan:
         plans = self._once((source, request), list[Plan])

@@ -27,7 +27,8 @@ def vjp(kernel: Any, /) -> DerivedKernel:
     """The backward kernel of `kernel`. Launch it after that, with the same grid and arguments.
 
     Pass each array to be differentiated as a `Dual`. It reads the gradients of the arrays that
-    `kernel` writes, and adds to the gradients of those that it reads. It writes nothing else.
+    `kernel` writes, and adds to the gradients of those that it reads, or replaces those whose
+    Dual has `accumulate=False`. It writes nothing else.
     """
     return _derived(kernel, "vjp")
 
@@ -114,5 +115,6 @@ class DerivedKernel(KernelSequence, Launchable):
         from .derivations import Derivations  # These import the compiler.
         from .derived_launch import DerivedLaunch
 
-        fresh = Derivations(kernel, self._mode, self._hints)
-        return DerivedLaunch(self._derivations.setdefault(kernel, fresh), grid, arguments, device)
+        if kernel not in self._derivations:
+            self._derivations[kernel] = Derivations(kernel, self._mode, self._hints)
+        return DerivedLaunch(self._derivations[kernel], grid, arguments, device)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import UserDict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,9 @@ from ..arguments.foreign_arrays import CPU, ArrayView
 from ..errors import TileValueError
 from ..target import Target
 from ..transforms.autodiff.analysis.host_values import Sizes
-from ..transforms.autodiff.forward_mode import Request
+from ..transforms.autodiff.derivation import Request
 from ..transforms.autodiff.plan import (
     GRID_SIZES,
-    IS_ELECTING,
     Gradient,
     Launch,
     Plan,
@@ -24,7 +24,7 @@ from ..transforms.autodiff.plan import (
     gradient_name,
 )
 from . import whole_arrays
-from .derivations import Derivations
+from .derivations import Derivations, source_of
 from .gradient_memory import (
     bytes_of,
     check_overlaps,
@@ -43,10 +43,10 @@ if TYPE_CHECKING:
 
 _WORKERS_ON_A_CPU = 3  # With so few, even a small test repeats their loops.
 _MULTIPROCESSORS_SHOWN = 132  # by `explain`, which has no GPU to ask. An H100 has that many.
-_NO_ARRAY_S_ADDRESS = 1 << 62  # The temporary arrays are here until they are allocated.
+_PLACEHOLDER_ADDRESS = 1 << 62  # The temporary arrays are here until they are allocated.
 
 
-class _Watched(dict[str, Any]):
+class _Watched(UserDict[str, Any]):
     """Remembers which of its keys have been read."""
 
     def __init__(self, items: dict[str, Any]) -> None:
@@ -59,7 +59,7 @@ class _Watched(dict[str, Any]):
 
 
 class DerivedLaunch:
-    """With no `grid`, it assumes one that fits the arrays, and can only be compiled."""
+    """One launch of `vjp` or `jvp`. With no `grid` it assumes one that fits, and can't run."""
 
     def __init__(
         self, derivations: Derivations, grid: Any, arguments: DualArguments, device: Any = None
@@ -69,7 +69,7 @@ class DerivedLaunch:
                 f"{derivations.mode}() needs at least one argument that is a ct.Dual"
             )
         self._derivations, self._arguments, self._device = derivations, arguments, device
-        self._source = derivations.source(arguments.signature)
+        self._source = source_of(derivations.kernel, arguments.signature)
         self._duals = {self._source.names[i]: pair for i, pair in arguments.gradients.items()}
         self._names = [*self._source.names, *map(gradient_name, self._duals)]
         self._values = dict(zip(self._names, map(_without_owner, arguments.every_value)))
@@ -88,7 +88,9 @@ class DerivedLaunch:
     def plan(self) -> Plan:
         """Raises the error, if the kernel can't be differentiated."""
         axes = self._source.axes_read | {a for a, size in enumerate(self._sizes.grid) if size > 1}
-        request = Request(tuple((name, self._gradient(name)) for name in self._duals), axes)
+        gradients = tuple((name, self._gradient(name)) for name in self._duals)
+        overlapping = frozenset(name for name, other in self._overlaps if name == other)
+        request = Request(gradients, axes, overlapping)
         return self._derivations.plan(self._source, request, self._sizes)
 
     def _gradient(self, name: str) -> Gradient:
@@ -97,14 +99,14 @@ class DerivedLaunch:
         return Gradient(views_in(gradient)[0].dtype, accumulates, is_shared)
 
     def _add_buffers(self, plan: Plan) -> tuple[dict[str, Any], int]:
-        """Gives them as `Replay` takes them, and their size."""
+        """Returns the temporary arrays, with addresses within one allocation, and its size."""
         buffers, size = {}, 0
         for buffer in plan.buffers:
             device = self._device.number if self._device else CPU
             buffers[buffer.name], size = pack(
                 lay_out(buffer, self._values, self._sizes, plan), size, device
             )
-            self._values[buffer.name] = placed(buffers[buffer.name], _NO_ARRAY_S_ADDRESS)
+            self._values[buffer.name] = placed(buffers[buffer.name], _PLACEHOLDER_ADDRESS)
             self._numbers[buffer.name] = getattr(buffers[buffer.name], "shape", None)
         return buffers, size
 
@@ -116,8 +118,8 @@ class DerivedLaunch:
             self._sizes = self._sizes._replace(multiprocessors=few, most_workers=few)
         plan = self.plan()
         if plan.written.isdisjoint(self._duals):
-            name = f"{self._derivations.mode} of {self._derivations.kernel._function.__name__}()"
-            message = f"No array that the kernel writes is a ct.Dual, so the {name} finds nothing"
+            name = self._derivations.kernel._function.__name__
+            message = f"No array that {name}() writes is a ct.Dual, so it has no derivative to find"
             warnings.warn(message, stacklevel=4)
         check_overlaps(self._overlaps, plan, self._duals, self._derivations.mode)
         check_raw_strides(self._values, plan, self._duals)
@@ -147,11 +149,10 @@ class DerivedLaunch:
         names = program._parameters.names
         places = [Place(name) if name in self._values else None for name in names]
         if all(grid) and all(self._sizes.grid) and launch.program.statements:
-            for is_electing in (True, False) if IS_ELECTING in names else (False,):
-                yield PreparedLaunch(program, grid, self._args(names, is_electing), places)
+            yield PreparedLaunch(program, grid, self._args(names), places)
 
-    def _args(self, names: list[str], is_electing: bool = False) -> list[Any]:
-        values = self._values | dict(zip(GRID_SIZES, self._sizes.grid)) | {IS_ELECTING: is_electing}
+    def _args(self, names: list[str]) -> list[Any]:
+        values = self._values | dict(zip(GRID_SIZES, self._sizes.grid))
         return [values[name] for name in names]
 
     def _compiled(self, plan: Plan, target: Target) -> Iterator[CompiledKernel]:

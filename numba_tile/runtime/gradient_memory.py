@@ -10,8 +10,7 @@ from ..errors import TileValueError
 from ..layout.shared import round_up
 from ..transforms.autodiff.analysis.host_values import Sizes
 from ..transforms.autodiff.plan import Buffer, Plan, gradient_name
-
-_ALIGNMENT = 256
+from .scratch import ALIGNMENT
 
 
 def views_in(value: Any) -> list[ArrayView]:
@@ -33,10 +32,12 @@ def overlapping_pairs(values: Mapping[str, Any]) -> set[tuple[str, str]]:
 def check_overlaps(
     pairs: Collection[tuple[str, str]], plan: Plan, duals: Collection[str], mode: str
 ) -> None:
-    added = {gradient_name(n) for n in duals if (n in plan.written) == (mode == "jvp")}
+    of_outputs = {gradient_name(name) for name in duals if name in plan.written}
+    of_inputs = set(map(gradient_name, duals)) - of_outputs
+    added = of_outputs if mode == "jvp" else of_inputs
+    used = plan.read | plan.written | (of_inputs if mode == "jvp" else set())
     for name, other in sorted(pairs):
-        is_other_used = other in plan.read or other in plan.written
-        if name in plan.written and is_other_used and (name != other or name in duals):
+        if name in plan.written and other in used and (name != other or name in duals):
             raise TileValueError(
                 f"Cannot differentiate a launch that writes to `{name}`, which shares memory with"
                 f" {'itself' if name == other else f'`{other}`'}: such an array is both read and"
@@ -52,6 +53,11 @@ def check_overlaps(
 def check_raw_strides(values: Mapping[str, Any], plan: Plan, duals: Collection[str]) -> None:
     for name in plan.raw.intersection(duals):
         for array, gradient in zip(views_in(values[name]), views_in(values[gradient_name(name)])):
+            if repeats_elements(gradient):
+                raise TileValueError(
+                    f"The kernel addresses `{name}` as raw memory, so no two indices of its"
+                    " gradient may be the same element"
+                )
             if any(
                 n > 1 and a != b for n, a, b in zip(array.shape, array.strides, gradient.strides)
             ):
@@ -98,7 +104,7 @@ def bytes_of(array: ArrayView) -> int:
 def pack(buffer: Any, start: int, device: int) -> tuple[Any, int]:
     """Places an array or a list of them from the address `start` on. Also gives where they end."""
     if isinstance(buffer, ArrayView):
-        address = round_up(start - buffer.byte_range[0], _ALIGNMENT)
+        address = round_up(start - buffer.byte_range[0], ALIGNMENT)
         end = address + buffer.byte_range[0] + bytes_of(buffer)
         return buffer._replace(address=address, device=device), end
     arrays = []

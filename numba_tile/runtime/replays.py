@@ -6,16 +6,12 @@ shapes stay.
 """
 
 import contextlib
-import copy
 from collections.abc import Sequence
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ..arguments.binding import Arguments
 from ..arguments.dual_binding import DualArguments
 from ..arguments.foreign_arrays import ArrayView
-from ..arguments.signature import ScalarArgument
 from ..compiler.resources import warn_of_spills
 from ..errors import TileValueError
 from .gradient_memory import views_in
@@ -48,7 +44,10 @@ class Erase(NamedTuple):
 
 
 class PreparedLaunch:
-    """`places` says where each of `args` comes from at a later launch. With None, it stays."""
+    """One kernel of a derived launch, with its variant already found.
+
+    `places` says where a later launch finds each of `args`. One with no place is always the same.
+    """
 
     def __init__(
         self, kernel: Variants, grid: Grid, args: Sequence[Any], places: Sequence[Place | None]
@@ -64,29 +63,15 @@ class PreparedLaunch:
 
     def run(self, values: dict[str, Any], memory: Scratch, stream: int) -> None:
         args = [_moved(arg, place, values) for arg, place in zip(self._args, self._places)]
+        arguments = self._arguments.rebound(args, stream)
         if self._executable:
-            self._executable.launch(self._grid, self._with(args, stream))
+            self._executable.launch(self._grid, arguments)
         elif self._kernel._derived:
             from ..simulator import run_program
 
-            run_program(self._kernel._derived, self._grid, self._with(args, stream))
+            run_program(self._kernel._derived, self._grid, arguments)
         else:
-            run(self._kernel, self._grid, args, self._with(args, stream))
-
-    def _with(self, args: Sequence[Any], stream: int) -> Arguments:
-        """What binding `args` would give, but without checking them or finding their signature."""
-        arguments = copy.copy(self._arguments)
-        arguments.stream, arguments.values, arguments.sources, arguments.tables = stream, [], [], {}
-        for arg, kind in zip(args, arguments.signature):
-            rows = [(array.address, *array.shape, *array.strides) for array in views_in(arg)]
-            if isinstance(arg, list):
-                arguments.tables[len(arguments.values)] = np.array(rows, np.int64)
-                arguments.values += 0, len(arg)
-            elif rows or isinstance(kind, ScalarArgument):
-                arguments.values += rows[0] if rows else [arg]
-            arguments.sources += [views_in(arg)] * bool(rows)
-        arguments.arrays = [array for arrays in arguments.sources for array in arrays]
-        return arguments
+            run(self._kernel, self._grid, args, arguments)
 
 
 def _moved(arg: Any, place: Place | None, values: dict[str, Any]) -> Any:
@@ -101,13 +86,13 @@ class Replay(NamedTuple):
     """`buffers` are the temporary arrays, with addresses from the start of one allocation."""
 
     names: list[str]  # of the launch's own values, in the order of `DualArguments.every_value`
-    integers: dict[int, int]  # those of them that the steps were chosen by
+    integers: dict[int, int]  # by position, the integer arguments whose values chose the steps
     buffers: dict[str, Any]
     size: int
     steps: list[Erase | PreparedLaunch]
 
     def suits(self, arguments: DualArguments) -> bool:
-        """For arguments with the same outline. A seed, say, may change at every launch."""
+        """For arguments with the same outline. Other integers, such as a seed, may differ."""
         return all(arguments.leaves[position] == n for position, n in self.integers.items())
 
     def run(self, arguments: DualArguments, device: Any) -> None:

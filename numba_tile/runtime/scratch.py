@@ -12,7 +12,7 @@ from ..arguments.foreign_arrays import CPU
 from ..installation import require_numba_cuda
 from .switches import is_emulating, is_simulating
 
-_ALIGNMENT = 256  # The driver aligns its allocations to this.
+ALIGNMENT = 256  # The driver aligns its allocations to this.
 
 # A framework's own allocator, which takes a size and gives an owner of the memory and its address.
 allocator: ContextVar[Callable[[int], tuple[Any, int]] | None] = ContextVar(
@@ -35,16 +35,16 @@ class Scratch:
     def allocate(self, size: int, aligned_like: int) -> int:
         """The address of `size` bytes, with the same alignment as the address `aligned_like`."""
         if borrow := allocator.get():
-            owner, start = borrow(size + _ALIGNMENT)
+            owner, start = borrow(size + ALIGNMENT)
             self._stack.callback(id, owner)  # This keeps it alive.
         elif self.device == CPU:
-            buffer = np.empty(size + _ALIGNMENT, np.uint8)
+            buffer = np.empty(size + ALIGNMENT, np.uint8)
             self._stack.callback(len, buffer)  # This keeps it alive.
             start = buffer.ctypes.data
         else:
-            allocation = self._driver.allocation(size + _ALIGNMENT, self._stream)
+            allocation = self._driver.allocation(size + ALIGNMENT, self._stream)
             start = self._stack.enter_context(allocation)
-        return start + (aligned_like - start) % _ALIGNMENT
+        return start + (aligned_like - start) % ALIGNMENT
 
     def clear(self, address: int, size: int) -> None:
         if self.device == CPU:

@@ -30,6 +30,7 @@ class Variants:
         self._parameters = Parameters(function)
         self._snapshot = Snapshot()
         self._executables: dict[Any, Any] = {}
+        self._sources: dict[Any, Any] = {}  # its IR for differentiation, by signature
         self._native_launchers: tuple[Any, ...] = ()
         self._compile_locks: dict[Any, threading.RLock] = {}
         self._lock = threading.RLock()

@@ -123,6 +123,9 @@ def test_raw_memory():
     x, out = normal(2, 5), normal(2, 5)
     with pytest.raises(ct.TileValueError, match="needs the same strides"):
         ct.vjp(raw)[3](ct.Dual(x, normal(5, 2).T), ct.Dual(out, normal(2, 5)))
+    repeated = (normal(10).expand(3, 10) for _ in range(2))
+    with pytest.raises(ct.TileValueError, match="may be the same element"):
+        ct.vjp(raw)[3](ct.Dual(*repeated), ct.Dual(out, normal(2, 5)))
 
 
 def test_an_array_without_dual_is_a_constant():

@@ -5,9 +5,11 @@ import math
 import pytest
 import torch
 from derivatives import Constant, Out, Problem, check_derivatives, normal
-from support import assert_same, integers
+from numba import cuda
+from support import DEVICE, assert_same, integers
 
 import numba_tile as ct
+from numba_tile.ir.queries import loops_around
 from numba_tile.language.core.collective import Mma
 from numba_tile.language.core.memory import Atomic
 
@@ -165,6 +167,32 @@ def test_a_stored_sum_is_read_if_it_will_do(kept, is_read, tile_mode):
         assert count(launches(keeps_its_sum, *args, grid=(3, 2)), Mma) == [not is_read, 1, 1]
 
 
+def test_a_stored_sum_is_not_read_from_an_array_of_one_repeated_element(compiler):
+    a, b, out, *_ = operands()
+    args = a, b, Constant(normal(1).expand(37, 50)), out, *TILE
+    assert count(launches(keeps_its_sum, *args, grid=(3, 2)), Mma) == [1, 1, 1]
+
+
+def test_a_stored_sum_is_not_read_if_an_output_is_finer():
+    a, b = (8 * integers(*shape) + 1 for shape in ((16, 32), (32, 32)))
+    kept, out = Constant(normal(16, 32, dtype=torch.float16)), Out(16, 32, dtype=torch.float32)
+    problem = Problem(keeps_its_sum, (a.half(), Constant(b.half()), kept, out, 16, 32, 16), (1, 1))
+    (found,) = problem.vjp(problem.forward(problem.inputs), [torch.ones_like(a @ b)], False)
+    exact = (a @ b + 1).cos() @ b.T
+    assert (found - exact).norm() < 2 * torch.finfo(torch.float16).eps * exact.norm()
+
+
+def test_a_sum_over_strips_that_another_gradient_needs_whole():
+    @ct.kernel
+    def shifted(a, b, z, bias, out):
+        i, j = ct.bid(0), ct.bid(1)
+        shift = ct.sum(load(z, (i, j), (128, 128)), 0, keepdims=True) + load(bias, (0, j), (1, 128))
+        ct.store(out, (i, j), product(a, b, i, j, 128, 128, 8) + shift)
+
+    args = normal(128, 16), normal(16, 128), normal(128, 128), normal(1, 128), Out(128, 128)
+    check_derivatives(shifted, *args, grid=(1, 1))
+
+
 def test_a_large_epilogue_is_made_in_strips(tile_mode):
     @ct.kernel
     def fused(a, b, bias, kept, out):
@@ -174,7 +202,7 @@ def test_a_large_epilogue_is_made_in_strips(tile_mode):
         ct.store(out, (i, j), (x * x).astype(out.dtype))
 
     a, b, bias, given = (integers(*shape) for shape in ((200, 32), (32, 136), (136,), (200, 136)))
-    args = a.half(), b.half(), bias, Constant(given.half()), Out(200, 136, dtype=torch.float32)
+    args = a.half(), b.half(), bias, Constant(given.clone()), Out(200, 136, dtype=torch.float32)
     problem, inner = Problem(fused, args, (2, 2)), 2 * (a @ b + bias) * given
     found = problem.vjp(problem.forward(problem.inputs), [given], accumulate=False)
     for ours, exact in zip(found, (inner @ b.T, a.T @ inner, inner.sum(0))):
@@ -274,7 +302,7 @@ def test_a_weight_s_gradient_is_summed_before_its_atomics(compiler):
 
     (program,) = launches(scales, normal(9, 64), normal(64), Out(9, 64))
     (atomic,) = program.calls_of(Atomic)
-    assert atomic.parent is program and program.loops()
+    assert not loops_around(atomic.parent) and program.loops()
 
 
 @ct.kernel
@@ -298,7 +326,7 @@ def test_loops_are_fitted_to_the_launch(width, blocks, atomics_in_loops, tile_mo
     check_derivatives(norm_in_two_passes, *args, grid=(blocks,), accumulate=False)
     if tile_mode != "simulator" and atomics_in_loops is not None:
         (program,) = launches(norm_in_two_passes, *args, grid=(blocks,))
-        inner = [call for call in program.calls_of(Atomic) if call.parent is not program]
+        inner = [call for call in program.calls_of(Atomic) if loops_around(call.parent)]
         assert len(inner) == atomics_in_loops
 
 
@@ -315,3 +343,96 @@ def test_indices_that_are_spelled_out_need_no_atomics(compiler):
             ct.scatter(out, index, ct.exp(ct.gather(x, index)))
 
     assert count(launches(by_offsets, normal(128), Out(128), 64), Atomic) == [0]
+
+
+def test_a_carried_index_needs_no_tape_and_no_atomics(tile_mode):
+    @ct.kernel
+    def advances(x, out):
+        index = ct.bid(0) * 64 + ct.arange(16)
+        for _ in range(0, 64, 16):
+            ct.scatter(out, index, ct.exp(ct.gather(x, index)))
+            index += 16
+
+    check_derivatives(advances, normal(128), Out(128), grid=(2,))
+    if tile_mode != "simulator":
+        (program,) = launches(advances, normal(128), Out(128))
+        assert not program.calls_of(Atomic) and len(program.loops()) == 1
+
+
+def test_a_loop_that_counts_down_from_the_block_s_id():
+    @ct.kernel
+    def looks_back(x, out):
+        total = ct.zeros((4,), ct.float64)
+        for j in range(ct.bid(0), -1, -1):
+            total += load(x, (j,), (4,))
+        ct.store(out, (ct.bid(0),), total)
+
+    check_derivatives(looks_back, normal(12), Out(12), grid=(3,))
+
+
+def test_an_address_that_a_loop_never_uses_is_not_written():
+    @ct.kernel
+    def repeats(x, counts, out):
+        i, total = ct.bid(0), ct.zeros((4,), ct.float64)
+        for k in range(counts[i]):
+            total += load(x.slice(0, 4 * i, 4 * i + 4), (0,), (4,)) * k
+        ct.store(out, (i,), total)
+
+    counts, room = torch.tensor([3, 2, 0], dtype=torch.int32, device=DEVICE), normal(12).fill_(7)
+    x, out = (
+        ct.Dual(normal(8), room[:8], accumulate=False),
+        ct.Dual(normal(12), normal(12).fill_(1)),
+    )
+    ct.vjp(repeats)[3](x, counts, out)
+    assert room.tolist() == [3] * 4 + [1] * 4 + [7] * 4
+
+
+@pytest.mark.parametrize("steps", [1, 3], ids=["a shared weight", "a tape"])
+def test_thread_code_sees_the_forward_grid(steps, compiler):
+    @cuda.jit(device=True)
+    def fill(tile):
+        for i in range(cuda.threadIdx.x, tile.size, cuda.blockDim.x):
+            tile[i] = 1 + cuda.blockIdx.x / 8 + cuda.blockIdx.y
+
+    @ct.kernel
+    def scales(x, w, out, STEPS: Size):
+        (factor,) = ct.simt(fill, ct.zeros((64,), ct.float64))
+        i = ct.bid(0) * 2 + ct.bid(1)
+        tile = load(x, (i,), (64,)) * load(w, (0,), (64,)) * factor
+        if STEPS > 1:
+            for _ in range(STEPS):
+                tile = ct.sin(tile)
+        ct.store(out, (i,), tile)
+
+    check_derivatives(scales, normal(640), normal(64), Out(640), steps, grid=(5, 2))
+
+
+def test_a_periodic_stencil_whose_wrapped_elements_count_twice():
+    @ct.kernel
+    def with_a_loss(x, out, loss):
+        wide = ct.load(
+            x, offset=(8 * ct.bid(0) - 1,), shape=(10,), padding_mode=ct.PaddingMode.WRAP
+        )
+        tile = wide[:8] + wide[2:]
+        ct.store(out, (ct.bid(0),), tile)
+        ct.atomic_add(loss, 0, ct.sum(tile * tile))
+
+    check_derivatives(with_a_loss, normal(12), Out(12), Out(1), grid=(2,))
+
+
+def test_a_sum_too_long_to_become_a_grid_stays_a_loop(compiler):
+    a, b = (normal(1).expand(shape) for shape in ((2, 8 * 66000), (8 * 66000, 2)))
+    assert count(launches(plain, a, Constant(b), Out(2, 2), *TILE, grid=(1, 1)), Atomic) == [1]
+
+
+def test_an_election_makes_no_gradient_s_product(tile_mode):
+    @ct.kernel
+    def permuted(a, b, rows, out):
+        i, j = ct.bid(0), ct.bid(1)
+        ct.store(out, (rows[i], j), product(a, b, i, j, 16, 16, 8))
+
+    rows = torch.tensor([1, 0], dtype=torch.int32, device=DEVICE)
+    args = normal(32, 24), normal(24, 32), rows, Out(32, 32)
+    check_derivatives(permuted, *args, grid=(2, 2))
+    if tile_mode != "simulator":
+        assert count(launches(permuted, *args, grid=(2, 2)), Mma) == [1, 1, 1, 1]

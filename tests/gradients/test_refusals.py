@@ -140,6 +140,8 @@ def test_arrays_that_share_memory():
         ct.vjp(squares)[1](x, ct.Dual(x.array, out.gradient))
     with pytest.raises(ct.TileValueError, match="`x.gradient`, which shares memory with `out.gra"):
         ct.vjp(squares)[1](x, ct.Dual(out.array, x.gradient))
+    with pytest.raises(ct.TileValueError, match="`out`, which shares memory with `x.gradient`"):
+        ct.jvp(squares)[1](x, ct.Dual(x.gradient, out.gradient))
     columns = normal(8, 4)
     ct.jvp(squares)[1](ct.Dual(*columns.T[:2]), ct.Dual(*columns.T[2:]))
     torch.testing.assert_close(columns[:, 3], 2 * columns[:, 0] * columns[:, 1])
@@ -164,7 +166,7 @@ def test_a_dual_in_the_wrong_place():
     (x,) = duals(1)
     with pytest.raises(ct.TileTypeError, match="Only ct.vjp.* take a Dual"):
         squares[1](x, normal(8))
-    with pytest.warns(UserWarning, match="No array that the kernel writes is a ct.Dual"):
+    with pytest.warns(UserWarning, match="No array that squares.. writes is a ct.Dual"):
         ct.vjp(squares)[1](x, normal(8))
 
 

@@ -115,7 +115,10 @@ def _elements_for_a_thread(program: Program, largest: int) -> int:
 
 
 def _carries_sums_past_reductions(loop: Loop, largest: int) -> bool:
-    """Such a loop, as in a norm's gradient, holds its sums, its tiles and the next ones too."""
+    """Such a loop, as in a norm's gradient, needs more registers for each element than most.
+
+    They hold its running sums, this iteration's tiles, and the tiles that are fetched ahead.
+    """
     loads = [call for call in loop.body.calls_of(Access) if call.result.padded_size == largest]
     carries = any(phi.result.padded_size == largest for phi in loop.phis)
     return carries and len(loads) > 1 and bool(loop.body.calls_of(Reduce))

@@ -1,4 +1,4 @@
-"""Differentiation, from IR to IR. docs/gradients.md has the user's view, and a map of these files.
+"""Differentiation, from IR to IR. docs/architecture.md has a map of these files.
 
 The method is that of "You Only Linearize Once" (Radul et al., 2023). Only forward derivatives are
 written down. `linearize` applies them, and so gives each *primal* value a *tangent*, which is the
@@ -14,5 +14,6 @@ run those backwards, with a rule for each of the few linear operations. What flo
     store(y, i, b)       store(y, i, b)                 add_to_tile(x.gradient, i, ca)
                          store(y.gradient, i, db)
 
-Tangents and cotangents are float32, or float64 beside a float64 value. None stands for zero.
+Tangents and cotangents are float32, or float64 beside a float64 value. None stands for zero. In
+this package a *lane* is one position in a tile, whichever thread will hold it.
 """

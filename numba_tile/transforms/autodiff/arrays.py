@@ -32,13 +32,14 @@ def origins(array: Value) -> set[Value]:
 
 
 def written_by(call: Call[Operation]) -> set[Value]:
+    """The parameters that it may write. Unlike the passes, this looks inside thread code."""
     operation = call.operation
     if isinstance(operation, Simt):
         arrays = [
             arg for i, arg in enumerate(call.args) if is_array(arg) and operation.code.may_write(i)
         ]
     else:
-        arrays = call.args[: isinstance(operation, Access) and operation.writes]
+        arrays = call.args[:1] if isinstance(operation, Access) and operation.writes else []
     return {origin for array in arrays for origin in origins(array)}
 
 

@@ -63,7 +63,7 @@ class Pad(Composite):
 
 @dataclass(frozen=True)
 class ContestedStore(Effect):
-    """The store of a tangent, where another store may replace it. See `collisions`.
+    """The store of a tangent, where another store may replace it. See `claims`.
 
     The operands are the tangent, a copy of the gradient, a mask and `rank` indices. Any others are
     those of an election.

@@ -11,7 +11,6 @@ from .analysis.host_values import Size, Sizes
 
 # The integer parameters that a derived program may have, which the runtime fills in.
 GRID_SIZES = ("launch.x", "launch.y", "launch.z")
-IS_ELECTING = "launch.is_electing"
 
 T = TypeVar("T")
 

@@ -39,7 +39,7 @@ FEATURES = {
     "checkpoints": "The loop keeps",
     "claims": "Stores may meet",
     "workers": "Each block does the work",
-    "an interchange": "The loop over these tiles",
+    "an interchange": "This gradient is a matmul",
     "a stored result": "What the forward kernel stored",
     "a gathered halo": "Each block gathers",
     **{

@@ -249,10 +249,16 @@ class Statements(Writer):
             "ct.int64(count), 0, -1",
             f"2, {index} - 1, -1",
             "i, 5, ct.num_blocks(0) + 1",
+            f"i, {self.pick(-1, 0, 2, 5)}, {self.pick(-1, -2, 1, 2, 3)}",
             f"1, {index} * 2 - 1, count - 2 + (count == 2)",
             f"ct.cdiv(x.shape[1], {self.columns})",
         )
-        with self.block(f"for {counter} in range({bounds})"):
+        if self.chance(0.8):
+            with self.block(f"for {counter} in range({bounds})"):
+                return self.body(counter)
+        self.line(f"{counter} = ct.int32({self.pick(-1, 0, 3, 'i')})")
+        with self.block(f"for _{counter} in range({bounds})"):
+            self.line(f"{counter} {self.pick('+= 1', '+= 2', '-= 1', '+= ct.int32(count - 2)')}")
             self.body(counter)
 
     def while_loop(self):

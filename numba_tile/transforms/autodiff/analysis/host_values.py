@@ -18,7 +18,7 @@ from ....language.dtypes import bool_
 
 
 class Sizes(NamedTuple):
-    """Those of a launch. `arguments` has each array's shape and each integer, by name."""
+    """The sizes of a launch. `arguments` has each array's shape and each integer, by name."""
 
     grid: tuple[int, ...]
     arguments: Mapping[str, Any]

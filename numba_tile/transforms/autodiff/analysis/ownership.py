@@ -34,21 +34,24 @@ class Ownership(enum.IntEnum):
 def ownership(accesses: Sequence[Call[Access]], grid_axes: Collection[int]) -> Ownership:
     """`accesses` write one array. Along axes other than `grid_axes`, the grid has one block."""
     reader = Reader()
-    places = [Place(call, reader, grid_axes) for call in accesses]
-    first, positions = places[0], [place.position for place in places]
-    if any(place.array is None or place.array is not first.array for place in places):
-        return Ownership.SHARED
-    if first.are_told_apart(places):
-        return Ownership.EXCLUSIVE
-    # Along the other axes, one statement's block might reach what another's does.
-    common = [own for own, *others in zip(*positions) if set(others) <= {own}]
-    conditions = set.intersection(*(set(place.conditions) for place in places))
-    has_one_block = Recovery(reader, first.blocks).tells(common, conditions, first.blocks)
-    if not (
-        has_one_block and all(p.tells(p.lanes, given=[*p.blocks, *p.iterations]) for p in places)
+    footprints = [Footprint(call, reader, grid_axes) for call in accesses]
+    first, positions = footprints[0], [footprint.position for footprint in footprints]
+    if any(
+        footprint.array is None or footprint.array is not first.array for footprint in footprints
     ):
         return Ownership.SHARED
-    is_once = all(p.tells([*p.iterations, *p.lanes], given=p.blocks) for p in places)
+    if first.are_told_apart(footprints):
+        return Ownership.EXCLUSIVE
+    # The block must follow from the axes along which all the statements have the same index.
+    common = [own for own, *others in zip(*positions) if set(others) <= {own}]
+    conditions = set.intersection(*(set(footprint.conditions) for footprint in footprints))
+    has_one_block = Recovery(reader, first.blocks).determines(common, conditions, first.blocks)
+    if not (
+        has_one_block
+        and all(p.determines(p.lanes, given=[*p.blocks, *p.iterations]) for p in footprints)
+    ):
+        return Ownership.SHARED
+    is_once = all(p.determines([*p.iterations, *p.lanes], given=p.blocks) for p in footprints)
     return Ownership.BY_ACCESS if is_once else Ownership.BY_BLOCK
 
 
@@ -56,7 +59,7 @@ def written_shape(call: Call[Access]) -> Shape:
     return call.args[-1].shape
 
 
-class Place:
+class Footprint:
     """Where an access is: the position of a lane's element in the parameter `array`."""
 
     def __init__(self, call: Call[Access], reader: Reader, grid_axes: Collection[int]) -> None:
@@ -90,34 +93,38 @@ class Place:
             return view.args[0]
         return array if is_uniform(array) else None
 
-    def tells(self, goals: Sequence[Atom], given: Sequence[Atom] = ()) -> bool:
-        return Recovery(self.reader, self.blocks, given).tells(
+    def determines(self, goals: Sequence[Atom], given: Sequence[Atom] = ()) -> bool:
+        return Recovery(self.reader, self.blocks, given).determines(
             self.position, self.conditions, goals
         )
 
-    def are_told_apart(self, places: Sequence["Place"]) -> bool:
-        """For statements whose positions differ by constants, which is then one more unknown."""
-        if any((p.iterations, p.lanes) != (self.iterations, self.lanes) for p in places):
+    def are_told_apart(self, footprints: Sequence["Footprint"]) -> bool:
+        """Whether an element is reached only once, by all of these statements together.
+
+        It treats statements at `p`, `p + 4` and `p + 8` as one at `p + 4 * s`, and tries to recover
+        `s` too. That is a lane along an axis which no tile has, since its number is negative.
+        """
+        if any((p.iterations, p.lanes) != (self.iterations, self.lanes) for p in footprints):
             return False
         position, shifts = [], list[Atom]()
         for axis, own in enumerate(self.position):
-            offsets = [place.position[axis].plus(own, -1).number for place in places]
+            offsets = [footprint.position[axis].plus(own, -1).number for footprint in footprints]
             numbers = [number for number in offsets if number is not None]
-            if len(numbers) < len(places):
+            if len(numbers) < len(footprints):
                 return False
             if unit := math.gcd(*numbers):
                 shifts.append(Atom("lane", (-1 - axis, (max(numbers) - min(numbers)) // unit + 1)))
             position.append(
                 own.plus(variable(shifts[-1].kind, *shifts[-1].operands), unit) if unit else own
             )
-        pairs = itertools.combinations(places, 2)
+        pairs = itertools.combinations(footprints, 2)
         if any(a.position == b.position and not a.excludes(b) for a, b in pairs):
             return False
-        conditions = set.intersection(*(set(place.conditions) for place in places))
+        conditions = set.intersection(*(set(footprint.conditions) for footprint in footprints))
         goals = [*self.blocks, *self.iterations, *self.lanes, *shifts]
-        return Recovery(self.reader, self.blocks).tells(position, conditions, goals)
+        return Recovery(self.reader, self.blocks).determines(position, conditions, goals)
 
-    def excludes(self, other: "Place") -> bool:
+    def excludes(self, other: "Footprint") -> bool:
         return any(other.arms.get(branch, arm) is not arm for branch, arm in self.arms.items())
 
 

@@ -1,8 +1,8 @@
 """An index as a polynomial with integer coefficients, for `ownership` to reason about.
 
 Its variables are *atoms*: a block id, a loop's count of iterations, a lane's position along an axis
-of a tile, or anything that is no sum or product of those. Overflow is ignored, since a kernel whose
-indices overflow has no meaning to preserve.
+of a tile, or anything that is no sum or product of those. Arithmetic of 32 bits or more is assumed
+not to wrap around. If an index does, a proof may be wrong.
 """
 
 from collections import Counter

@@ -33,18 +33,21 @@ class Recovery:
         self.facts: list[Polynomial] = []  # Each of these has a known value.
         self.conditions: Collection[Atom] = ()  # Each of these is true.
 
-    def tells(
+    def determines(
         self, facts: Sequence[Polynomial], conditions: Collection[Atom], goals: Sequence[Atom]
     ) -> bool:
+        """Whether the values of the `facts` fix the `goals`, where the `conditions` are true."""
         self.conditions = conditions
         self.facts = [
             *facts,
             *(c.operands[0].plus(c.operands[1], -1) for c in conditions if c.kind == "equal"),
         ]
-        progress = None
-        while progress != (progress := (len(self.known), len(self.facts))):
+        while True:
+            before = len(self.known), len(self.facts)
             for fact in [*self.facts, *self._dividends()]:
                 self._learn(fact)
+            if (len(self.known), len(self.facts)) == before:
+                break
         return all(map(self._is_known, goals))
 
     def _is_known(self, atom: Atom) -> bool:
@@ -59,6 +62,11 @@ class Recovery:
         )
 
     def _learn(self, fact: Polynomial) -> None:
+        """Splits a known sum into its digits.
+
+        If the terms that some factor does not divide span less than that factor, then their sum and
+        the sum of the others are each known. A sum with only one unknown gives that unknown.
+        """
         if fact not in self.facts:
             self.facts.append(fact)
         terms = self._unknown_terms(fact)
@@ -132,8 +140,11 @@ class Recovery:
     def _dividends(self) -> Iterator[Polynomial]:
         """A number is known if its quotient and its remainder are.
 
-        It is too if those of its remainder are, and in place of the latter's remainder by `n` the
-        number's own will do. That is how a matmul's blocks are often put in groups of rows.
+        A matmul that puts its blocks in groups of rows needs one more case. It has
+
+            group, x = divmod(bid, m);  column = x // n;  row = bid % n
+
+        The group and the row give `x % n`, and with the column that gives `x`.
         """
         known = [atom for atom in self.known if atom.kind == "floordiv"]
         for x, n in (quotient.operands for quotient in known):

@@ -83,7 +83,7 @@ def _sources(call: Call[Operation]) -> list[Value]:
     if isinstance(operation, IndexedAccess):
         return list(operation.split(args).values)
     if isinstance(operation, Access):
-        return args[-1:] * isinstance(operation, Store)
+        return args[-1:] if isinstance(operation, Store) else []
     if is_array(call.result):
         return []
     if isinstance(operation, CustomRule):
@@ -109,4 +109,6 @@ def followed_operands(operation: Operation, dtypes: Sequence[DType | None], resu
         return range(0)
     if isinstance(operation, Pick | TakeAlong | Extract):
         return range(1)
-    return range(isinstance(operation, Select | Surrogate | Tally), len(dtypes))
+    if isinstance(operation, Select | Surrogate | Tally):
+        return range(1, len(dtypes))  # The first is a condition, a value to keep, or a bin's index.
+    return range(len(dtypes))

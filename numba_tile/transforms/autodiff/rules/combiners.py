@@ -180,7 +180,10 @@ def _product(slope: Tile, tangent: Tile) -> Tile:
 
 @dataclass(frozen=True)
 class RowsTangent(Composite):
-    """The tangent of a `MapRows`, whose operands it has. Last is the tangent of number `varied`."""
+    """The tangent of a `MapRows`.
+
+    Its operands are those of the `MapRows`, and then the tangent of operand number `varied`.
+    """
 
     combiner: Combiner
     varied: int

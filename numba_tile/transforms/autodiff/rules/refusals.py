@@ -80,7 +80,8 @@ def _check_call(call: Call[Operation], duals: Collection[Value], activity: Activ
     if is_call(call, CustomRule):
         for inner in calls_in(code_of_rule(call)):
             if written_by(inner):
-                raise refusal("with a backward function that writes to an array", inner.location)
+                what = f"{call.operation.function}(), whose backward function writes to an array"
+                raise refusal(what, inner.location)
 
 
 def code_of_rule(rule: Call[CustomRule]) -> list[Statement]:

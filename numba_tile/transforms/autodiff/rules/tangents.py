@@ -1,7 +1,7 @@
 """The forward derivative of each operation on tiles. Those of accesses are in `linearize`.
 
 A rule takes the operation, its result, its operands and their tangents, and gives the result's
-tangent, or a list of them for a bundle. It may use only the linear operations that `transposes`
+tangent, or a list of them for a bundle. It may use only the linear operations that `cotangents`
 has a rule for, or else `vjp` could not run it backwards.
 """
 

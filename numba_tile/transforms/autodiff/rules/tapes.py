@@ -41,7 +41,7 @@ Iteration = Callable[[list[Tile]], list[Tile]]
 
 
 class Tapes:
-    """Those of one backward `program`. Each has `rows` rows."""
+    """The tapes of one backward `program`. Each has `rows` rows."""
 
     def __init__(self, program: Program, plan: Plan, rows: Size) -> None:
         self.program, self.plan, self.rows = program, plan, rows
@@ -59,13 +59,13 @@ class Tapes:
 
         Meanwhile, `copier` has that iteration's index, and its values of the `needed` phis.
         """
-        replay = _Replay(copier, loop)
+        rerun = _Rerun(copier, loop)
         slots = most_iterations(loop) if isinstance(loop, For) else None
         if needed and not (slots and self._has_room(needed, slots)):
-            return self._from_checkpoints(replay, _with_sources(loop, needed), initial, iteration)
+            return self._from_checkpoints(rerun, _with_sources(loop, needed), initial, iteration)
         tapes = self._tapes(loop, needed, slots) if needed and slots else []
         if tapes:
-            replay.record(needed, tapes)
+            rerun.record(needed, tapes)
             text = f"Each iteration saves {_describe(needed)}, to be read back in reverse"
             is_large = any(phi.current.padded_bytes >= _LARGE_BYTES for phi in needed)
             self.notes.append(Note("Tape", text, loop.location, _SMALLER_TAPE * is_large))
@@ -74,8 +74,8 @@ class Tapes:
         known = [phi for phi in needed if phi.next.call and phi.next.call.parent is loop.body]
 
         def step(done: Tile, state: list[Tile]) -> list[Tile]:
-            number, ends = replay.count - 1 - done, dict(zip((phi.next for phi in known), state))
-            replay.enter(number, needed, [tape.read(number) for tape in tapes])
+            number, ends = rerun.count - 1 - done, dict(zip((phi.next for phi in known), state))
+            rerun.enter(number, needed, [tape.read(number) for tape in tapes])
             starts = [tile_of(copier[phi.current]) for phi in known]
             copier.pinned |= {value: copier.builder.value_of(end) for value, end in ends.items()}
             cotangents = iteration(state[len(known) :])
@@ -83,7 +83,7 @@ class Tapes:
             return [*starts, *cotangents]
 
         last = [tile_of(copier[phi.result]) for phi in known]
-        return repeat(copier.builder, replay.count, [*last, *initial], step)[len(known) :]
+        return repeat(copier.builder, rerun.count, [*last, *initial], step)[len(known) :]
 
     def _has_room(self, phis: list[Carried], slots: Size) -> bool:
         size = sum(phi.current.padded_bytes for phi in phis if not is_array(phi.current))
@@ -95,11 +95,11 @@ class Tapes:
         return self.plan.ask(fits)
 
     def _from_checkpoints(
-        self, replay: "_Replay", phis: list[Carried], initial: list[Tile], iteration: Iteration
+        self, rerun: "_Rerun", phis: list[Carried], initial: list[Tile], iteration: Iteration
     ) -> list[Tile]:
-        copier, loop, builder = replay.copier, replay.loop, replay.copier.builder
+        copier, loop, builder = rerun.copier, rerun.loop, rerun.copier.builder
         tapes = self._tapes(loop, phis, None)
-        numbers = self._tape(replay.count.spec, None)
+        numbers = self._tape(rerun.count.spec, None)
         self.notes.append(_checkpoint_note(loop, phis))
 
         def push(top: Tile, number: Tile, values: Sequence[Tile]) -> None:
@@ -112,7 +112,7 @@ class Tapes:
 
             def step(done: Tile, state: list[Tile]) -> list[Tile]:
                 (top, goal, *values), following = state, first + done + 1
-                replay.enter(first + done, phis, values)
+                rerun.enter(first + done, phis, values)
                 copier.copy_all(loop.body.statements)
                 values, is_goal = [tile_of(copier[phi.next]) for phi in phis], following == goal
                 with only_if(builder, is_goal):
@@ -124,15 +124,13 @@ class Tapes:
             return repeat(builder, wanted - first, state, step)
 
         def back(done: Tile, state: list[Tile]) -> list[Tile]:
-            number = replay.count - 1 - done
+            number = rerun.count - 1 - done
             top, _, *values = advance(state[0], number)
-            replay.enter(number, phis, values)
+            rerun.enter(number, phis, values)
             return [top - 1, *iteration(state[1:])]
 
-        push(
-            as_tile(0), cast(0, replay.count.dtype), [tile_of(copier[phi.initial]) for phi in phis]
-        )
-        return repeat(builder, replay.count, [as_tile(0), *initial], back)[1:]
+        push(as_tile(0), cast(0, rerun.count.dtype), [tile_of(copier[phi.initial]) for phi in phis])
+        return repeat(builder, rerun.count, [as_tile(0), *initial], back)[1:]
 
     def _tapes(self, loop: Loop, phis: list[Carried], slots: Size | None) -> list["_Tape"]:
         if any(is_array(phi.current) for phi in phis):
@@ -175,7 +173,7 @@ class _Tape:
         return reshape(from_bits(kept, self.spec.dtype), self.spec.shape)
 
 
-class _Replay:
+class _Rerun:
     """A loop that the first sweep has copied. `count` is how many iterations it makes."""
 
     def __init__(self, copier: Copier, loop: Loop) -> None:
@@ -184,7 +182,8 @@ class _Replay:
         assert isinstance(forward, Loop)
         self.forward, self.counter = forward, _count_iterations(forward, self.builder)
         self.count = tile_of(self.counter.result)
-        if isinstance(forward, For):  # Its bounds say, and then it may not have to run.
+        if isinstance(forward, For):
+            # Its bounds give the count, so the loop can go if nothing else needs it.
             dtype = int32 if forward.index.dtype is int32 else int64
             self.start, stop, self.step = (cast(tile_of(arg), dtype) for arg in forward.args)
             span = stop - self.start

@@ -25,9 +25,9 @@ from ....language.markers import CustomRule
 from ....language.values import Tile
 from ..building import Copier, inside, operand_of, total, wide, zeros_for
 from ..operations import ApplyRule, ContestedStore
+from .cotangents import TRANSPOSES, Linear
 from .refusals import code_of_rule
 from .tapes import Tapes
-from .transposes import TRANSPOSES, Linear
 
 Cotangents = dict[Value, Any]
 
@@ -101,7 +101,7 @@ class _Transposer:
 
     def free_tangents(self, statement: Statement) -> list[Value]:
         """Those from before the statement that its regions use."""
-        first = isinstance(statement, Loop)
+        first = 1 if isinstance(statement, Loop) else 0  # A loop's initial values are not inside.
         used = [value for phi in statement.phis for value in phi.incoming[first:]]
         used += [value for inner in _with_inner(statement)[1:] for value in inner.operands]
         return [

@@ -9,17 +9,18 @@ import contextlib
 import itertools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from ....ir.program import Call, For, Loop
-from ....language.core.memory import Access, TiledAccess
+from ....language.core.memory import Access, Atomic, TiledAccess
 from ..analysis.host_values import Size, Sizes, bounds_of
-from ..analysis.ownership import Place
+from ..analysis.ownership import Footprint
 from ..analysis.polynomials import Atom, Polynomial, Reader, constant, variable
 from ..analysis.recovery import is_uniform
 from ..analysis.visits import times_visited, visits
-from ..plan import Launch
+from ..arrays import by_family
+from ..plan import Clear, Launch
 from .grid_loops import strided_axis
 
 Test = Callable[[Sizes], bool]
@@ -37,10 +38,26 @@ class _Unknown(Exception):
     pass
 
 
+def clear_unless_filled(
+    launch: Launch, accesses: Sequence[Call[Access]], names: Collection[str]
+) -> list[Clear]:
+    """The steps after which the launch leaves none of these arrays' old contents."""
+    tests = {
+        array.name: coverage(calls, launch)
+        for family, calls in by_family(accesses).items()
+        if all(call.operation.writes and not isinstance(call.operation, Atomic) for call in calls)
+        for array in family
+    }
+    return [Clear(name, tests.get(name)) for name in sorted(names)]
+
+
 def coverage(writes: Sequence[Call[Access]], launch: Launch) -> Test | None:
-    """None if it can't be told. Later writes count only if they are the first one, shifted."""
+    """A test of whether these stores fill their array, or None if that can't be told.
+
+    It considers the first store, and any others that are at a constant offset from it.
+    """
     reader = Reader()
-    first, *others = (Place(call, reader, range(3)) for call in writes)
+    first, *others = (Footprint(call, reader, range(3)) for call in writes)
     tests = [_by_listing(writes[0], launch)]
     with contextlib.suppress(_Unknown):
         shifted = [each for each in others if _is_shifted(each, first)]
@@ -64,27 +81,31 @@ def _by_listing(write: Call[Access], launch: Launch) -> Test | None:
     return test
 
 
-def _is_shifted(place: Place, first: Place) -> bool:
+def _is_shifted(footprint: Footprint, first: Footprint) -> bool:
     """Whether it is made with `first`, at a fixed distance along the last axis."""
-    is_beside = place.call.parent is first.call.parent and place.call.args[0] is first.call.args[0]
-    if not is_beside or place.conjuncts or first.conjuncts:
+    is_beside = (
+        footprint.call.parent is first.call.parent and footprint.call.args[0] is first.call.args[0]
+    )
+    if not is_beside or footprint.conjuncts or first.conjuncts:
         return False
-    *rest, last = (a.plus(b, -1).number for a, b in zip(place.position, first.position))
+    *rest, last = (a.plus(b, -1).number for a, b in zip(footprint.position, first.position))
     return last is not None and set(rest) <= {0}
 
 
 class _Coverage:
-    def __init__(self, place: Place, shifted: list[Place], launch: Launch) -> None:
-        array, self.reader, self.grid = place.call.args[0], place.reader, launch.grid
-        has_else = any(arm is not branch.regions[0] for branch, arm in place.arms.items())
-        if array.definition or has_else or not place.position:
+    def __init__(self, footprint: Footprint, shifted: list[Footprint], launch: Launch) -> None:
+        array, self.reader, self.grid = footprint.call.args[0], footprint.reader, launch.grid
+        has_else = any(arm is not branch.regions[0] for branch, arm in footprint.arms.items())
+        if array.definition or has_else or not footprint.position:
             raise _Unknown
-        self.name, self.loops = array.name, [atom.operands[0] for atom in place.iterations]
-        self.counts = [self._trip_count(loop) for loop in self.loops]
-        self.limits = self._limits(place)
-        positions = [self._with_whole_loops(position) for position in place.position]
+        self.name, self.loops = array.name, [atom.operands[0] for atom in footprint.iterations]
+        self.trip_counts = [self._trip_count(loop) for loop in self.loops]
+        self.limits = self._limits(footprint)
+        positions = [self._with_whole_loops(position) for position in footprint.position]
         self.axes = [self._digits(position) for position in positions]
-        counters = [atom for position in positions for atom in position.atoms if self._counts(atom)]
+        counters = [
+            atom for position in positions for atom in position.atoms if self._is_counter(atom)
+        ]
         if not _are_independent(
             counters, [loop for loop in self.loops if strided_axis(loop) is not None]
         ):
@@ -99,25 +120,25 @@ class _Coverage:
             return False
 
     def _holds(self, sizes: Sizes) -> bool:
-        if not all([*sizes.grid, *self.grid(sizes), *(count(sizes) for count in self.counts)]):
+        if not all([*sizes.grid, *self.grid(sizes), *(count(sizes) for count in self.trip_counts)]):
             return False
         extents = sizes.arguments[self.name]
         is_unmasked = all(limit(sizes) >= extents[axis] for axis, limit in self.limits)
         digits = ([(stride(sizes), count(sizes)) for stride, count in axis] for axis in self.axes)
         return is_unmasked and all(map(_fills, digits, self.starts, extents))
 
-    def _limits(self, place: Place) -> list[tuple[int, Size]]:
+    def _limits(self, footprint: Footprint) -> list[tuple[int, Size]]:
         """The mask and the branches may only keep a position from being negative, or too large."""
         limits = []
-        for condition in place.conditions:
+        for condition in footprint.conditions:
             low, high = condition.operands if len(condition.operands) == 2 else (None, None)
-            if condition.kind == "less" and low in place.position:
-                limits.append((place.position.index(low), self._number(high)))
+            if condition.kind == "less" and low in footprint.position:
+                limits.append((footprint.position.index(low), self._number(high)))
             elif not (
-                condition.kind == "less_equal" and low == constant(0) and high in place.position
+                condition.kind == "less_equal" and low == constant(0) and high in footprint.position
             ):
                 raise _Unknown
-        if constant(0) in place.conjuncts:
+        if constant(0) in footprint.conjuncts:
             raise _Unknown
         return limits
 
@@ -135,20 +156,20 @@ class _Coverage:
         """The stride and the count of each counter."""
         digits = []
         for monomial, coefficient in (term for term in position if term[0]):
-            counters = [(atom, power) for atom, power in monomial if self._counts(atom)]
+            counters = [(atom, power) for atom, power in monomial if self._is_counter(atom)]
             if len(counters) != 1 or counters[0][1] != 1:
                 raise _Unknown
             stride = Polynomial([(monomial.difference(counters), coefficient)])
-            digits.append((self._number(stride), self._count(counters[0][0])))
-        if len(digits) != len([atom for atom in position.atoms if self._counts(atom)]):
+            digits.append((self._number(stride), self._number_of_values(counters[0][0])))
+        if len(digits) != len([atom for atom in position.atoms if self._is_counter(atom)]):
             raise _Unknown
         return digits
 
     @staticmethod
-    def _counts(atom: Atom) -> bool:
+    def _is_counter(atom: Atom) -> bool:
         return atom.kind in ("lane", "block", "iteration", "index") or _split_axis(atom) is not None
 
-    def _count(self, atom: Atom) -> Size:
+    def _number_of_values(self, atom: Atom) -> Size:
         first = atom.operands[0]
         if atom.kind == "lane":
             return lambda sizes: int(atom.operands[1])
@@ -179,7 +200,7 @@ class _Coverage:
         return lambda sizes: len(range(0, span(sizes), stride(sizes))) if stride(sizes) else 0
 
     def _number(self, polynomial: Any) -> Size:
-        """For one that is the same in every block."""
+        """The value of a polynomial that is the same in every block."""
         terms = [
             (coefficient, [self._atom(atom) for atom, power in monomial for _ in range(power)])
             for monomial, coefficient in polynomial

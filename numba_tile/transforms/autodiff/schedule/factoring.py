@@ -76,21 +76,26 @@ def _scale_elsewhere(statement: Statement, builder: Builder) -> Sequence[Value] 
     depth_axis = 1 if side else 0
     with builder.tile_code(*parts) as (factor, fixed):
         factor = reshape(factor, (1,) * (2 - factor.ndim) + factor.shape)
+        fixed = cast(fixed, rounded.dtype)
+
+        def product(other: Tile, start: Tile) -> Tile:
+            operands = (fixed, other) if side else (other, fixed)
+            result: Tile = apply(statement.operation, *operands, start)
+            return result
+
         if factor.shape[depth_axis] == 1:
-            operands = [tile_of(primal), cast(fixed, rounded.dtype)][:: -1 if side else 1]
-            product = apply(statement.operation, *operands, zeros_for(total))
-            return [builder.value_of(tile_of(total) + mul_or_zero(factor, product))]
-        if factor.shape[1 - depth_axis] == 1 and (scaled := _scaled(primal, transpose(factor))):
-            operands = [scaled[0], cast(fixed, rounded.dtype)][:: -1 if side else 1]
-            return [builder.value_of(apply(statement.operation, *operands, tile_of(total)))]
-    return None
+            unscaled = product(tile_of(primal), zeros_for(total))
+            return [builder.value_of(tile_of(total) + mul_or_zero(factor, unscaled))]
+        scaled = _scaled(primal, transpose(factor)) if factor.shape[1 - depth_axis] == 1 else None
+        return None if scaled is None else [builder.value_of(product(scaled, tile_of(total)))]
 
 
-def _scaled(operand: Value, factor: Tile) -> list[Tile]:
-    """The operand times `factor`, if it was computed and then rounded. Otherwise nothing."""
+def _scaled(operand: Value, factor: Tile) -> Tile | None:
+    """The operand times `factor`, if the operand was computed and then rounded."""
     if isinstance(operand.operation, Permute):
-        return [transpose(tile) for tile in _scaled(operand.sources[0], transpose(factor))]
+        inner = _scaled(operand.sources[0], transpose(factor))
+        return None if inner is None else transpose(inner)
     if not isinstance(operand.operation, Cast):
-        return []
+        return None
     exact = widened(tile_of(operand.sources[0]))
-    return [cast(mul_or_zero(broadcast(factor, exact.shape), exact), operand.dtype)]
+    return cast(mul_or_zero(broadcast(factor, exact.shape), exact), operand.dtype)

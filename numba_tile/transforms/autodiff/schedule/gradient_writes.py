@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....ir.builder import building_before, insert_after, insert_before
-from ....ir.program import Call, For, If, Program, Value
+from ....ir.builder import building_before, insert_after
+from ....ir.program import Call, For, Program, Value
 from ....ir.queries import loops_around
 from ....language.casts import cast
 from ....language.core.memory import (
@@ -31,14 +31,14 @@ from ....language.dtypes import float32
 from ....language.machine import apply
 from ....language.modes import MemoryOrder, MemoryScope
 from ....language.values import Tile
+from ..additions import additions_in, cotangent_of
 from ..analysis.host_values import Sizes
 from ..analysis.ownership import Ownership, ownership
 from ..arrays import by_family, dtype_of, elements_of, mirror, origins, with_dtype
 from ..building import operand_of
 from ..operations import AddToTile
-from ..plan import IS_ELECTING, Buffer, Clear, Gradient, Launch, Note, Step, Transfer
+from ..plan import Buffer, Clear, Gradient, Launch, Note, Step, Transfer
 from .coverage import coverage
-from .gathering import additions_in, cotangent_of
 from .grid_loops import is_large, strided_axis
 
 _ADVICE = (
@@ -96,7 +96,10 @@ def choose_methods(
 def _first_to_arrive(
     additions: list[Call[Access]], owned: Ownership, axes: Collection[int]
 ) -> list[Call[Access]]:
-    """The additions that can be stores, since they are the first to reach their elements."""
+    """The additions that can be stores, since they are the first to reach their elements.
+
+    If all of them are in one region, it first moves the largest to the front.
+    """
     if owned is Ownership.EXCLUSIVE:
         return additions
     if len({call.parent for call in additions}) == 1:  # The largest is the likeliest to cover.
@@ -105,7 +108,7 @@ def _first_to_arrive(
             call.remove()
             insert_after(largest, call)
         additions = [largest, *(call for call in additions if call is not largest)]
-    # The loop that was unrolled, say, may come before one that was not.
+    # The leading additions of one region will do, if no later addition shares a loop with them.
     first = list(itertools.takewhile(lambda call: call.parent is additions[0].parent, additions))
     first = first if ownership(first, axes) is Ownership.EXCLUSIVE else first[:1]
     loops = set(loops_around(first[0].parent))
@@ -133,7 +136,6 @@ def write_gradients(
         advice = _ADVICE * (method.is_atomic and any(_is_costly(c, launch) for c in additions))
         launch.notes.append(Note(names, method.value, additions[0].location, advice))
         for addition in additions:
-            _skip_in_an_election(addition, launch.program)
             is_later = method is Method.REPLACE and addition not in destination.stores
             _lower(addition, Method.ADD if is_later else method)
     return [*before, launch, *after]
@@ -156,13 +158,6 @@ def _redirect(
     for addition in additions:
         addition.args[0] = views[addition.args[0]]
     return {array.name: twin.name for array, twin in twins.items()}
-
-
-def _skip_in_an_election(addition: Call[Access], program: Program) -> None:
-    for flag in (parameter for parameter in program.parameters if parameter.name == IS_ELECTING):
-        insert_before(addition, branch := If(flag, addition.location))
-        addition.remove()
-        branch.regions[1].append(addition)
 
 
 def _lower(addition: Call[Access], method: Method) -> None:

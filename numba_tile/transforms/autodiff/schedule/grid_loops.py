@@ -11,27 +11,29 @@ blocks along an axis add to, such as a weight's, is summed in the worker's regis
 import functools
 import math
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from ....errors import TileValueError
-from ....ir.builder import Builder, insert_before, tile_of
+from ....ir.builder import Builder, building_before, insert_before, tile_of
 from ....ir.program import Call, For, Program, Value
 from ....ir.queries import dependencies, is_defined_in, loops_around
 from ....ir.rewriting import replace_uses
 from ....language.core.base import TileSpec
 from ....language.core.collective import Mma
 from ....language.core.memory import Access, BlockId, Load, NumBlocks
+from ....language.core.threads import Simt
 from ....language.dtypes import int32
+from ....language.machine import apply
 from ....language.values import Tile
-from ....limits import MOST_PERSISTENT_BLOCKS
+from ....limits import GRID_LIMITS, MOST_PERSISTENT_BLOCKS
+from ..additions import additions_in, address_of, cotangent_of
 from ..analysis.host_values import Size, Sizes
 from ..arrays import origins, written_in
 from ..operations import Worker
 from ..plan import GRID_SIZES, Launch
-from .gathering import additions_in, address_of, cotangent_of
 
-# For each multiprocessor, by whether the kernel has products. Few of those fit at once.
-_WORKERS = {True: 2, False: 8}
+# For each multiprocessor. Few blocks with matrix products fit at once.
+_WORKERS, _WORKERS_WITH_PRODUCTS = 8, 2
 _LEAST_SHARE = 1 / 8  # Of a block's traffic. Atomics on a smaller tile than that cost little.
 
 
@@ -62,7 +64,7 @@ def axes_worth_looping(
 
 
 def is_large(tile: Value, program: Program) -> bool:
-    """Whether it is a fair share of what a block reads or writes at once."""
+    """Whether it is a fair share of what a block accesses at once, and that is not itself tiny."""
     tiles = [call.result for call in program.calls_of(Access) if call.result.spec]
     most = max(each.size for each in (*tiles, *map(cotangent_of, additions_in(program))))
     return tile.size >= _LEAST_SHARE * most > 1
@@ -72,6 +74,10 @@ def grid_sizes(program: Program) -> list[Value]:
     """The sizes of the forward launch's grid, as parameters."""
     named = {parameter.name: parameter for parameter in program.parameters}
     return [named.get(name) or program.add_parameter(name, TileSpec(int32)) for name in GRID_SIZES]
+
+
+def is_a_grid(sizes: Iterable[int]) -> bool:
+    return all(size <= limit for size, limit in zip(sizes, GRID_LIMITS))
 
 
 def block_ids(number: Tile, axes: Sequence[int], sizes: Sequence[Value]) -> dict[int, Tile]:
@@ -103,9 +109,26 @@ def load_once(program: Program) -> None:
             insert_before(loop, load)
 
 
+def can_have_workers(program: Program) -> bool:
+    """Thread code may read `blockIdx`, which would be the worker's."""
+    return not program.calls_of(Simt)
+
+
+def number_the_blocks(program: Program) -> None:
+    """Makes every block of the grid a worker, with its own row of each tape."""
+    sizes = list(map(tile_of, grid_sizes(program)))
+    for call in program.calls_of(Worker):
+        with building_before(call) as builder, builder.tile_code():
+            x, y, z = (apply(BlockId(axis)) for axis in range(3))
+            number = builder.value_of(x + sizes[0] * (y + sizes[1] * z))
+        replace_uses(program.walk(), {call.result: number})
+        call.remove()
+
+
 def workers(program: Program, axes: Collection[int]) -> Size:
     """How many blocks share the work along these axes. Each block along the others has as many."""
-    on_each = _WORKERS[bool(program.calls_of(Mma))]
+    on_each = _WORKERS_WITH_PRODUCTS if program.calls_of(Mma) else _WORKERS
+    is_limited = can_have_workers(program)
 
     def count(sizes: Sizes) -> int:
         blocks = math.prod(sizes.grid[axis] for axis in axes)
@@ -113,7 +136,7 @@ def workers(program: Program, axes: Collection[int]) -> Size:
         if blocks > MOST_PERSISTENT_BLOCKS // 2:
             raise TileValueError(f"The grid {sizes.grid} has too many blocks to differentiate")
         room = min(sizes.multiprocessors * on_each, sizes.most_workers)
-        return min(blocks, max(room // max(others, 1), 1))
+        return min(blocks, max(room // max(others, 1), 1)) if is_limited else blocks
 
     return count
 

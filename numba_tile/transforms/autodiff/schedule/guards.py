@@ -2,9 +2,9 @@
 
 A lane that was masked out, or is padding, has a cotangent of zero, but its slopes may be anything.
 So the chain rule multiplies with `mul_or_zero`, which costs two comparisons and a selection. Most
-of those can go. A cotangent that was loaded is finite, so only it need be compared with zero. And
-along a chain of slopes that are finite wherever the data is, such as GELU's, one selection at the
-end will do:
+of those can go, if we assume that the caller's arrays and gradients are finite. A cotangent that
+was loaded then needs only a comparison of its own with zero. And along a chain of slopes that are
+finite wherever the data is, such as GELU's, one selection at the end will do:
 
     %1 = mul_or_zero(a, c)                  %1 = mul(a, c)
     %2 = mul_or_zero(b, %1)        ->       %2 = select(c != 0, mul(b, %1), 0)
@@ -38,15 +38,13 @@ _TAME = ("add", "sub", "mul", "negative", "tanh", "sin", "cos", "erf")
 
 
 def thin_guards(program: Program, gradients: Collection[Value]) -> None:
-    guarded: dict[
-        Value, tuple[Value, Value]
-    ] = {}  # Each is a mask, and the value where it is true.
+    # For each cotangent that ends in a selection: its mask, and its value where that is true.
+    guarded: dict[Value, tuple[Value, Value]] = {}
 
     def is_loaded(tile: Value) -> bool:
         source = behind(tile, _COPIES | Slice)
-        return isinstance(source.operation, Load | Gather) and origins(source.sources[0]) <= set(
-            gradients
-        )
+        is_read = isinstance(source.operation, Load | Gather)
+        return is_read and origins(source.sources[0]).issubset(gradients)
 
     def rule(statement: Statement, builder: Builder) -> Sequence[Value] | None:
         if not is_call(statement, Elementwise) or not statement.result.is_tile:

@@ -23,31 +23,31 @@ from ....ir.program import Call, Program, Value
 from ....ir.queries import forward_slice
 from ....language.arithmetic import where
 from ....language.core.base import Shape
-from ....language.core.memory import BlockId, Load, NumBlocks
+from ....language.core.memory import Access, BlockId, NumBlocks
 from ....language.creation import positions
 from ....language.machine import apply
 from ....language.modes import PaddingMode
 from ....language.shapes import reshape
 from ....language.values import Tile
 from ...simplify import remove_dead_code
+from ..additions import additions_in
 from ..analysis.host_values import Sizes, bounds_of
 from ..arrays import by_family, origins
 from ..building import inside, operand_of, total
 from ..operations import AddToTile
 from ..plan import Launch, Note, Plan
-from .gathering import additions_in
-from .grid_loops import grid_sizes
+from .grid_loops import grid_sizes, is_a_grid
 from .shifting import Axis, Irregular, Shifter, axes_of, long_axes
 
 _MOST_WINDOWS = 1024
 
 
-def gather_halos(
+def stencil_launches(
     program: Program, axes: frozenset[int], gradients: Collection[Value], plan: Plan
 ) -> list[Launch]:
     """Takes the additions to such gradients out of `program`, and returns their launches."""
-    loads = [load for load in program.calls_of(Load) if origins(load.args[0]) <= set(gradients)]
-    launches, linear = [], forward_slice(program, [load.result for load in loads])
+    reads = [call for call in program.calls_of(Access) if origins(call.args[0]) <= set(gradients)]
+    launches, linear = [], forward_slice(program, [call.result for call in reads])
     for family in by_family(additions_in(program)).values():
         additions = [
             call
@@ -148,6 +148,8 @@ class _Stencil:
             ]
             if not self.plan.ask_of_the_grid(self._is_periodic, usual=True):
                 raise Irregular
+        if not self.plan.ask(lambda sizes: is_a_grid(self._grid(sizes))):
+            raise Irregular
         text = "Each block gathers what its neighbours would have added to its tile"
         return Launch(self.program, self._grid, axes, notes=[Note("Grid", text, first.location)])
 

@@ -11,8 +11,10 @@ grid, in every iteration. Exchanging the loop with the grid's axis makes that a 
 
 `i` and `j` are the block's *coordinates*. They need not be its ids: if they are computed, as in a
 matmul that swizzles its blocks, `staged` is itself a gradient that blocks add to, and the new
-launch covers whatever the arrays have room for. The product also gets back the shape that the
-kernel's author chose. With tiles of 128 x 256 x 64 it would otherwise be 128 x 64 x 256.
+launch covers whatever the arrays have room for.
+
+Transposing a product of 128 x 256 x 64 gives one of 128 x 64 x 256, which is slow. So the new block
+takes four of the old iterations at once, and cuts the depth in four. That restores the first shape.
 """
 
 import contextlib
@@ -36,18 +38,18 @@ from ....language.dtypes import bool_, float32, int32
 from ....language.machine import apply
 from ....language.shapes import reshape
 from ...simplify import remove_dead_code
+from ..additions import additions_in, cotangent_of
 from ..analysis.host_values import Size, Sizes, bounds_of
 from ..analysis.visits import times_visited, visits
 from ..building import inside, wide
 from ..operations import AddToTile
 from ..plan import Buffer, Launch, Note, Plan
-from .gathering import additions_in, cotangent_of
-from .grid_loops import block_ids, grid_sizes
+from .grid_loops import block_ids, grid_sizes, is_a_grid
 from .nests import Nest
 from .rebuilding import CannotResize, Rebuilder, Role, Roles, roles_of_operand
 from .shifting import squeezed
 
-_NOTE = "The loop over these tiles became the grid, and the blocks that share one became a loop"
+_NOTE = "This gradient is a matmul of its own, with one block for each of its tiles"
 ALLOWED_BYTES = 1 << 24  # for what is staged, unless the kernel's arguments take more than that
 _LEAST_ITERATIONS = 8  # for each of the blocks that share a long sum
 
@@ -89,7 +91,11 @@ def _is_in_memory(nest: Nest, tile: Value, plan: Plan) -> bool:
 
 
 def _has_room(nest: Nest, plan: Plan) -> bool:
-    """What is staged is normally the size of an output. For all pairs of rows, it is far larger."""
+    """Whether the new grid is within CUDA's limits, and what is staged fits in memory.
+
+    That is normally the size of an output. In a kernel over all pairs of rows, it is far larger.
+    """
+    grid = [_size(nest.count(coordinate)) for coordinate in nest.new_axes]
     counts = [_size(nest.count(coordinate)) for coordinate in nest.coordinates]
     size = sum(tile.padded_bytes for tile in nest.staged)
 
@@ -97,7 +103,7 @@ def _has_room(nest: Nest, plan: Plan) -> bool:
         allowed = max(ALLOWED_BYTES, sizes.argument_bytes)
         return size * math.prod(count(sizes) for count in counts) <= allowed
 
-    return plan.ask(fits)
+    return plan.ask(lambda sizes: fits(sizes) and is_a_grid(count(sizes) for count in grid))
 
 
 class _Staging:
@@ -150,7 +156,7 @@ class _Moved:
     def __init__(self, nest: Nest, staging: _Staging, plan: Plan) -> None:
         self.nest, self.plan = nest, plan
         self.staged = functools.partial(staging.load, nest)
-        self.counts = {value: nest.count(value) for value in (*nest.own, *nest.summed)}
+        self.counts = {value: nest.count(value) for value in (*nest.new_axes, *nest.summed)}
         self.roles = tuple(
             Role.WIDER if v is nest.loop.index else None for v in nest.addition.args[1:-1]
         )
@@ -166,8 +172,10 @@ class _Moved:
 
     def _launch(self, factor: int) -> Launch:
         nest = self.nest
-        own, summed = ([_size(self.counts[v]) for v in each] for each in (nest.own, nest.summed))
-        widths = [factor if value is nest.loop.index else 1 for value in nest.own]
+        own, summed = (
+            [_size(self.counts[v]) for v in each] for each in (nest.new_axes, nest.summed)
+        )
+        widths = [factor if value is nest.loop.index else 1 for value in nest.new_axes]
 
         def tiles(sizes: Sizes) -> list[int]:
             return [-(-count(sizes) // width) for count, width in zip(own, widths)]
@@ -195,7 +203,9 @@ class _Moved:
             call.result: sizes[call.operation.axis] for call in nest.program.calls_of(NumBlocks)
         }
         with inside(builder, program):
-            given |= {value: builder.emit(BlockId(axis)) for axis, value in enumerate(nest.own)}
+            given |= {
+                value: builder.emit(BlockId(axis)) for axis, value in enumerate(nest.new_axes)
+            }
             outer = Rebuilder(builder, nest.loop.index, factor, given, self.staged)
             tile = cotangent_of(nest.addition)
             own = self.roles if factor > 1 else (None,) * len(self.roles)
@@ -221,7 +231,7 @@ class _Moved:
         nest, builder, factor = self.nest, outer.builder, outer.factor
         counts = [outer.value(self.counts[value]) for value in nest.summed]
         total = functools.reduce(operator.mul, map(tile_of, counts)) * factor
-        axis = len(nest.own)
+        axis = len(nest.new_axes)
         start, step = (apply(BlockId(axis)), apply(NumBlocks(axis))) if is_split else (0, 1)
         first, stop, stride = map(builder.value_of, (start, total, step))
         loop = For(first, stop, stride, nest.loop.location)

@@ -16,11 +16,11 @@ from ....language.core.numbers import Cast, Literal
 from ....language.core.views import Broadcast, Permute, Reshape
 from ....language.dtypes import bool_, int32
 from ....language.machine import apply
+from ..additions import cotangent_of
 from ..analysis.host_values import bounds_of
 from ..analysis.recovery import is_uniform
 from ..building import operand_of
 from ..operations import AddToTile
-from .gathering import cotangent_of
 
 _VIEWS = Reshape | Permute
 
@@ -28,11 +28,15 @@ _VIEWS = Reshape | Permute
 class Nest:
     """An addition in a loop, with what it takes from outside the loop.
 
-    The `coordinates` are the scalars by which it differs from block to block. They are the grid's
-    ids if the loop is under no condition and the addition's index is made of those: it is then
-    `by_ids`. The new grid is over the `own` ones, which are in that index, and the loop's counter.
-    The rest are `summed` over. The `staged` tiles differ from block to block too, and are costly to
-    make again.
+    Take `a.gradient[i, k] += c @ b[k, j].T`, in a loop over `k`:
+
+        coordinates   i, j   the scalars by which it differs from block to block
+        new_axes      i, k   those in the addition's index, and the loop's counter: the new grid
+        summed        j      the other coordinates, which the new blocks loop over
+        staged        c      tiles that differ from block to block, and are costly to make again
+
+    It is `by_ids` if the loop is under no condition and the index is made of the block's own ids.
+    Those are then the coordinates.
     """
 
     def __init__(self, program: Program, loop: For, addition: Call[Access], axes: Collection[int]):
@@ -53,15 +57,15 @@ class Nest:
         self.coordinates = [value for value in varying if not value.shape]
         if self.by_ids:
             self.coordinates = [_at_start(program, BlockId(axis)) for axis in sorted(axes)]
-        self.own = [v for v in addition.args[1:-1] if v is loop.index or v in self.coordinates]
-        self.summed = [value for value in self.coordinates if value not in self.own]
+        self.new_axes = [v for v in addition.args[1:-1] if v is loop.index or v in self.coordinates]
+        self.summed = [value for value in self.coordinates if value not in self.new_axes]
 
-    def _is_own(self, value: Value) -> bool:
+    def _is_in_the_loop(self, value: Value) -> bool:
         return is_defined_in(value, self.loop) and value is not self.loop.index
 
     def _is_rebuilt(self, value: Value) -> bool:
         """A view is made again too, so that a tile and its transpose are staged as one."""
-        return self._is_own(value) or (
+        return self._is_in_the_loop(value) or (
             value.is_tile and isinstance(value.operation, _VIEWS | Broadcast)
         )
 
@@ -69,8 +73,8 @@ class Nest:
         return (
             self._has_plain_loop()
             and self._has_plain_body()
-            and self.loop.index in self.own
-            and len(set(self.own)) == len(self.own) <= 3
+            and self.loop.index in self.new_axes
+            and len(set(self.new_axes)) == len(self.new_axes) <= 3
             and bool(self.summed)
             and all(value.dtype.is_float or value.dtype is bool_ for value in self.staged)
             and all(map(_is_cheap, self.uniform))
@@ -85,7 +89,7 @@ class Nest:
 
     def _has_plain_body(self) -> bool:
         """It must add a product, for which it only loads and computes, and carries nothing."""
-        own = [value.operation for value in self.values if self._is_own(value)]
+        own = [value.operation for value in self.values if self._is_in_the_loop(value)]
         return (
             isinstance(self.addition.operation, AddToTile)
             and not self.addition.operation.extension
@@ -108,7 +112,7 @@ class Nest:
             for pair in pairs
             for tile, other in (pair, pair[::-1])
             if is_call(load := tile.definition, Load)
-            and self._is_own(tile)
+            and self._is_in_the_loop(tile)
             and self._is_staged(other)
         ]
 

@@ -4,6 +4,10 @@ This works if the program does the same at every position. Call the tile that a 
 no halo its *core*. Each tile of such a program is the core plus a *margin*, and here it is looked
 at through a *window* of the core's shape. `inner` is where the window is in the tile, and `shift`
 is how far the whole computation has moved. Both leave out the axes that have only one element.
+
+Take `u = load(x, offset=8 * bid - 1, shape=10)` and `out = u[:8] * u[2:]`. The core has 8 elements,
+and `u` has a margin of 2. The slice `u[2:]` is the window of `u` at an `inner` of 2. With a `shift`
+of -1, that window is what the kernel would have there if all its tiles started one element earlier.
 """
 
 import operator
@@ -95,7 +99,11 @@ class Shifter:
         return tile_of(self.copier.recompute(value, lambda each: not each.definition))
 
     def window(self, value: Value, inner: Shape, shift: Shape) -> Tile | None:
-        """Of a cotangent, it is only the part that comes from the same lane of each output."""
+        """The core-sized part of `value` at `inner`, computed `shift` away.
+
+        A cotangent with a margin is a sum of padded slices. For that, it gives only the slice that
+        starts at `inner`, or None.
+        """
         if (key := (value, inner, shift)) not in self._windows:
             self._windows[key] = self._computed(value, inner, shift)
         return self._windows[key]

@@ -36,9 +36,11 @@ def _step_by_the_grid(loop: Loop, axis: int, plan: Plan) -> None:
 
     def is_the_same(sizes: Sizes) -> bool:
         size = sizes.grid[axis]
-        return step(sizes) == (size, size) or stop(sizes)[1] <= min(size, step(sizes)[0])
+        runs_at_most_once = stop(sizes)[1] <= min(size, step(sizes)[0])
+        return step(sizes) == (size, size) or runs_at_most_once
 
-    if plan.ask_of_the_grid(is_the_same, usual=True):
+    counts_up = plan.ask(lambda sizes: step(sizes)[0] > 0)
+    if counts_up and plan.ask_of_the_grid(is_the_same, usual=True):
         with building_before(loop) as builder:
             loop.args[2] = builder.emit(NumBlocks(axis))
 

@@ -4,9 +4,9 @@
     store(before_gelu, i, j, x)         ->      ... the slope of GELU at x ...
     store(out, i, j, gelu(x))
 
-The store must keep as many bits as the product's operands have. It also drops the lanes that are
-out of bounds, so those must not matter: the value may go only lane by lane to stores at the same
-index, in arrays that are no larger.
+The store must round no more than the product's operands and the outputs that the value goes on to.
+It also drops the lanes that are out of bounds, so those must not matter: the value may go only lane
+by lane to stores at the same index, in arrays that are no larger.
 """
 
 from collections.abc import Collection, Sequence
@@ -29,6 +29,7 @@ from ....language.core.elementwise import Elementwise, Select
 from ....language.core.memory import Access, Load, Store
 from ....language.core.numbers import Cast, Literal
 from ....language.core.views import Broadcast, Reshape
+from ....language.dtypes import DType
 from ....language.markers import Surrogate
 from ....language.shapes import reshape
 from ..analysis.host_values import Sizes
@@ -46,31 +47,57 @@ class Stored(NamedTuple):
     store: Call[Store]
     products: set[Value]  # the results of loops of products that it is computed from
     others: list[str]  # the arrays that it goes on to
-    scaling: Call[Elementwise] | None = None  # if what is stored is `value * (1 / y)`, that product
+    scaling: tuple[Statement, Value] | None = None  # if `value * (1 / y)` is stored, that and `y`
 
 
-def find_stored(program: Program, axes: Collection[int]) -> list[Stored]:
-    """For a program that has no tangents yet."""
+def find_stored(
+    program: Program, axes: Collection[int], overlapping: Collection[str]
+) -> list[Stored]:
+    """For a program that has no tangents yet. An `overlapping` array does not keep its elements."""
     found = []
     for accesses in by_family(program.calls_of(Access)).values():
-        if len(accesses) == 1 and is_call(store := accesses[0], Store):
-            value = behind(store.args[-1], Cast | Reshape)
-            products, others = _products_behind(value, store), _lane_by_lane(program, value, store)
-            if products and others is not None and ownership(accesses, axes) is Ownership.EXCLUSIVE:
-                found.append(Stored(value, store, products, others))
-                found += _before_division(program, found[-1])
+        store = accesses[0]
+        if len(accesses) > 1 or not is_call(store, Store) or store.args[0].name in overlapping:
+            continue
+        value = behind(store.args[-1], Cast | Reshape)
+        products, others = _products_behind(value, store), _lane_by_lane(program, value, store)
+        if not products or others is None or ownership(accesses, axes) is not Ownership.EXCLUSIVE:
+            continue
+        if all(_keeps(store, value, other.dtype) for other in others):
+            found.append(Stored(value, store, products, [other.name for other in others]))
+            found += _before_division(program, found[-1])
     return found
 
 
+def _keeps(store: Call[Store], value: Value, dtype: DType) -> bool:
+    """Whether `value` is stored with at least the range and the precision of `dtype`."""
+    casts = backward_slice([store.args[-1]], through=lambda each: each is not value)
+    return all(
+        own.is_float and not own.is_restricted and (_holds(own, dtype))
+        for own in (each.dtype for each in casts)
+    )
+
+
+def _holds(ours: DType, other: DType) -> bool:
+    """Neither float16 nor bfloat16 holds the other, but float32 holds tfloat32."""
+    return ours is other or ours.bitwidth > other.bitwidth or ours.bitwidth == other.bitwidth > 16
+
+
 def _before_division(program: Program, stored: Stored) -> list[Stored]:
-    """A value that was multiplied by a reciprocal, as attention's is, can be multiplied back."""
+    """The slope of `x / y` needs only the quotient, but that of `x * (1 / y)` needs `x`.
+
+    So `x` is a candidate too. It is found by multiplying what was stored by `y`.
+    """
     scaling, readers = stored.value.definition, users(program)
     if not (is_call(scaling, Elementwise) and scaling.operation.function == "mul"):
         return []
-    value, factor = scaling.args
-    if _divisor(factor) and value in stored.products and readers[value] == [scaling]:
-        return [stored._replace(value=value, scaling=scaling)]
-    return []
+    return [
+        stored._replace(value=value, scaling=(scaling, divisor))
+        for value, factor in (scaling.args, scaling.args[::-1])
+        if (divisor := _divisor(factor))
+        and value in stored.products
+        and readers[value] == [scaling]
+    ]
 
 
 def _divisor(factor: Value) -> Value | None:
@@ -84,27 +111,27 @@ def _divisor(factor: Value) -> Value | None:
 def _products_behind(value: Value, store: Call[Store]) -> set[Value]:
     """Empty if the store rounds it too coarsely."""
     sources = backward_slice([value], through=lambda each: isinstance(each.operation, _LANEWISE))
-    widths = {
+    operands = {
         each: [
-            product.sources[0].dtype.bitwidth
+            product.sources[0].dtype
             for product in backward_slice(each.phi.incoming, through=_is_lanewise_or_branch)
             if isinstance(product.operation, Mma)
         ]
         for each in sources
         if each.phi and isinstance(each.definition, Loop) and each.definition.parent is store.parent
     }
-    casts = backward_slice([store.args[-1]], through=lambda each: each is not value)
-    if any(not each.dtype.is_float or each.dtype.is_restricted for each in casts):
-        return set()
-    kept = min(each.dtype.bitwidth for each in casts)
-    return {each for each, own in widths.items() if own and kept >= max(own)}
+    return {
+        total
+        for total, dtypes in operands.items()
+        if dtypes and all(_keeps(store, value, dtype) for dtype in dtypes)
+    }
 
 
 def _is_lanewise_or_branch(value: Value) -> bool:
     return isinstance(value.operation, _LANEWISE) or bool(value.phi)
 
 
-def _lane_by_lane(program: Program, value: Value, store: Call[Store]) -> list[str] | None:
+def _lane_by_lane(program: Program, value: Value, store: Call[Store]) -> list[Value] | None:
     """The arrays that the value reaches. None if it reaches anything in another way."""
     readers, arrays = users(program), []
     for user in (user for each in forward_slice(program, [value]) for user in readers[each]):
@@ -116,7 +143,7 @@ def _lane_by_lane(program: Program, value: Value, store: Call[Store]) -> list[st
                 and user.args[-1].shape == store.args[-1].shape
             ):
                 return None
-            arrays.append(user.args[0].name)
+            arrays.append(user.args[0])
         elif not (isinstance(user, Call) and isinstance(user.operation, _LANEWISE)):
             return None
     index = backward_slice(store.args[:-1], through=lambda each: bool(each.call))
@@ -159,13 +186,13 @@ def _read(program: Program, stored: Stored) -> Statement:
     with builder.tile_code():
         tile = builder.emit(load, *args)
         found = cast(reshape(tile_of(tile), value.shape), value.dtype)
-        if stored.scaling and (divisor := _divisor(stored.scaling.args[1])):
-            found = mul_or_zero(tile_of(divisor), found)
+        if stored.scaling:
+            found = mul_or_zero(tile_of(stored.scaling[1]), found)
         new = builder.value_of(found)
     replace_uses(program.walk(), {value: new})
     assert value.definition and tile.definition
     if stored.scaling:
-        insert_before(stored.scaling, *builder.region.take_all())
+        insert_before(stored.scaling[0], *builder.region.take_all())
     else:
         insert_after(value.definition, *builder.region.take_all())
     return tile.definition

@@ -18,11 +18,13 @@ from ....language.core.collective import Field, Mma, Reduce
 from ....language.core.memory import Access
 from ....language.core.views import Permute, Reshape
 from ....language.values import Tile
+from ..additions import additions_in
 from ..building import inside, repeat
 from ..operations import AddToTile
 from ..rules.tangents import combining_function
-from .gathering import additions_in, gather_additions
 from .rebuilding import CannotResize, Rebuilder, Role, Roles
+from .shifting import long_axes
+from .sinking import sink_additions
 
 _STRIP_ELEMENTS = 4096
 
@@ -46,7 +48,7 @@ def work_in_strips(program: Program) -> None:
         repeat(builder, as_tile(count), [], strip)
         program.take_all()
         program.append(*strips.take_all())
-        gather_additions(program)
+        sink_additions(additions_in(program))
 
 
 def _add_strip(rebuilder: Rebuilder, addition: Call[Access]) -> None:
@@ -60,18 +62,26 @@ def _add_strip(rebuilder: Rebuilder, addition: Call[Access]) -> None:
         rows = _by_rows(total.args[0], rebuilder.factor)
         if combining_function(total.operation) != "add" or not rows[total.operation.axis]:
             raise CannotResize
+        # The rebuilder must not know of this partial sum, since other additions need the whole.
         partial = builder.emit(total.operation, rebuilder.value(total.args[0], rows))
-        rebuilder.known[core, (None,) * len(core.shape)] = builder.emit(core.operation, partial)
+        value = _viewed_as(tile, builder.emit(core.operation, partial), builder)
     else:
         roles = _by_rows(tile, rebuilder.factor)
-    value = rebuilder.value(tile, roles)
+        value = rebuilder.value(tile, roles)
     access, args = rebuilder.access(addition, tile.shape, roles)
     builder.location = addition.location
     builder.emit(access, *args, value)
 
 
+def _viewed_as(view: Value, tile: Value, builder: Builder) -> Value:
+    """Applies to `tile` the reshapes and transposes that `view` was made by."""
+    if not isinstance(view.operation, Reshape | Permute):
+        return tile
+    return builder.emit(view.operation, _viewed_as(view.sources[0], tile, builder))
+
+
 def _by_rows(tile: Value, count: int) -> Roles:
-    long_axes = [axis for axis, size in enumerate(tile.shape) if size > 1]
-    if len(long_axes) != 2 or tile.shape[long_axes[0]] % (2 * count):
+    axes = long_axes(tile.shape)
+    if len(axes) != 2 or tile.shape[axes[0]] % (2 * count):
         raise CannotResize
-    return tuple(Role.PART if axis == long_axes[0] else None for axis in range(len(tile.shape)))
+    return tuple(Role.PART if axis == axes[0] else None for axis in range(len(tile.shape)))

@@ -42,11 +42,11 @@ def _rewrite_once(program: Program) -> bool:
     def rule(statement: Statement, builder: Builder) -> Sequence[Value] | None:
         if not isinstance(statement, Call):
             return None
-        own = [
+        private = [
             arg for arg in statement.args if len(readers[arg]) == 1 and _is_beside(arg, statement)
         ]
         with builder.tile_code():
-            found = _plainer(statement, own, builder)
+            found = _plainer(statement, private, builder)
         return [found] if found else None
 
     return rewrite(program, rule)
@@ -56,20 +56,24 @@ def _is_beside(value: Value, statement: Statement) -> bool:
     return bool(value.call and value.call.parent is statement.parent)
 
 
-def _plainer(call: Call[Operation], own: list[Value], builder: Builder) -> Value | None:
-    """`own` are the operands that nothing else reads, which can be made differently."""
+def _plainer(call: Call[Operation], private: list[Value], builder: Builder) -> Value | None:
+    """`private` are the operands that nothing else reads, which can be made differently."""
     operation, args = call.operation, call.args
     if operation == SCALE and any(map(_is_harmless, args)):
-        ones = [arg for arg in args if (literal := uniform_literal(arg)) and literal.value == 1]
-        return args[args[0] is ones[0]] if ones else builder.emit(Elementwise("mul"), *args)
+        for factor, other in (args, args[::-1]):
+            if (literal := uniform_literal(factor)) and literal.value == 1:
+                return other
+        return builder.emit(Elementwise("mul"), *args)
     if isinstance(operation, Cast) and not operation.rounding:
         return _before_widening(args[0], operation, builder)
-    products = [arg for arg in own if isinstance(arg.operation, Mma) and is_zero(arg.sources[2])]
+    products = [
+        arg for arg in private if isinstance(arg.operation, Mma) and is_zero(arg.sources[2])
+    ]
     if not products or not (product := products[-1].operation):
         return None
     left, right, _ = products[-1].sources
     if operation == Elementwise("add"):
-        return builder.emit(product, left, right, args[args[0] is products[-1]])
+        return builder.emit(product, left, right, args[1] if args[0] is products[-1] else args[0])
     if operation == Permute((1, 0)) and isinstance(product, CotangentProduct):
         tiles = transpose(tile_of(right)), transpose(tile_of(left)), zeros_for(call.result)
         return builder.emit(CotangentProduct(1 - product.primal), *map(builder.value_of, tiles))
@@ -77,7 +81,7 @@ def _plainer(call: Call[Operation], own: list[Value], builder: Builder) -> Value
 
 
 def _is_harmless(factor: Value) -> bool:
-    """Whether it is one number for the whole launch, which has no masked lanes to hold NaNs."""
+    """Whether it is one number for the whole launch. Such a factor is assumed not to be a mask."""
     if literal := uniform_literal(factor):
         return math.isfinite(literal.value) and bool(literal.value)
     kinds = (value.operation for value in backward_slice([factor]) if value.definition)

@@ -36,7 +36,7 @@ from ..operations import (
     Pad,
     RuleTangent,
 )
-from .collisions import claim, elect
+from .claims import claim, elect
 from .combiners import Recurrence, RowsTangent, previous
 
 TRANSPOSES = RuleTable[Callable[[Any, Any, list[Any]], list[Any]]]("transpose", __name__)

@@ -1,0 +1,83 @@
+"""Sums in registers what would otherwise be added to the same elements of a gradient many times.
+
+Before:                                     After:
+    for k in range(0, n, 1):                    %0, %1 = for k in ... carrying (%2 = 0, %3 = false):
+        add_to_tile(w.gradient, j, f(k))            yield add(%2, f(k)), true
+                                                if %1:
+                                                    add_to_tile(w.gradient, j, %0)
+
+The flag matters because a kernel may compute an address that is out of bounds, and never use it.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from ....ir.builder import Builder, building_before, insert_after, tile_of
+from ....ir.program import Call, If, Loop, Program, Statement, Value
+from ....ir.queries import backward_slice, enclosing, is_defined_in, loops_around
+from ....language.core.memory import Access
+from ..additions import additions_in, address_of, cotangent_of, tile_position
+from ..building import Copier, only_if, zeros_for
+
+
+def sink_additions(additions: Iterable[Call[Access]]) -> None:
+    """Moves each to after the outermost loop that does not change its address."""
+    for addition in additions:
+        loops = [loop for loop in loops_around(addition.parent) if _can_leave(addition, loop)]
+        if loops:
+            _sink(addition, loops[-1])
+
+
+def _can_leave(addition: Call[Access], loop: Loop) -> bool:
+    """Whether what the loop does to compute the address can just as well be done after it."""
+    sources = backward_slice(address_of(addition), through=lambda x: is_defined_in(x, loop))
+    inner = [value.operation for value in sources if is_defined_in(value, loop)]
+    return all(operation and operation.can_speculate for operation in inner)
+
+
+def _sink(addition: Call[Access], loop: Loop) -> None:
+    with building_before(loop) as before, before.tile_code():
+        initial = [before.value_of(zeros_for(cotangent_of(addition))), before.value_of(False)]
+    owners = [region.owner for region in enclosing(addition.parent) if region.owner]
+    total, is_reached = _add_within(owners[: owners.index(loop) + 1][::-1], addition, initial)
+    builder = Builder(location=addition.location)
+    with only_if(builder, tile_of(is_reached)):
+        copier, is_outside = Copier(builder), lambda value: not is_defined_in(value, loop)
+        args = [copier.recompute(value, is_outside) for value in address_of(addition)]
+        args.insert(tile_position(addition), total)
+        builder.emit(addition.operation, *args)
+    addition.remove()
+    insert_after(loop, *builder.region.take_all())
+
+
+def _add_within(
+    nest: Sequence[Statement], addition: Call[Access], state: list[Value]
+) -> list[Value]:
+    """Threads the sum and the flag through the statements around the addition, outermost first."""
+    if not nest:
+        with building_before(addition) as builder, builder.tile_code():
+            total = tile_of(state[0]) + tile_of(cotangent_of(addition))
+            return [builder.value_of(total), builder.value_of(True)]
+    outer, inner = nest[0], nest[1:]
+    if isinstance(outer, Loop):
+        phis = list(map(outer.carry, state))
+        for phi, value in zip(phis, _add_within(inner, addition, [each.current for each in phis])):
+            phi.next = value
+        return [phi.result for phi in phis]
+    assert isinstance(outer, If)
+    taken, changed = (inner or [addition])[0].parent, _add_within(inner, addition, state)
+    arms = (changed if arm is taken else state for arm in outer.regions)
+    return [outer.add_phi(*incoming).result for incoming in zip(*arms)]
+
+
+def merge_additions(program: Program) -> None:
+    """Joins those with equal addresses, which come from a tile that the kernel loads twice."""
+    earlier: dict[tuple[object, ...], Call[Access]] = {}
+    for addition in additions_in(program):
+        tile = cotangent_of(addition)
+        key = addition.parent, addition.operation, tile.shape, *address_of(addition)
+        if other := earlier.get(key):
+            with building_before(addition) as builder, builder.tile_code():
+                total = tile_of(cotangent_of(other)) + tile_of(tile)
+                addition.args[tile_position(addition)] = builder.value_of(total)
+            other.remove()
+        earlier[key] = addition
