@@ -94,6 +94,13 @@ def is_defined_in(value: Value, statement: Statement) -> bool:
     return region is not None and any(each.owner is statement for each in enclosing(region))
 
 
+def free_values(statement: Statement) -> set[Value]:
+    """Those from before it that it reads, or that any statement inside it does."""
+    inner = (each for region in statement.regions for each in region.walk())
+    read = {value for each in (statement, *inner) for value in each.operands}
+    return {value for value in read if not is_defined_in(value, statement)}
+
+
 def may_run_before(first: Statement, second: Statement) -> bool:
     ours, theirs = _nest(first), _nest(second)
     if any(isinstance(shared, Loop) and shared in theirs for shared in ours):

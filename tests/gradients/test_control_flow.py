@@ -86,7 +86,20 @@ def keeps_the_last(x, w, out):
     put(out, 0, last)
 
 
+@ct.kernel
+def steers_the_outer_loop(x, w, out):
+    """The inner loop's gradient needs `i`, but not `turns`, which only decides when `i` stops."""
+    state, i, turns = row(w, 0), 0, 0
+    while turns < 7:
+        j = 0
+        while j < 3:
+            state, turns, j = ct.sin(state) * row(x, i), turns + 1, j + 1
+        i += 1
+    put(out, 0, state)
+
+
 KERNELS = [accumulates, recurs, counts_down, nests, leaves_early, converges, keeps_the_last]
+KERNELS += [steers_the_outer_loop]
 
 
 @pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.__name__)

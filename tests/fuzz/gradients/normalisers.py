@@ -52,7 +52,7 @@ class Normaliser(Writer):
         forms = f"ct.maximum(top, {largest})", largest, f"ct.where({largest} > 1, 0.5, {largest})"
         self.line(f"new = {self.pick(*forms)}")
         weights = self.exp("row", self.usually("new", "new.T", "top", "old"))
-        masked = f"ct.where(values > -0.5, {weights}, {self.usually(0, 0.25, 'row')})"
+        masked = f"ct.where(values > -0.5, {weights}, {self.usually(0, 0.25, 'row**2')})"
         self.line(f"weights = {self.pick(weights, masked, f'{weights} * ct.exp(values)')}")
         self.line(f"shrink = {self.usually(self.exp('top', 'new'), '1.0', self.exp('old', 'new'))}")
         self.line(f"total = total * shrink + {self.along('sum', 'weights')}")

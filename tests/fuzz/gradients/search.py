@@ -12,6 +12,7 @@ from derivatives import check_against_float64, check_derivatives
 from numba_tile.ir.verifier import verify
 from numba_tile.passes import pipeline
 from numba_tile.runtime import derivations
+from numba_tile.transforms.autodiff.plan import Launch
 from numba_tile.transforms.autodiff.rules.tapes import Tapes
 from numba_tile.transforms.autodiff.schedule import strips
 from numba_tile.transforms.autodiff.schedule.gradient_writes import Method
@@ -59,7 +60,10 @@ def check(text):
 
     def reverse_and_keep_notes(*args):
         plan = reverse(*args)
-        notes[:] = (note.text for step in plan.steps for note in getattr(step, "notes", ()))
+        launches = [step for step in plan.steps if isinstance(step, Launch)]
+        for launch in launches:  # The simulator would not look at a statement that never runs.
+            verify(launch.program, "plan_vjp")
+        notes[:] = (note.text for launch in launches for note in launch.notes)
         return plan
 
     has_room = (lambda *args: False) if program.FRUGAL else Tapes._has_room

@@ -13,7 +13,7 @@ from typing import Any
 
 from ....ir.builder import Builder, building_before, tile_of
 from ....ir.program import Carried, For, Loop, Program, Value
-from ....ir.queries import dependencies
+from ....ir.queries import dependencies, free_values
 from ....language.arithmetic import cdiv, maximum, where
 from ....language.casts import as_tile, cast, from_bits, to_bits
 from ....language.core.base import ArraySpec, TileSpec
@@ -212,7 +212,7 @@ def _count_iterations(loop: Loop, builder: Builder) -> Carried:
 
 def _with_sources(loop: Loop, phis: list[Carried]) -> list[Carried]:
     """These phis, and the others without which the loop can't compute them."""
-    needed = dependencies([phi.current for phi in phis], until={loop})
+    needed = dependencies([phi.current for phi in phis], until={loop, *free_values(loop)})
     return [phi for phi in loop.phis if phi.current in needed]
 
 
