@@ -63,3 +63,23 @@ def test_a_maximum_is_dropped_only_if_it_cancels(name, tile_mode):
     if tile_mode != "simulator":
         x, out = (ct.Dual(normal(5, 5), normal(5, 5)) for _ in range(2))
         assert ("cancels out" in str(ct.vjp(kernel).explain(x, 0.7, out))) == (name in CANCELLED)
+
+
+@pytest.mark.parametrize("has_one_top", [True, False])
+def test_a_sum_over_several_tiles(has_one_top, tile_mode):
+    @ct.kernel
+    def kernel(x, out):
+        top, sums = ct.full((5, 1), -math.inf, x.dtype), ct.zeros((5, 1), x.dtype)
+        for j in range(3):
+            top = ct.maximum(top, largest(ct.load(x, (0, j), (5, 4))))
+        for j in range(3):
+            tile = ct.load(x, (0, j), (5, 4))
+            if not has_one_top:
+                top = largest(tile)
+            sums += total(ct.exp(tile - top))
+        ct.store(out, (0, 0), top + ct.log(sums))
+
+    check_derivatives(kernel, normal(5, 12), Out(5, 1))
+    if tile_mode != "simulator":
+        x, out = (ct.Dual(normal(5, n), normal(5, n)) for n in (12, 1))
+        assert ("Tape" not in str(ct.vjp(kernel).explain(x, out))) == has_one_top

@@ -20,8 +20,14 @@ class Normaliser(Writer):
         self.line(f"top = ct.full({self.shape}, {self.pick(-3, 0.25)}, ct.float64)")
         self.line(f"total = ct.full({self.shape}, {self.pick(0.5, 1)}, ct.float64)")
         self.line("acc, old = ct.zeros((4, 4), ct.float64), top")
+        self.is_online = self.chance(0.7)  # If not, the maximum is found first, and then kept.
+        if not self.is_online:
+            self.line(f"top = old = {self.along('max', _LOAD.format('x', 'i', 0))}")
+            self.line("total = ct.zeros(total.shape, ct.float64)")
         for _ in range(self.pick(1, 1, 2)):
             self.control(self.between(0, 2))
+        if not self.is_online:
+            self.line(f"total += {self.exp('0.5', 'top')}")
         self.results()
         return self.program([2])
 
@@ -37,7 +43,7 @@ class Normaliser(Writer):
 
     def exp(self, x, top):
         base = self.usually(self.base, "", "2")
-        scale = self.usually(self.scale, "", " * s", " * (j + 1)", " * s * s", " * new")
+        scale = self.usually(self.scale, "", " * s", " * (j + 1)", " * s * s", " * top")
         forms = f"({x} - {top}){scale}", f"{x}{scale} - {top}{scale}", f"(-{top} + {x}){scale}"
         return f"ct.exp{base}({self.usually(self.pick(*forms), f'{x} + 0.5 * {top}')})"
 
@@ -50,15 +56,16 @@ class Normaliser(Writer):
         self.line(self.usually("pass", "s = s * 1.25", "old = top"))
         largest = self.along(self.pick("max", "max", "min"), "row")
         forms = f"ct.maximum(top, {largest})", largest, f"ct.where({largest} > 1, 0.5, {largest})"
-        self.line(f"new = {self.pick(*forms)}")
+        self.line(f"new = {self.pick(*forms) if self.is_online else self.usually('top', *forms)}")
         weights = self.exp("row", self.usually("new", "new.T", "top", "old"))
         masked = f"ct.where(values > -0.5, {weights}, {self.usually(0, 0.25, 'row**2')})"
         self.line(f"weights = {self.pick(weights, masked, f'{weights} * ct.exp(values)')}")
         self.line(f"shrink = {self.usually(self.exp('top', 'new'), '1.0', self.exp('old', 'new'))}")
-        self.line(f"total = total * shrink + {self.along('sum', 'weights')}")
+        shrunk = " * shrink" if self.is_online or self.chance(0.1) else ""
+        self.line(f"total = total{shrunk} + {self.along('sum', 'weights')}")
         left, right = ("weights", "values")[:: 1 if self.axis else -1]
         product = self.usually(f"{left}, {right}", f"{right}, {left}", "weights, weights")
-        forms = f"ct.mma({product}, acc * shrink)", "acc * shrink - weights * values"
+        forms = f"ct.mma({product}, acc{shrunk})", f"acc{shrunk} + weights * values"
         self.line(f"acc = {self.usually(self.pick(*forms), f'ct.mma({product}, acc)')}")
         self.line(self.usually("top = new", "top = 0.5 * (top + new)", "top, old = old, new"))
 

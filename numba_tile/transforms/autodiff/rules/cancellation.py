@@ -14,9 +14,10 @@ output responds, it drops the assumptions that led there, and tries again.
 
 from collections.abc import Collection, Sequence
 
+from ....errors import Location
 from ....ir.builder import Builder, insert_after
 from ....ir.program import Call, Loop, Phi, Program, Region, Statement, Value
-from ....ir.queries import backward_slice
+from ....ir.queries import backward_slice, is_defined_in, is_zero
 from ....ir.rewriting import replace_uses
 from ....language.core.base import Operation
 from ....language.core.collective import Field, Reduce
@@ -28,6 +29,7 @@ from .responses import EXTREMA, STILL, Nudge, Response, nudged, response_of
 from .tangents import combining_function
 
 State = list[Response | None]  # one for each phi of a loop or a branch
+Aliases = dict[Value, Value | None]  # for some phis, the source that each is on one path, if any
 
 _PASSES_TO_SETTLE = 3  # After so many passes over a loop, a phi that still changes is given up.
 
@@ -36,16 +38,18 @@ def stop_cancelled_gradients(program: Program, active: Collection[Value]) -> lis
     assumed = _extrema(program, active)
     while assumed and (wrong := _Nudging(program, assumed, active).reaching_outputs()):
         assumed = [value for value in assumed if value not in wrong]
+    locations = [_stop(program, value) for value in assumed]
+    lines = {(each.filename, each.line): each for each in locations if each}
     text = "An extremum here cancels out of the results, so no gradient is computed for it"
-    return list(dict.fromkeys(Note("Cancelled", text, _stop(program, x).location) for x in assumed))
+    return [Note("Cancelled", text, location) for location in lines.values()]
 
 
-def _stop(program: Program, value: Value) -> Statement:
+def _stop(program: Program, value: Value) -> Location | None:
     assert value.definition
     builder = Builder(location=value.definition.location)
     replace_uses(program.walk(), {value: builder.emit(Surrogate(), value)})
     insert_after(value.definition, *builder.region.take_all())
-    return value.definition
+    return builder.location
 
 
 def _extrema(program: Program, active: Collection[Value]) -> list[Value]:
@@ -74,6 +78,7 @@ class _Nudging:
     ) -> None:
         self.program, self.sources, self.active = program, set(sources), active
         self.responses: dict[Value, Response | None] = {}
+        self.zeros: set[Value] = set()  # the phis that are zero in the iteration being followed
         self.region(program)
 
     def __getitem__(self, value: Value) -> Response | None:
@@ -95,7 +100,7 @@ class _Nudging:
                 self.loop(statement)
             else:
                 self.enter(statement)
-                self.assign(statement.phis, self.joined(statement.phis))
+                self.assign(statement.phis, self.joined(statement))
 
     def enter(self, statement: Statement) -> None:
         for region in statement.regions:
@@ -110,35 +115,65 @@ class _Nudging:
         known = [response for arg in call.args if (response := self[arg]) is not None]
         if len(known) < len(call.args):
             return None
-        return STILL if set(known) <= {STILL} else response_of(call, known)
+        if set(known) <= {STILL}:
+            return STILL
+        return response_of(call, known, list(map(self.is_zero, call.args)))
+
+    def is_zero(self, value: Value) -> bool:
+        return value in self.zeros or is_zero(value)
 
     def loop(self, loop: Loop) -> None:
         """Looks for responses of the phis that hold at the start, and that an iteration keeps."""
-        state, passes = [self[phi.initial] for phi in loop.phis], 0
+        state, passes = self.after_one_iteration(loop), 1
         while True:
             self.assign(loop.phis, state)
             self.enter(loop)
-            found, passes = self.joined(loop.phis), passes + 1
+            found, passes = self.joined(loop), passes + 1
             if passes >= _PASSES_TO_SETTLE:
                 found = [new if new == old else None for new, old in zip(found, state)]
             if found == state:
                 return
             state = found
 
-    def joined(self, phis: Sequence[Phi]) -> State:
+    def after_one_iteration(self, loop: Loop) -> State:
+        """A first guess. A sum that starts from zero grows as its first term does."""
+        blank = {phi.current for phi in loop.phis if self.is_zero(phi.initial)}
+        self.assign(loop.phis, [self[phi.initial] for phi in loop.phis])
+        self.zeros |= blank
+        self.enter(loop)
+        state = self.joined(loop)
+        self.zeros -= blank
+        return state
+
+    def joined(self, statement: Statement) -> State:
         """The responses of the phis, whichever of their two incoming values they take.
 
         A running maximum is a different source in each iteration. So the phi that carries it
         becomes a source itself, and the other phis' responses are stated in its terms.
         """
-        aliases: tuple[dict[Value, Value | None], ...] = {}, {}
-        for phi in phis:
+        aliases: tuple[Aliases, ...] = {}, {}
+        for phi in statement.phis:
             sides = [self[value] for value in phi.incoming]
             sources = [_only_source(side, phi.result) for side in sides]
             if sides[0] != sides[1] and all(x or side == STILL for x, side in zip(sources, sides)):
                 for own, source in zip(aliases, sources):
                     own[phi.result] = source
-        return [_common([self[value] for value in phi.incoming], aliases) for phi in phis]
+        return [self.common(phi, statement, aliases) for phi in statement.phis]
+
+    def common(self, phi: Phi, statement: Statement, aliases: Sequence[Aliases]) -> Response | None:
+        """A response that is each incoming value's, once that side's `aliases` are put in."""
+
+        def fits(guess: Response, value: Value, own: Aliases) -> bool:
+            return _renamed(guess, own) == self[value] or (self.is_zero(value) and not guess.shift)
+
+        for value, own in zip(phi.incoming, aliases):
+            if (side := self[value]) is None:
+                return None
+            guess = _renamed(side, {source: alias for alias, source in own.items() if source})
+            is_visible = not any(is_defined_in(each.source, statement) for each in guess.nudges)
+            if is_visible and all(fits(guess, *pair) for pair in zip(phi.incoming, aliases)):
+                return guess
+        return None
 
 
 def _only_source(response: Response | None, tile: Value) -> Value | None:
@@ -147,17 +182,7 @@ def _only_source(response: Response | None, tile: Value) -> Value | None:
     return next((source for source in sources if response == nudged(source, tile)), None)
 
 
-def _common(sides: State, aliases: Sequence[dict[Value, Value | None]]) -> Response | None:
-    """A response that is each of `sides`, once that side's `aliases` are put in for the phis."""
-    for side, own in zip(sides, aliases):
-        if side is not None:
-            guess = _renamed(side, {source: phi for phi, source in own.items() if source})
-            if [_renamed(guess, each) for each in aliases] == sides:
-                return guess
-    return None
-
-
-def _renamed(response: Response, sources: dict[Value, Value | None]) -> Response:
+def _renamed(response: Response, sources: Aliases) -> Response:
     def new(nudge: Nudge) -> Nudge | None:
         source = sources.get(nudge.source, nudge.source)
         return nudge._replace(source=source) if source else None

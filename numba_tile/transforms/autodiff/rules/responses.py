@@ -16,7 +16,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from ....ir.program import Call, Value
-from ....ir.queries import behind, home, is_zero, loops_around, uniform_literal
+from ....ir.queries import behind, home, loops_around, uniform_literal
 from ....language.core.base import Operation
 from ....language.core.collective import Field, Mma, Reduce
 from ....language.core.elementwise import Elementwise, Select
@@ -79,8 +79,13 @@ def nudged(source: Value, tile: Value) -> Response:
     return Response(shift=frozenset([(Nudge(source, axes), Fraction(1))]))
 
 
-def response_of(call: Call[Operation], operands: Sequence[Response]) -> Response | None:
+def response_of(
+    call: Call[Operation], operands: Sequence[Response], are_zero: Sequence[bool]
+) -> Response | None:
+    """`are_zero` says which operands are all zeros, and so add nothing to a sum."""
     operation = call.operation
+    if operation == Elementwise("add") and any(are_zero):
+        return operands[1] if are_zero[0] else operands[0]
     if isinstance(operation, Elementwise):
         return _elementwise(operation.function, call.args, operands)
     if isinstance(operation, Select):
@@ -94,7 +99,9 @@ def response_of(call: Call[Operation], operands: Sequence[Response]) -> Response
         function = combining_function(operation)
         is_kept = function in EXTREMA or (function == "add" and not operands[0].shift)
         return operands[0] if is_kept else None
-    return _matrix_product(call, *operands) if isinstance(operation, Mma) else None
+    if isinstance(operation, Mma):
+        return _matrix_product(len(call.result.shape) - 1, operands, from_zero=are_zero[2])
+    return None
 
 
 def _moved(nudge: Nudge, axes: Sequence[int | None]) -> Nudge:
@@ -151,13 +158,9 @@ def _either(args: Sequence[Value], operands: Sequence[Response]) -> Response | N
     return operands[0] if operands[0] == operands[1] else None
 
 
-def _matrix_product(
-    call: Call[Operation], left: Response, right: Response, total: Response
-) -> Response | None:
-    last = len(call.result.shape) - 1
+def _matrix_product(last: int, operands: Sequence[Response], from_zero: bool) -> Response | None:
+    left, right, total = operands
     if left.shift or right.shift or _varies_along(left, last) or _varies_along(right, last - 1):
         return None
     growth = sum_of([*left.growth, *right.growth])
-    return (
-        Response(total.shift, growth) if is_zero(call.args[2]) or total.growth == growth else None
-    )
+    return Response(total.shift, growth) if from_zero or total.growth == growth else None
