@@ -21,12 +21,16 @@ class Normaliser(Writer):
         self.line(f"total = ct.full({self.shape}, {self.pick(0.5, 1)}, ct.float64)")
         self.line("acc, old = ct.zeros((4, 4), ct.float64), top")
         self.is_online = self.chance(0.7)  # If not, the maximum is found first, and then kept.
+        starts_from_zero = not self.is_online or self.chance(0.3)
         if not self.is_online:
             self.line(f"top = old = {self.along('max', _LOAD.format('x', 'i', 0))}")
+        elif self.chance(0.5):
+            self.line("top = old = top + s")
+        if starts_from_zero:
             self.line("total = ct.zeros(total.shape, ct.float64)")
         for _ in range(self.pick(1, 1, 2)):
             self.control(self.between(0, 2))
-        if not self.is_online:
+        if starts_from_zero:
             self.line(f"total += {self.exp('0.5', 'top')}")
         self.results()
         return self.program([2])

@@ -53,7 +53,10 @@ def _stop(program: Program, value: Value) -> Location | None:
 
 
 def _extrema(program: Program, active: Collection[Value]) -> list[Value]:
-    """Those along an axis, and the choices made from them, such as `maximum(top, max(x, axis))`."""
+    """Those along an axis, and the choices made from them, such as `maximum(top, max(x, axis))`.
+
+    What a running maximum starts from counts as one too.
+    """
     found, derived = [], set()
     for call in (call for call in program.calls() if call.result in active):
         operation = call.operation
@@ -67,7 +70,8 @@ def _extrema(program: Program, active: Collection[Value]) -> list[Value]:
             derived.add(call.result)
         if is_derived and is_choice and call.result.dtype.is_float:
             found.append(call.result)
-    return found
+    starts = [phi.initial for loop in program.loops() for phi in loop.phis if phi.next in found]
+    return list(dict.fromkeys(found + [each for each in starts if each.call and each in active]))
 
 
 class _Nudging:
@@ -120,7 +124,8 @@ class _Nudging:
         return response_of(call, known, list(map(self.is_zero, call.args)))
 
     def is_zero(self, value: Value) -> bool:
-        return value in self.zeros or is_zero(value)
+        factors = value.sources if value.operation == Elementwise("mul") else [value]
+        return any(each in self.zeros or is_zero(each) for each in factors)
 
     def loop(self, loop: Loop) -> None:
         """Looks for responses of the phis that hold at the start, and that an iteration keeps."""

@@ -14,8 +14,9 @@ from typing import Any
 
 from ....ir.builder import building_before, insert_after
 from ....ir.program import Call, For, Program, Value
-from ....ir.queries import loops_around
+from ....ir.queries import behind, loops_around
 from ....language.casts import cast
+from ....language.core.collective import Mma
 from ....language.core.memory import (
     Access,
     Atomic,
@@ -26,6 +27,7 @@ from ....language.core.memory import (
     Store,
 )
 from ....language.core.numbers import Literal
+from ....language.core.views import Permute, Reshape
 from ....language.creation import zeros
 from ....language.dtypes import float32
 from ....language.machine import apply
@@ -45,6 +47,9 @@ _ADVICE = (
     "If no two blocks reach an element, make each index a sum of block ids, loop indices and"
     " arange()s times sizes. A stencil needs none if it loads with `offset=`, and a weight few if"
     " it is loaded in at most eight tiles."
+)
+_ADVICE_FOR_PRODUCTS = (
+    "Larger tiles along the axis that the blocks divide make fewer of them add to each element."
 )
 
 
@@ -133,12 +138,19 @@ def write_gradients(
             before += [Clear(a.name, destination.covers) for a in arrays if a.name in stale]
         stale -= {array.name for array in arrays}
         names = " and ".join(array.name for array in arrays)
-        advice = _ADVICE * (method.is_atomic and any(_is_costly(c, launch) for c in additions))
+        advice = _advice(additions, launch) if method.is_atomic else ""
         launch.notes.append(Note(names, method.value, additions[0].location, advice))
         for addition in additions:
             is_later = method is Method.REPLACE and addition not in destination.stores
             _lower(addition, Method.ADD if is_later else method)
     return [*before, launch, *after]
+
+
+def _advice(additions: Sequence[Call[Access]], launch: Launch) -> str:
+    costly = [cotangent_of(call) for call in additions if _is_costly(call, launch)]
+    if any(isinstance(behind(tile, Reshape | Permute).operation, Mma) for tile in costly):
+        return _ADVICE_FOR_PRODUCTS
+    return _ADVICE if costly else ""
 
 
 def _is_costly(addition: Call[Access], launch: Launch) -> bool:
