@@ -6,7 +6,9 @@ compute-sanitizer --tool memcheck --report-api-errors no python benchmarks/sanit
 The API errors that this leaves out are cuda-python's, as it asks the driver for newer functions.
 """
 
+import functools
 import runpy
+from collections.abc import Callable
 
 import kernels
 import torch
@@ -32,6 +34,30 @@ def check(
     print(f"{kernel.__name__} {tuple(expected.shape)} is right")
 
 
+def check_backward(
+    kernel: ct.kernel,
+    grid: tuple[int, ...],
+    inputs: list[torch.Tensor],
+    function: Callable[..., torch.Tensor],
+    *rest: object,
+) -> None:
+    leaves = [tensor.float().requires_grad_() for tensor in inputs]
+    exact = function(*leaves)
+    given = random(*exact.shape, dtype=inputs[0].dtype)
+    arrays = [tensor.cuda() for tensor in (*inputs, torch.empty_like(given))]
+    found = [torch.empty_like(array) for array in arrays[:-1]]
+    duals = [ct.Dual(*pair, accumulate=False) for pair in zip(arrays, [*found, given.cuda()])]
+    ct.launch(None, grid, kernel, (*arrays, *rest))
+    ct.launch(None, grid, ct.vjp(kernel), (*duals, *rest))
+    for ours, expected in zip(found, torch.autograd.grad(exact, leaves, given.float())):
+        assert (ours.cpu() - expected).norm() < 1e-2 * expected.norm()
+    print(f"The backward of {kernel.__name__} {tuple(exact.shape)} is right")
+
+
+def layer_norm(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    return torch.layer_norm(x, weight.shape, weight, bias, 1e-5)
+
+
 # Rows of 1,000 allow vectors and TMA, and rows of 999 don't.
 for width in (1000, 999):
     x, weight, floats = random(5, width), random(width), random(5, width, dtype=torch.float32)
@@ -52,13 +78,17 @@ for width in (1000, 999):
     check(kernels.matmul, (4, 5), [a, b], a.float() @ b.float(), 64, 64, 64)
     check(kernels.matmul, (3, 4), [a, b], a.float() @ b.float(), 96, 80, 48)
     check(kernels.matmul, (2, 3), [a.float(), b.float()], a.float() @ b.float(), 128, 128, 32)
+    check_backward(kernels.layer_norm, (5,), [x, weight, random(width)], layer_norm, 1e-5, 1024)
+    check_backward(kernels.matmul, (2, 2), [a, b], torch.matmul, 128, 256, 64)
 
 table, index = random(100, 128), torch.randint(100, (37,), dtype=torch.int32)
 check(kernels.gather_rows, (3,), [table, index], table[index], 16, 128)
 q, k, v = random(3, 2, 384, 128)
 for causal in (False, True):
-    expected = scaled_dot_product_attention(q.float(), k.float(), v.float(), is_causal=causal)
+    attend = functools.partial(scaled_dot_product_attention, is_causal=causal)
+    expected = attend(q.float(), k.float(), v.float())
     check(kernels.attention, (3, 2), [q, k, v], expected, 128**-0.5, 128, 128, 128, causal)
+    check_backward(kernels.attention, (3, 2), [q, k, v], attend, 128**-0.5, 128, 128, 64, causal)
 
 for path in sorted(kernels.EXAMPLES.glob("gallery/*.py")):
     runpy.run_path(str(path))["main"]()

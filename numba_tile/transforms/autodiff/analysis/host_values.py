@@ -31,6 +31,7 @@ class Sizes(NamedTuple):
 Interval = tuple[int, int]  # the least value and the greatest
 Bounds = Callable[[Sizes], Interval]
 Size = Callable[[Sizes], int]
+_Step = tuple[Callable[..., Interval], list[Value]]  # a rule, and the values whose bounds it takes
 
 # Each of these is at its extremes where its operands are at theirs.
 _MONOTONIC: dict[str, Callable[..., Any]] = {
@@ -43,33 +44,51 @@ _MONOTONIC: dict[str, Callable[..., Any]] = {
     "less": operator.lt,
     "less_equal": operator.le,
 }
-_MOST_OPERATIONS = 200  # It walks a tree, which for a graph with shared values could be vast.
 
 
-def bounds_of(value: Value, budget: list[int] | None = None) -> Bounds | None:
+def bounds_of(value: Value) -> Bounds | None:
     """None if it depends on what an array holds, or on an operation that is not followed here."""
-    operation, definition, name = value.operation, value.definition, value.name
-    budget = budget or [_MOST_OPERATIONS]
-    budget[0] -= 1
-    if budget[0] < 0 or value.shape or value.phi or value.dtype.is_float:
+    steps: dict[Value, _Step] = {}  # in an order in which they can be computed
+    if not _add_steps(value, steps):
         return None
-    if not definition:
+
+    def bounds(sizes: Sizes) -> Interval:
+        known: dict[Value, Interval] = {}
+        for result, (rule, sources) in steps.items():
+            known[result] = rule(sizes, *(known[source] for source in sources))
+        return known[value]
+
+    return bounds
+
+
+def _add_steps(value: Value, steps: dict[Value, _Step]) -> bool:
+    if value in steps:
+        return True
+    if value.shape or value.phi or value.dtype.is_float:
+        return False
+    if given := _given_by_the_launch(value):
+        steps[value] = given, []
+        return True
+    if not ((rule := _rule_for(value)) and all(_add_steps(each, steps) for each in value.sources)):
+        return False
+    limits = (0, 1) if value.dtype is bool_ else value.dtype.limits
+    steps[value] = lambda sizes, *xs: _unless_it_wraps(rule(*xs), limits), list(value.sources)
+    return True
+
+
+def _given_by_the_launch(value: Value) -> Bounds | None:
+    operation, name = value.operation, value.name
+    if not value.definition:
         return lambda sizes: (sizes.arguments[name],) * 2
     if isinstance(operation, Literal):
         return lambda sizes: (int(operation.value), int(operation.value))
-    if isinstance(operation, BlockId | NumBlocks):
-        axis, is_id = operation.axis, isinstance(operation, BlockId)
-        return lambda sizes: (0, sizes.grid[axis] - 1) if is_id else (sizes.grid[axis],) * 2
-    if isinstance(operation, Extent):
-        array = value.sources[0].name
-        return (lambda sizes: (sizes.arguments[array][operation.axis],) * 2) if array else None
-    if not (rule := _rule_for(value)):
-        return None
-    operands = [bounds for source in value.sources if (bounds := bounds_of(source, budget))]
-    if len(operands) < len(value.sources):
-        return None
-    limits = (0, 1) if value.dtype is bool_ else value.dtype.limits
-    return lambda sizes: _unless_it_wraps(rule(*(each(sizes) for each in operands)), limits)
+    if isinstance(operation, BlockId):
+        return lambda sizes: (0, sizes.grid[operation.axis] - 1)
+    if isinstance(operation, NumBlocks):
+        return lambda sizes: (sizes.grid[operation.axis],) * 2
+    if isinstance(operation, Extent) and (array := value.sources[0].name):
+        return lambda sizes: (sizes.arguments[array][operation.axis],) * 2
+    return None
 
 
 def _unless_it_wraps(interval: Interval, limits: Interval) -> Interval:
