@@ -35,6 +35,11 @@ class _Launch(torch.autograd.Function):
             pairs = zip(tensors, axes[1:])
             return [each if axis is None else each.select(axis, index) for each, axis in pairs]
 
+        if not info.batch_size:
+            pairs = zip(tensors, axes[1:])
+            blanks = [each if axis is None else each.sum(axis) for each, axis in pairs]
+            shapes = step.task.allocate(step.numbers, blanks)
+            return tuple(each.new_empty((0, *each.shape)) for each in shapes), 0
         results = [cls.apply(step, *item(index)) for index in range(info.batch_size)]
         return tuple(map(torch.stack, zip(*results))), 0
 

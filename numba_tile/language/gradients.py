@@ -19,6 +19,7 @@ from .values import Array, Tile, describe, is_number
 
 # The helpers whose rules are being read. Inside its own rule, a helper is the plain function.
 _being_read = contextvars.ContextVar[tuple[Any, ...]]("being_read", default=())
+_USE_TUPLES = "Group tiles in tuples or named tuples."
 
 
 def _map_floats(value: Any, function: Callable[[Tile], Tile]) -> Any:
@@ -30,8 +31,8 @@ def _map_floats(value: Any, function: Callable[[Tile], Tile]) -> Any:
     return function(value) if isinstance(value, Tile) and value.dtype.is_float else value
 
 
-def _stopped(tile: Tile) -> Tile:
-    return apply_unrounded_too(Surrogate(), tile) if tile.constant is None else tile
+def _stopped(tile: Tile, helper: str = "") -> Tile:
+    return apply_unrounded_too(Surrogate(helper), tile) if tile.constant is None else tile
 
 
 @functools.partial(builtin, generic=True)
@@ -57,8 +58,9 @@ def custom_vjp(function: Any, /) -> Any:
 
     Give the rule with `function.defvjp(forward, backward)`. `forward` takes the helper's arguments
     and returns `(result, saved)`. `backward(saved, gradient)` takes the gradient of the result, and
-    returns a tuple with a gradient, or None, for each argument. Both are tile code, and neither may
-    write to an array. An ordinary launch calls only the helper itself.
+    returns a tuple with a gradient, or None, for each argument. Both are tile code, and tiles go
+    to and from them alone or in tuples. `backward` may write no array, and `forward` no `Dual`.
+    An ordinary launch calls only the helper itself.
     """
     if not callable(function):
         raise TileTypeError(f"`custom_vjp` must be applied to a function, not to {function!r}")
@@ -103,13 +105,17 @@ def _call_with_rule(name: str, args: tuple[Any, ...], forward: Any, backward: An
         cotangents.append(apply(RuleCotangent(TileSpec(tile.dtype, tile.shape))))
         return cotangents[-1]
 
-    returned = machine.call(forward, *_map_floats(args, _stopped))
+    returned = machine.call(forward, *_map_floats(args, lambda tile: _stopped(tile, name)))
     if not (isinstance(returned, tuple) and len(returned) == 2):
         raise TileTypeError(
             f"The forward function of {name}() must return (result, saved),"
             f" not {describe(returned)}"
         )
     result, saved = returned
+    for item in _leaves(result):
+        if not _is_plain(item):
+            message = f"{name}() has a rule, so it must return tiles, not {describe(item)}"
+            raise TileTypeError(message, note=_USE_TUPLES)
     gradients = machine.call(backward, saved, _map_floats(result, cotangent_of))
     pairs = list(_with_gradients(name, args, gradients))
     operands = [tile for tiles in zip(*pairs) for tile in tiles]
@@ -140,6 +146,14 @@ def _with_gradients(name: str, value: Any, gradient: Any) -> Iterator[tuple[Tile
             f"The backward function of {name}() can't give a gradient for an array",
             note="Give None for it, or load the tile first and pass that.",
         )
+    elif not _is_plain(value):
+        message = f"The backward function of {name}() can't give a gradient for {describe(value)}"
+        raise TileTypeError(message, note=_USE_TUPLES)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is a tile, or else something with no tile inside it."""
+    return value is None or isinstance(value, Tile | complex | str) or is_number(value)
 
 
 def _checked_gradient(name: str, value: Tile, gradient: Any) -> Tile:

@@ -17,7 +17,12 @@ is_differentiating = contextvars.ContextVar("is_differentiating", default=False)
 
 @dataclass(frozen=True)
 class Surrogate(Pure):
-    """Its first operand, with the derivative of its second. With no second, it is a constant."""
+    """Its first operand, with the derivative of its second. With no second, it is a constant.
+
+    If it hides an argument from the code of a `custom_vjp` function, `helper` is that one's name.
+    """
+
+    helper: str = ""
 
     def result(self, tile: TileSpec, *like: TileSpec) -> TileSpec:
         return tile

@@ -114,6 +114,35 @@ def test_a_loop_with_no_iterations(kernel):
     check_derivatives(kernel, normal(rows, 37), uniform(1, 37), Out(7, 37), grid=(5,))
 
 
+@pytest.mark.parametrize("by_a_rule", [True, False])
+def test_a_carried_value_that_is_compared_with_its_operands(by_a_rule):
+    """The product has two readers in one copy of the body, and is fused with the sum in another."""
+
+    @ct.kernel
+    def recurrent(x, w, out):
+        state, weights = ct.load(x, (0, 0), (16, 16)), ct.load(w, (0, 0), (16, 16)) / 4
+        for t in range(ct.num_tiles(out, 0, (16, 16))):
+            product = state @ weights
+            total = product + ct.load(x, (t + 1, 0), (16, 16))
+            state = ct.maximum(total, 0)
+            is_kept = True if by_a_rule else total == state
+            ct.store(out, (t, 0), ct.where(is_kept, ct.tanh(product), 0))
+
+    check_derivatives(recurrent, normal(80, 16), normal(16, 16), Out(64, 16))
+
+
+def test_a_loop_whose_span_does_not_fit_its_index():
+    @ct.kernel
+    def strides(x, out, start, stop, step):
+        state, at = row(x, 0), 3
+        for _ in range(start, stop, step):
+            state = ct.sin(state) * row(x, at)
+            at -= 1
+        put(out, 0, state)
+
+    check_derivatives(strides, normal(4, 8), Out(1, 8), 2 - 2**31, 2**31 - 1, 2**30)
+
+
 def test_a_long_loop_falls_back_on_checkpoints(monkeypatch):
     monkeypatch.setattr(Tapes, "_has_room", lambda *args: False)
     for kernel, rows in ((recurs, 200), (nests, 5)):

@@ -1,10 +1,11 @@
 """`stop_gradient` and `custom_vjp`, and the rules for masked lanes and ties."""
 
+import dataclasses
 import math
 
 import pytest
 import torch
-from derivatives import Out, Problem, check_derivatives, gradients, normal
+from derivatives import Constant, Out, Problem, check_derivatives, gradients, normal
 from numba import cuda
 from support import DEVICE
 
@@ -119,6 +120,38 @@ def test_a_rule_can_t_forget_what_its_function_captures():
     calls.defvjp(lambda function, x: (function(x), None), lambda _, g: (None, g))
     with pytest.raises(ct.TileUnsupportedFeatureError, match="gives no gradient for"):
         check(lambda x, w: calls(lambda y: y + w, x), None)
+
+
+@dataclasses.dataclass(frozen=True)
+class Box:
+    tile: object
+
+
+def test_a_rule_does_not_look_inside_a_dataclass():
+    returns_one, takes_one = ct.custom_vjp(lambda x: Box(x)), ct.custom_vjp(lambda x: x.tile)
+    returns_one.defvjp(lambda x: (Box(x), None), lambda _, g: (g.tile,))
+    takes_one.defvjp(lambda x: (ct.floor(x.tile), None), lambda _, g: (Box(g),))
+    with pytest.raises(ct.TileTypeError, match="must return tiles"):
+        check(lambda x, w: returns_one(x).tile, None)
+    with pytest.raises(ct.TileTypeError, match="can't give a gradient for"):
+        check(lambda x, w: takes_one(Box(x)), None)
+
+
+def test_a_helper_with_a_rule_may_write_only_constant_arrays():
+    @ct.custom_vjp
+    def logs(x, log):
+        ct.store(log, (0,), x)
+        return x
+
+    logs.defvjp(lambda x, log: (logs(x, log), None), lambda _, g: (g, None))
+
+    @ct.kernel
+    def kernel(x, log, out):
+        ct.store(out, (0,), logs(ct.load(x, (0,), (8,)), log))
+
+    assert gradients(kernel, normal(8), Constant(normal(8)), Out(8), accumulate=False)[0].sum() == 8
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="has a rule, but writes to a ct.Dual"):
+        gradients(kernel, normal(8), Out(8), Out(8))
 
 
 def test_forward_mode_refuses_a_rule_for_gradients():

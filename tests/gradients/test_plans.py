@@ -54,7 +54,7 @@ def persistent(a, b, out, TM: Size, TN: Size, TK: Size):
 @ct.kernel
 def returns_early(a, b, out, TM: Size, TN: Size, TK: Size):
     i, j = ct.bid(0), ct.bid(1)
-    if i == 1:
+    if i * TM >= a.shape[0]:
         return
     ct.store(out, (i, j), product(a, b, i, j, TM, TN, TK).astype(out.dtype))
 
@@ -72,7 +72,7 @@ PRODUCTS = {
     plain: (3, 2),
     swizzled: (6,),
     persistent: (4,),
-    returns_early: (3, 2),
+    returns_early: (4, 2),
     with_a_prologue: (3, 2),
 }
 
@@ -330,9 +330,75 @@ def test_loops_are_fitted_to_the_launch(width, blocks, atomics_in_loops, tile_mo
         assert len(inner) == atomics_in_loops
 
 
-def test_an_output_s_gradient_is_staged_only_if_tiles_are_missed(compiler):
+def test_an_output_s_gradient_is_staged_only_if_blocks_repeat_tiles(compiler):
+    @ct.kernel
+    def twice(a, b, out, TM: Size, TN: Size, TK: Size):
+        i, j = ct.bid(0) // 2, ct.bid(1)
+        out.tiled_view((TM, TN)).atomic_store_add((i, j), product(a, b, i, j, TM, TN, TK))
+
     assert len(launches(persistent, *operands(), grid=(4,))) == 2
-    assert len(launches(returns_early, *operands(), grid=(3, 2))) == 3
+    assert len(launches(twice, *operands(), grid=(6, 2))) == 3
+
+
+def test_tiles_that_no_block_reads_may_hold_anything():
+    a, b = normal(32, 8), normal(8, 64)
+    a[16:] = math.nan
+    problem = Problem(returns_early, (a, b, Out(32, 64), *TILE), (1, 2))
+    _, found = problem.vjp(problem.forward(problem.inputs), [given := normal(32, 64)])
+    torch.testing.assert_close(found, a[:16].T @ given[:16])
+
+
+def test_a_wider_tile_stays_within_what_the_loop_reached():
+    @ct.kernel
+    def of_a_chunk(a, b, out, start, steps):
+        i, j, total = ct.bid(0), ct.bid(1), ct.zeros((4, 16), ct.float64)
+        for k in range(steps):
+            left = load(a.slice(1, start, start + 16), (i, k), (4, 4))
+            total = ct.mma(left, load(b, (k, j), (4, 16)), total)
+        ct.store(out, (i, j), total)
+
+    b, out, room = normal(16, 32), ct.Dual(normal(8, 32), normal(8, 32)), normal(9, 40).fill_(7)
+    a = ct.Dual(normal(8, 20), room[:8, :20], accumulate=False)
+    ct.vjp(of_a_chunk)[2, 2](a, b, out, 16, 1)
+    torch.testing.assert_close(a.gradient[:, 16:], out.gradient @ b[:4].T)
+    assert (room[:, 20:] == 7).all()
+
+
+@pytest.mark.parametrize("slope", [0, 0.125])
+def test_a_stored_sum_and_its_stored_activation(slope):
+    @ct.kernel
+    def rectified(a, b, kept, out):
+        i, j = ct.bid(0), ct.bid(1)
+        total = product(a, b, i, j, 16, 16, 16)
+        ct.store(kept, (i, j), total.astype(kept.dtype))
+        ct.store(out, (i, j), ct.maximum(total, slope * total).astype(out.dtype))
+
+    a, b, given = (normal(32, 32, dtype=torch.float16) for _ in range(3))
+    args = a, Constant(b), Constant(normal(32, 32).float()), Out(32, 32, dtype=torch.float16)
+    problem = Problem(rectified, args, (2, 2))
+    (found,) = problem.vjp(problem.forward(problem.inputs), [given], accumulate=False)
+    exact = (given * torch.where(a.double() @ b.double() > 0, 1, slope)).double() @ b.double().T
+    assert (found - exact).norm() < 2 * torch.finfo(torch.float16).eps * exact.norm()
+
+
+@pytest.mark.parametrize("weights", [torch.float32, torch.int8, torch.bool])
+def test_a_rescaled_float16_product_whose_output_s_gradient_is_large(weights):
+    @ct.kernel
+    def gated(p, gates, v, out):
+        total, gate = ct.zeros((16, 16), ct.float32), load(gates, (0, 0), (16, 1))
+        for k in range(ct.cdiv(p.shape[1], 16)):
+            left = load(p, (0, k), (16, 16)).astype(ct.float16)
+            total = ct.mma(left, load(v, (k, 0), (16, 16)), total * gate)
+        ct.store(out, (0, 0), (total * (gate / 512)).astype(out.dtype))
+
+    p, v = (normal(16, 32) > 0).to(weights), normal(32, 16).half()
+    for dtype, size in ((torch.float32, 1e5), (torch.float16, 1e3)):
+        args = Constant(p), Constant(normal(16, 1).float().fill_(0.5)), v, Out(16, 16, dtype=dtype)
+        problem, given = Problem(gated, args, (1,)), (size * normal(16, 16)).to(dtype)
+        (found,) = problem.vjp(problem.forward(problem.inputs), [given], accumulate=False)
+        exact = p.double().T @ given.double() / 1024
+        exact[:16] /= 2
+        assert (found - exact).norm() < 2 * torch.finfo(torch.float16).eps * exact.norm()
 
 
 def test_indices_that_are_spelled_out_need_no_atomics(compiler):

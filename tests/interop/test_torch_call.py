@@ -82,6 +82,7 @@ def test_the_transforms_of_torch_func():
     rows = integers(20, 3)
     assert_same(torch.vmap(times, (1, None))(rows, y), rows.T * y)
     assert_same(torch.vmap(torch.func.grad(lambda x: times(x, x).sum()), 1)(rows), 2 * rows.T)
+    assert torch.vmap(times, (1, None))(rows[:, :0], y).shape == (0, *y.shape)
 
 
 def test_dual_tensors():

@@ -189,6 +189,8 @@ class Statements(Writer):
                 f"{name} = {name} * ct.cos({self.pick(other, 's', self.load)}) + {self.load()} / 2",
                 f"{name} = ct.mma({self.load()} / 8, {self.load()}.T @ {self.load()} / 8, {name})",
                 f"{name} = {self.pick(other, self.load)}",
+                f"{other} = {name} @ ({self.load()}.T @ {self.load()}) / 16;"
+                f" {name} = ct.maximum({other} + {self.load()}, 0.137); {other} = ct.sin({other})",
                 f"{name}, {other} = {other}, {name}",
                 f"s = ct.sin(s + ct.sum({self.tile(1)}) / 4)",
                 f"s += ct.load(w, ({self.index()},), (), padding_mode=ZERO) / 4",

@@ -24,7 +24,7 @@ from ....language.core.tally import Tally
 from ....language.core.threads import Simt
 from ....language.core.views import Pick
 from ....language.dtypes import DType, bool_
-from ....language.markers import CustomRule, Surrogate
+from ....language.markers import CustomRule, RuleResult, Surrogate
 from ....language.slicing import Extract
 from ..arrays import is_array, origins, written_by, written_in
 from .partials import STEPWISE
@@ -43,7 +43,8 @@ class Activity:
             targets[source].append(target)
         self.written = written_in(program)
         self.varied = reached(duals, targets)
-        self.active = self.varied & reached(self.written.intersection(duals), sources)
+        self.useful = reached(self.written.intersection(duals), sources)
+        self.active = self.varied & self.useful
 
 
 def reached(roots: Iterable[T], edges: Mapping[T, Iterable[T]]) -> set[T]:
@@ -88,6 +89,8 @@ def _sources(call: Call[Operation]) -> list[Value]:
         return []
     if isinstance(operation, CustomRule):
         return args[: operation.arguments]
+    if isinstance(operation, RuleResult):
+        return args[1:]
     if isinstance(operation, Field) and not call.result.dtype.is_float:
         # An index that is found by comparing floats does not vary. A reduction of bits does.
         (bundle,) = args

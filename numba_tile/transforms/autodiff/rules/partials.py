@@ -14,7 +14,7 @@ from ....language.core.base import Operation
 from ....language.core.elementwise import Elementwise, Select
 from ....language.core.numbers import Cast
 from ....language.markers import Surrogate
-from ....language.maths import cos, cosh, exp, log, rsqrt, sin, sinh, tan
+from ....language.maths import cos, cosh, exp, isnan, log, rsqrt, sin, sinh, tan
 from ....language.values import Tile
 from ..building import widened
 
@@ -29,9 +29,13 @@ def mul_or_zero(x: Tile, y: Tile) -> Tile:
     return elementwise("mul_or_zero", x, y)
 
 
-def _extremum(r: Tile, x: Tile, y: Tile) -> tuple[Tile, ...]:
-    """Operands that tie share the derivative."""
-    return tuple(where(x == y, 0.5, cast(side == r, r.dtype)) for side in (x, y))
+def _larger(x: Tile, y: Tile) -> tuple[Tile, ...]:
+    """Operands that tie share the derivative, and a number wins over a NaN.
+
+    It does not compare them with the result, which may have been read back with another rounding.
+    """
+    wins = (~isnan(ours) & ~(ours <= other) for ours, other in ((x, y), (y, x)))
+    return tuple(where(x == y, 0.5, cast(each, x.dtype)) for each in wins)
 
 
 def _remainder(r: Tile, x: Tile, y: Tile) -> tuple[Slope, ...]:
@@ -69,7 +73,8 @@ PARTIALS: dict[str, Callable[..., Any]] = {
     "atan2": _atan2,
     "hypot": lambda r, x, y: (mul_or_zero(x, 1 / r), mul_or_zero(y, 1 / r)),
     "ldexp": lambda r, x, n: (elementwise("ldexp", cast(1, n.dtype), n), 0),
-    **dict.fromkeys(("minimum", "maximum", "minimum_or_nan", "maximum_or_nan"), _extremum),
+    **dict.fromkeys(("maximum", "maximum_or_nan"), lambda r, x, y: _larger(x, y)),
+    **dict.fromkeys(("minimum", "minimum_or_nan"), lambda r, x, y: _larger(-x, -y)),
     "negative": lambda r, x: -1,
     "abs": lambda r, x: cast(x > 0, x.dtype) - cast(x < 0, x.dtype),
     "sqrt": lambda r, x: 0.5 / r,

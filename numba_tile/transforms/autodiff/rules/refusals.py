@@ -9,7 +9,7 @@ from ....language.core.effects import Assert, Print
 from ....language.core.memory import Access, Atomic
 from ....language.core.numbers import Bitcast
 from ....language.core.threads import Map, Simt
-from ....language.markers import CustomRule, RuleResult
+from ....language.markers import CustomRule, RuleResult, Surrogate
 from ..arrays import by_family, is_array, origins, written_by
 from .activity import Activity
 
@@ -34,6 +34,7 @@ def without_derivative(
 def check_kernel(program: Program, duals: Collection[Value], activity: Activity) -> None:
     for call in program.calls():
         _check_call(call, duals, activity)
+        _check_custom_rule(call, activity)
     writes = [call for call in program.calls_of(Access) if written_by(call).intersection(duals)]
     for family, calls in by_family(writes).items():
         adds = [call for call in calls if isinstance(call.operation, Atomic)]
@@ -68,7 +69,15 @@ def _check_call(call: Call[Operation], duals: Collection[Value], activity: Activ
         raise refusal(
             what, call.location, "Write to another array, or keep the tile in a variable."
         )
-    if is_call(call, RuleResult) and is_active and call.args[0] in activity.varied:
+
+
+def _check_custom_rule(call: Call[Operation], activity: Activity) -> None:
+    """A gradient may pass through a helper only from its results to its arguments."""
+    is_hidden = call.result in activity.useful and not activity.varied.isdisjoint(call.args[:1])
+    if is_call(call, Surrogate) and call.operation.helper and is_hidden:
+        what = f"{call.operation.helper}(), which has a rule, but writes to a ct.Dual"
+        raise refusal(what, call.location, "Return the tile, and store it outside the helper.")
+    if is_call(call, RuleResult) and is_hidden:
         rule = call.args[1].definition
         assert is_call(rule, CustomRule)
         raise refusal(

@@ -13,11 +13,12 @@ from typing import Any
 
 from ....ir.builder import Builder, building_before, tile_of
 from ....ir.program import Carried, For, Loop, Program, Value
-from ....ir.queries import dependencies, free_values
+from ....ir.queries import dependencies, forward_slice, free_values, uniform_literal
 from ....language.arithmetic import cdiv, maximum, where
 from ....language.casts import as_tile, cast, from_bits, to_bits
 from ....language.core.base import ArraySpec, TileSpec
-from ....language.dtypes import UNSIGNED, int32, int64
+from ....language.core.elementwise import Elementwise
+from ....language.dtypes import UNSIGNED, bool_, int32, int64
 from ....language.machine import apply
 from ....language.shapes import reshape
 from ....language.tiled_access import load, store
@@ -71,7 +72,7 @@ class Tapes:
             self.notes.append(Note("Tape", text, loop.location, _SMALLER_TAPE * is_large))
 
         # What an iteration ends with is what the next began with, so it need not be computed again.
-        known = [phi for phi in needed if phi.next.call and phi.next.call.parent is loop.body]
+        known = [phi for phi in needed if _may_be_read_back(phi.next, loop)]
 
         def step(done: Tile, state: list[Tile]) -> list[Tile]:
             number, ends = rerun.count - 1 - done, dict(zip((phi.next for phi in known), state))
@@ -186,8 +187,9 @@ class _Rerun:
             # Its bounds give the count, so the loop can go if nothing else needs it.
             dtype = int32 if forward.index.dtype is int32 else int64
             self.start, stop, self.step = (cast(tile_of(arg), dtype) for arg in forward.args)
-            span = stop - self.start
-            self.count = maximum(span if self.step.constant == 1 else cdiv(span, self.step), 0)
+            span = cast(stop, int64) - cast(self.start, int64)  # It may not fit in 32 bits.
+            count = span if self.step.constant == 1 else cdiv(span, cast(self.step, int64))
+            self.count = cast(maximum(count, 0), dtype)
 
     def record(self, phis: list[Carried], tapes: list[_Tape]) -> None:
         with inside(self.builder, self.forward.body):
@@ -200,6 +202,22 @@ class _Rerun:
         if isinstance(self.loop, For):
             values[self.loop.index] = cast(self.start + number * self.step, self.loop.index.dtype)
         self.copier.values.update({old: self.builder.value_of(new) for old, new in values.items()})
+
+
+def _may_be_read_back(value: Value, loop: Loop) -> bool:
+    """The copy of the body that saved it may have rounded differently from the copy that reads it.
+
+    So it must not be compared with what that copy computes, as in `scores == max(scores)`.
+    """
+    if not (value.call and value.call.parent is loop.body):
+        return False
+    tests = (each for each in forward_slice(loop.body, [value]) if _is_comparison(each))
+    return all(any(map(uniform_literal, test.sources)) for test in tests)
+
+
+def _is_comparison(value: Value) -> bool:
+    is_test = isinstance(value.operation, Elementwise) and value.dtype is bool_
+    return is_test and len(value.sources) == 2 and value.sources[0].dtype.is_float
 
 
 def _count_iterations(loop: Loop, builder: Builder) -> Carried:

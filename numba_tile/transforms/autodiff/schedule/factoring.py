@@ -15,16 +15,17 @@ from collections.abc import Sequence
 
 from ....ir.builder import Builder, building_before, insert_after, tile_of
 from ....ir.program import Carried, Loop, Program, Statement, Value, is_call
-from ....ir.queries import is_defined_in, loops_around
+from ....ir.queries import behind, is_defined_in, loops_around
 from ....ir.rewriting import replace_uses, rewrite
 from ....language.casts import cast
 from ....language.core.numbers import Cast
-from ....language.core.views import Broadcast, Permute
+from ....language.core.views import Broadcast, Permute, Reshape
 from ....language.creation import ones
+from ....language.dtypes import float16
 from ....language.machine import apply
 from ....language.shapes import broadcast, reshape, transpose
 from ....language.values import Tile
-from ..building import widened, zeros_for
+from ..building import zeros_for
 from ..operations import CotangentProduct
 from ..rules.partials import mul_or_zero
 from .tidy import SCALE
@@ -73,6 +74,8 @@ def _scale_elsewhere(statement: Statement, builder: Builder) -> Sequence[Value] 
     parts = _as_scaled(rounded.sources[0]) if isinstance(rounded.operation, Cast) else None
     if not (parts and loops) or is_defined_in(parts[1], loops[0]):
         return None
+    if rounded.dtype is float16 and behind(parts[1], Cast | Reshape | Permute).dtype is not float16:
+        return None  # Without its factor, it might be outside float16's small range.
     depth_axis = 1 if side else 0
     with builder.tile_code(*parts) as (factor, fixed):
         factor = reshape(factor, (1,) * (2 - factor.ndim) + factor.shape)
@@ -95,7 +98,7 @@ def _scaled(operand: Value, factor: Tile) -> Tile | None:
     if isinstance(operand.operation, Permute):
         inner = _scaled(operand.sources[0], transpose(factor))
         return None if inner is None else transpose(inner)
-    if not isinstance(operand.operation, Cast):
+    if not (isinstance(operand.operation, Cast) and operand.sources[0].dtype.is_float):
         return None
-    exact = widened(tile_of(operand.sources[0]))
+    exact = cast(tile_of(operand.sources[0]), factor.dtype)
     return cast(mul_or_zero(broadcast(factor, exact.shape), exact), operand.dtype)

@@ -14,6 +14,7 @@ from ....ir.rewriting import replace_uses
 from ....language.casts import cast
 from ....language.core.base import TileSpec
 from ....language.core.elementwise import Elementwise
+from ....language.dtypes import int64
 from ....language.values import Tile
 from ...simplify import simplify
 
@@ -50,12 +51,12 @@ def _replace(loop: For, phi: Carried, increment: Value) -> None:
 def _change_so_far(loop: For, increment: Value) -> Tile:
     """It divides only if it must, because `ownership` can't see through a quotient."""
     (start, _, step), dtype = loop.args, increment.dtype
-    distance = tile_of(loop.index) - tile_of(start)
+    distance = cast(tile_of(loop.index), int64) - cast(tile_of(start), int64)
     ours, theirs = uniform_literal(increment), uniform_literal(step)
     per_unit: Tile | int = tile_of(increment)
     if ours and theirs and int(theirs.value) > 1 and int(ours.value) % int(theirs.value) == 0:
         per_unit = int(ours.value) // int(theirs.value)
     elif not (theirs and theirs.value == 1):
-        distance //= tile_of(step)
+        distance //= cast(tile_of(step), int64)
     change: Tile = cast(distance, dtype) * per_unit
     return change

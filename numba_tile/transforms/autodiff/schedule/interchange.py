@@ -10,8 +10,8 @@ grid, in every iteration. Exchanging the loop with the grid's axis makes that a 
                                                     a.gradient[i, k] += total
 
 `i` and `j` are the block's *coordinates*. They need not be its ids: if they are computed, as in a
-matmul that swizzles its blocks, `staged` is itself a gradient that blocks add to, and the new
-launch covers whatever the arrays have room for.
+matmul that swizzles its blocks, `staged` is itself a gradient that blocks add to, and the blocks
+must between them take every pair that the arrays have room for.
 
 Transposing a product of 128 x 256 x 64 gives one of 128 x 64 x 256, which is slow. So the new block
 takes four of the old iterations at once, and cuts the depth in four. That restores the first shape.
@@ -21,7 +21,8 @@ import contextlib
 import functools
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any
 
 from ....ir.builder import Builder, building_before, tile_of
 from ....ir.program import Call, For, Program, Value, is_call
@@ -30,7 +31,7 @@ from ....language.arithmetic import where
 from ....language.casts import cast
 from ....language.core.base import ArraySpec
 from ....language.core.collective import Mma
-from ....language.core.memory import BlockId, Load, NumBlocks
+from ....language.core.memory import BlockId, Load, NumBlocks, TiledAccess
 from ....language.core.numbers import Cast, Literal
 from ....language.core.views import Permute, Reshape
 from ....language.creation import positions, zeros
@@ -61,6 +62,9 @@ def interchange(program: Program, axes: Collection[int], plan: Plan) -> list[Lau
         loop = addition.parent.owner
         if not (isinstance(loop, For) and (nest := Nest(program, loop, addition, axes)).can_move()):
             continue
+        # The new launch runs every pair of coordinates, so it must not read more than the kernel.
+        if not (nest.by_ids or _is_visited(nest, plan, lambda times: times > 0)):
+            continue
         nest.staged = [tile for tile in nest.staged if not _is_in_memory(nest, tile, plan)]
         if _has_room(nest, plan):
             staging = stagings.setdefault(loop, _Staging(program, plan))
@@ -79,15 +83,20 @@ def _is_in_memory(nest: Nest, tile: Value, plan: Plan) -> bool:
         arg in nest.coordinates or not arg.definition or uniform_literal(arg) for arg in load.args
     ):
         return False
+    return _is_visited(nest, plan, lambda times: times == 1)
+
+
+def _is_visited(nest: Nest, plan: Plan, suits: Callable[[Any], Any]) -> bool:
+    """Whether the number of blocks that take each point of the coordinates' ranges `suits`."""
     if not (listed := visits(nest.loop, nest.coordinates, lambda sizes: sizes.grid)):
         return False
     counts = [_size(nest.count(coordinate)) for coordinate in nest.coordinates]
 
-    def is_once_each(sizes: Sizes) -> bool:
+    def holds(sizes: Sizes) -> bool:
         rows, box = listed(sizes), [count(sizes) for count in counts]
-        return rows is not None and bool((times_visited(rows, box) == 1).all())
+        return rows is not None and bool(suits(times_visited(rows, box)).all())
 
-    return plan.ask_of_the_grid(is_once_each, usual=True)
+    return plan.ask_of_the_grid(holds, usual=True)
 
 
 def _has_room(nest: Nest, plan: Plan) -> bool:
@@ -167,8 +176,17 @@ class _Moved:
         depths = {product.sources[0].shape[-1] for product in self.nest.products()}
         if len(depths) == 1 and width > 1 and (depth := depths.pop()) % width == 0:
             with contextlib.suppress(CannotResize):
+                self._check_overrun(depth // width)
                 return self._launch(depth // width)
         return self._launch(1)
+
+    def _check_overrun(self, factor: int) -> None:
+        """A wider tile may pass the loop's end, and a view's bounds may be past its array's."""
+        accesses = self.nest.loop.body.calls_of(TiledAccess)
+        count = _size(self.nest.loop.args[1])
+        has_views = any(call.args[0].definition for call in accesses)
+        if has_views and self.plan.ask(lambda sizes: count(sizes) % factor > 0):
+            raise CannotResize
 
     def _launch(self, factor: int) -> Launch:
         nest = self.nest

@@ -163,6 +163,10 @@ def read_stored(
         for each in candidates
         if each.value in needed and needed.isdisjoint(each.products - values)
     }
+    # What follows from another is computed from that, so that the two agree despite their rounding.
+    for value in list(chosen):
+        if not backward_slice(value.sources).isdisjoint(chosen.keys() - {value}):
+            del chosen[value]
     if not chosen:
         return [], []
     pairs = [(each.store.args[0].name, other) for each in chosen.values() for other in each.others]
