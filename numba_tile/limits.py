@@ -31,12 +31,23 @@ MOST_PERSISTENT_BLOCKS = 2**31 - 1  # A persistent kernel numbers its blocks in 
 
 # The front end recurses into calls and expressions, and the passes along chains of operations.
 _EXTRA_RECURSION = 20_000
-_recursion_lock = threading.Lock()
+_recursion_lock, _this_thread = threading.Lock(), threading.local()
 
 
 @contextlib.contextmanager
-def deep_recursion(frames: int = _EXTRA_RECURSION) -> Iterator[None]:
-    """Raises Python's recursion limit. All threads share it, so each adds and later subtracts."""
+def deep_recursion() -> Iterator[None]:
+    """Raises Python's recursion limit, unless this thread has already done so."""
+    was_raised, _this_thread.is_raised = getattr(_this_thread, "is_raised", False), True
+    try:
+        with _more_frames(0 if was_raised else _EXTRA_RECURSION):
+            yield
+    finally:
+        _this_thread.is_raised = was_raised
+
+
+@contextlib.contextmanager
+def _more_frames(frames: int) -> Iterator[None]:
+    """All threads share the limit, so each adds to it and later subtracts."""
     with _recursion_lock:
         sys.setrecursionlimit(sys.getrecursionlimit() + frames)
     try:
@@ -48,7 +59,7 @@ def deep_recursion(frames: int = _EXTRA_RECURSION) -> Iterator[None]:
 
 def less_recursion() -> contextlib.AbstractContextManager[None]:
     """Lowers the limit for the user's own Python: deep recursion through C would crash 3.11."""
-    return deep_recursion(-12_000 if sys.getrecursionlimit() > _EXTRA_RECURSION else 0)
+    return _more_frames(-12_000 if sys.getrecursionlimit() > _EXTRA_RECURSION else 0)
 
 
 def check_nesting(depth: int) -> None:

@@ -89,3 +89,8 @@ def test_endless_recursion_in_static_code_is_an_error():
 
     with pytest.raises(ct.TileStaticEvalError, match="RecursionError"):
         launch(ct.kernel(lambda: ct.static_eval(Settings().size)))
+    with pytest.raises(ct.TileStaticEvalError, match="RecursionError"):
+        launch(
+            ct.vjp(ct.kernel(lambda x: ct.static_eval(Settings().size))),
+            ct.Dual(*blank(2, 1)),
+        )

@@ -108,11 +108,14 @@ AFTER_LAYOUTS = (
     *(operations.Barrier, operations.PingPongWait, operations.PingPongSignal),
     *(operations.Prefetch, operations.Keep, operations.Recall, operations.NextFunction),
 )
+# No pass meets the operations of these modules.
+ONLY_IN_DIFFERENTIATION = "numba_tile.language.markers", "numba_tile.transforms.autodiff.operations"
 
 
 def our_operations(kind=Operation):
     """Those that a statement can have, and not the classes that only group them."""
-    found = [each for sub in kind.__subclasses__() for each in our_operations(sub)]
+    kept = (sub for sub in kind.__subclasses__() if sub.__module__ not in ONLY_IN_DIFFERENTIATION)
+    found = [each for sub in kept for each in our_operations(sub)]
     is_ours = kind.__module__.startswith("numba_tile.")
     return found or [kind] * is_ours
 
