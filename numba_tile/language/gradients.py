@@ -6,8 +6,9 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..errors import TileTypeError
+from ..errors import TileTypeError, TileUnsupportedFeatureError
 from .casts import cast
+from .combiners import CombinerRecorder
 from .complex_values import ComplexTile
 from .core.base import TileSpec
 from .creation import zeros
@@ -72,6 +73,11 @@ def custom_vjp(function: Any, /) -> Any:
         refuse_in_static_context(name)
         if not is_differentiating.get() or with_rule in _being_read.get():
             return machine.call(function, *args, **kwargs)
+        if isinstance(machine, CombinerRecorder):
+            raise TileUnsupportedFeatureError(
+                f"Cannot differentiate {name}(), which has a rule, inside a {machine.kind}",
+                note=f"Put the whole {machine.kind} in the helper.",
+            )
         if not rule:
             raise TileTypeError(f"{name}() has no rule yet. Call {name}.defvjp(forward, backward).")
         with setting(_being_read, (*_being_read.get(), with_rule)):

@@ -198,3 +198,25 @@ def test_infinite_padding_gives_no_nan_in_either_direction():
 
     kernel = applying(softmax, padding_mode=ct.PaddingMode.NEG_INF)
     check_derivatives(kernel, normal(3, 5), normal(3, 5), Out(3, 5))
+
+
+def test_a_rule_in_the_function_of_a_scan():
+    helper = with_rule(lambda x: (x, None), lambda _, g: (g,))
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="which has a rule, inside a scan"):
+        check(lambda x, w: ct.scan(x, 1, lambda a, b: helper(a) + b, 0.0), None)
+
+
+def test_a_reduction_whose_identity_is_one_only_for_its_own_results():
+    def norm(x, w):
+        return ct.reduce(x, 1, lambda a, b: ct.sqrt(a * a + b * b), 0.0, keepdims=True) * w
+
+    check(norm, lambda x, w: x.norm(dim=1, keepdim=True) * w, x=-normal(4, 8).abs())
+
+
+def test_an_infinity_that_a_loop_computes():
+    def saturates(x, w):
+        for _ in range(ct.num_blocks(0)):
+            w = ct.exp(ct.stop_gradient(w * w) + 1000)
+        return ct.tanh(x * w)
+
+    check(saturates, lambda x, w: 0 * x)

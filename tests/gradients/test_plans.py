@@ -502,3 +502,19 @@ def test_an_election_makes_no_gradient_s_product(tile_mode):
     check_derivatives(permuted, *args, grid=(2, 2))
     if tile_mode != "simulator":
         assert count(launches(permuted, *args, grid=(2, 2)), Mma) == [1, 1, 1, 1]
+
+
+def test_a_stored_activation_is_not_read_for_another_output():
+    @ct.kernel
+    def squashed(a, b, action, out):
+        i, j = ct.bid(0), ct.bid(1)
+        tile = ct.tanh(product(a, b, i, j, 16, 16, 16) / 2)
+        ct.store(action, (i, j), tile.astype(action.dtype))
+        ct.store(out, (i, j), ct.log(1.001 - tile * tile).astype(out.dtype))
+
+    a, b, given, action = (normal(32, 32, dtype=torch.float16) for _ in range(4))
+    args = a, Constant(b), Constant(action), Out(32, 32, dtype=torch.float16)
+    problem, leaf = Problem(squashed, args, (2, 2)), a.double().requires_grad_()
+    (found,) = problem.vjp(problem.forward(problem.inputs), [given], accumulate=False)
+    (1.001 - (leaf @ b.double() / 2).tanh() ** 2).log().backward(given.double())
+    assert (found - leaf.grad).norm() < 2 * torch.finfo(torch.float16).eps * leaf.grad.norm()

@@ -50,6 +50,11 @@ def goes_through_bits(x, spare, out):
     put(out, ct.bitcast(bits + 1, ct.float64))
 
 
+def sorts_bits(x, spare, out):
+    bits = ct.bitcast(get(x), ct.int64)  # refused
+    put(out, ct.bitcast(ct.topk(bits, 8)[0], ct.float64))
+
+
 def takes_an_atomic_maximum(x, spare, out):
     ct.atomic_max(out, ct.arange(8), get(x))  # refused
 
@@ -83,6 +88,7 @@ REFUSED = {
     lets_threads_write: "thread code that may write to `out`",
     reduces_by_thread_code: "thread code",
     goes_through_bits: "read as bits",
+    sorts_bits: "read as bits",
     takes_an_atomic_maximum: "atomic_max",
     uses_an_atomic_s_result: "the value that atomic_add",
     updates_in_place: "`out`, which is both read and written",
@@ -175,3 +181,13 @@ def test_only_a_kernel_is_differentiated_and_only_once():
         ct.vjp(maps)
     with pytest.raises(ct.TileUnsupportedFeatureError, match="a second time"):
         ct.jvp(ct.vjp(squares))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_narrow_gradient_of_a_float64_output_is_not_refused(dtype):
+    x, out = (
+        ct.Dual(normal(8), normal(8), accumulate=False),
+        ct.Dual(normal(8), normal(8).to(dtype)),
+    )
+    ct.vjp(squares)[1](x, out)
+    torch.testing.assert_close(x.gradient, 2 * x.array * out.gradient)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ...ir.program import Program, Value
 from ...ir.rewriting import copy_of
+from ...language.core.collective import Mma
 from ...language.core.memory import Access, FlatArray
 from ...language.core.threads import Simt
 from ...language.machine import setting
@@ -13,7 +14,7 @@ from ...language.matrices import ScaledMma
 from ..expand import expand
 from .analysis.host_values import Sizes
 from .arrays import is_array, origins, with_dtype, written_in
-from .operations import Pad
+from .operations import CotangentProduct, Pad
 from .plan import Gradient, Plan, gradient_name
 from .rules.activity import Activity
 from .rules.cancellation import stop_cancelled_gradients
@@ -82,5 +83,7 @@ def finish(program: Program) -> None:
     expand(program, only=Pad | Recurrence | RowsTangent)
     remove_remaining_markers(program)
     tidy(program)
+    for call in program.calls_of(CotangentProduct):
+        call.become(Mma(), call.args)
     used = {value for statement in program.walk() for value in statement.operands}
     program.parameters = [parameter for parameter in program.parameters if parameter in used]

@@ -26,6 +26,7 @@ from ....language.core.views import Pick
 from ....language.dtypes import DType, bool_
 from ....language.markers import CustomRule, RuleResult, Surrogate
 from ....language.slicing import Extract
+from ....language.sorting import SortWithIndices
 from ..arrays import is_array, origins, written_by, written_in
 from .partials import STEPWISE
 
@@ -92,9 +93,12 @@ def _sources(call: Call[Operation]) -> list[Value]:
     if isinstance(operation, RuleResult):
         return args[1:]
     if isinstance(operation, Field) and not call.result.dtype.is_float:
-        # An index that is found by comparing floats does not vary. A reduction of bits does.
+        # An index that is found by comparing floats does not vary. Bits that are combined or
+        # sorted do.
         (bundle,) = args
-        return [bundle.sources[operation.index]] if isinstance(bundle.operation, Combining) else []
+        is_sorted = isinstance(bundle.operation, SortWithIndices) and operation.index == 0
+        is_followed = is_sorted or isinstance(bundle.operation, Combining)
+        return [bundle.sources[operation.index]] if is_followed else []
     if not isinstance(spec, TileSpec):
         return [arg for arg in args if not is_array(arg)]
     dtypes = [arg.spec.dtype if isinstance(arg.spec, TileSpec) else None for arg in args]

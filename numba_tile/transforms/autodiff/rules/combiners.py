@@ -134,11 +134,12 @@ def scan_tangents(operation: Scan, operands: Sequence[Tile], tangents: Tangents)
     count, shape = len(operation.identities), operands[0].shape
     direction = operation.axis, operation.reverse
     scanned = apply(operation, *operands)
-    before = [previous(apply(Field(i), scanned), *direction) for i in range(count)]
+    # The first element is the operand's own, even if the function's identity would change it.
+    is_first = _is_first(shape, *direction)
+    results = (where(is_first, operands[i], apply(Field(i), scanned)) for i in range(count))
+    before = [previous(tile, *direction) for tile in results]
     function = Evaluation(operation.combiner, [*before, *operands], shape)
     tangents = [None if each is None else broadcast(each, shape) for each in tangents]
-    # The first element is the operand's own: the function is not applied to it.
-    is_first = _is_first(shape, *direction)
     later = function.push_forward([*[None] * count, *tangents])
     terms = [total([times(is_first, a), times(~is_first, b)]) for a, b in zip(tangents, later)]
     matrix: dict[tuple[int, int], Tile] = {}

@@ -20,6 +20,7 @@ from ....language.core.memory import Access, Atomic, Gather, IndexedAccess, Load
 from ....language.core.numbers import Bitcast, Literal
 from ....language.core.rows import MapRows
 from ....language.creation import zeros
+from ....language.dtypes import float32
 from ....language.machine import apply
 from ....language.markers import RuleCotangent, RuleResult, Surrogate
 from ....language.modes import MemoryOrder, MemoryScope
@@ -132,6 +133,8 @@ class _Linearizer:
         access, operands = _unordered(call.operation), list(map(operand_of, call.args))
         position = -2 if isinstance(access, IndexedAccess) and access.masked else -1
         tangent = tile_of(self.tangent_or_zeros(call.args[position]))
+        if gradient.dtype.bitwidth < 32:  # From float64, a cast would go through bits.
+            tangent = cast(tangent, float32)
         operands[0], operands[position] = gradient, cast(tangent, gradient.dtype)
         apply(access, *operands)
         twin = self.builder.region.statements[-1]

@@ -13,7 +13,7 @@ from typing import Any
 
 from ....ir.builder import Builder, building_before, tile_of
 from ....ir.program import Carried, For, Loop, Program, Value
-from ....ir.queries import dependencies, forward_slice, free_values, uniform_literal
+from ....ir.queries import dependencies, forward_slice, free_values
 from ....language.arithmetic import cdiv, maximum, where
 from ....language.casts import as_tile, cast, from_bits, to_bits
 from ....language.core.base import ArraySpec, TileSpec
@@ -211,8 +211,7 @@ def _may_be_read_back(value: Value, loop: Loop) -> bool:
     """
     if not (value.call and value.call.parent is loop.body):
         return False
-    tests = (each for each in forward_slice(loop.body, [value]) if _is_comparison(each))
-    return all(any(map(uniform_literal, test.sources)) for test in tests)
+    return not any(map(_is_comparison, forward_slice(loop.body, [value])))
 
 
 def _is_comparison(value: Value) -> bool:

@@ -43,10 +43,11 @@ def clear_unless_filled(
 ) -> list[Clear]:
     """The steps after which the launch leaves none of these arrays' old contents."""
     tests = {
-        array.name: coverage(calls, launch)
+        array.name: coverage(stores, launch)
         for family, calls in by_family(accesses).items()
         if all(call.operation.writes and not isinstance(call.operation, Atomic) for call in calls)
         for array in family
+        if (stores := [call for call in calls if call.args[0] is array])
     }
     return [Clear(name, tests.get(name)) for name in sorted(names)]
 

@@ -13,7 +13,7 @@ finite wherever the data is, such as GELU's, one selection at the end will do:
 import math
 from collections.abc import Collection, Sequence
 
-from ....ir.builder import Builder
+from ....ir.builder import Builder, building_before, tile_of
 from ....ir.program import Call, Program, Statement, Value, is_call
 from ....ir.queries import backward_slice, behind, uniform_literal
 from ....ir.rewriting import rewrite
@@ -84,7 +84,8 @@ def _is_tame(slope: Value) -> bool:
     """Whether it is finite if the arrays' elements and the results of products are."""
 
     def is_computed(value: Value) -> bool:
-        return isinstance(value.operation, _COPIES | Slice | Concatenate | Elementwise | Select)
+        kinds = _COPIES | Slice | Concatenate | Elementwise | Select
+        return isinstance(value.operation, kinds) or bool(value.phi and value.dtype.is_float)
 
     for value in backward_slice([slope], through=is_computed):
         operation = value.operation
@@ -106,20 +107,14 @@ def guard_products(program: Program) -> None:
     is all zeros. An operand that was only loaded is left alone, so that it can stay in shared
     memory.
     """
-
-    def rule(statement: Statement, builder: Builder) -> Sequence[Value] | None:
-        if not is_call(statement, CotangentProduct):
-            return None
-        side, args = statement.operation.primal, list(statement.args)
+    for call in program.calls_of(CotangentProduct):
+        side, args = call.operation.primal, call.args
         if not _is_loaded(args[side]):
-            with builder.tile_code(args[side], args[1 - side]) as (primal, cotangent):
+            with building_before(call) as builder, builder.tile_code():
+                primal, cotangent = tile_of(args[side]), tile_of(args[1 - side])
                 is_used = max(cotangent != 0, -2 if side else -1, keepdims=True)
-                args[side] = builder.value_of(
-                    where(transpose(is_used, -1, -2), primal, cast(0, primal.dtype))
-                )
-        return [builder.emit(Mma(), *args)]
-
-    rewrite(program, rule)
+                cleared = where(transpose(is_used, -1, -2), primal, cast(0, primal.dtype))
+                args[side] = builder.value_of(cleared)
 
 
 def _is_loaded(tile: Value) -> bool:

@@ -63,10 +63,19 @@ def find_stored(
         products, others = _products_behind(value, store), _lane_by_lane(program, value, store)
         if not products or others is None or ownership(accesses, axes) is not Ownership.EXCLUSIVE:
             continue
+        if len(others) > 1 and not _is_only_scaled(program, value, products):
+            continue
         if all(_keeps(store, value, other.dtype) for other in others):
             found.append(Stored(value, store, products, [other.name for other in others]))
             found += _before_division(program, found[-1])
     return found
+
+
+def _is_only_scaled(program: Program, value: Value, products: set[Value]) -> bool:
+    """A rounded `tanh(x)`, say, may be exactly 1, and so tell other outputs nothing about `x`."""
+    steps = forward_slice(program, products) & backward_slice([value])
+    functions = (each.operation for each in steps if isinstance(each.operation, Elementwise))
+    return all(each.function in ("add", "sub", "mul", "truediv", "negative") for each in functions)
 
 
 def _keeps(store: Call[Store], value: Value, dtype: DType) -> bool:

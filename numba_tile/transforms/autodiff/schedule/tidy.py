@@ -66,15 +66,18 @@ def _plainer(call: Call[Operation], private: list[Value], builder: Builder) -> V
         return builder.emit(Elementwise("mul"), *args)
     if isinstance(operation, Cast) and not operation.rounding:
         return _before_widening(args[0], operation, builder)
+    # A primal product is left as it is, since the kernel may compare two that must round alike.
     products = [
-        arg for arg in private if isinstance(arg.operation, Mma) and is_zero(arg.sources[2])
+        arg
+        for arg in private
+        if isinstance(arg.operation, CotangentProduct) and is_zero(arg.sources[2])
     ]
-    if not products or not (product := products[-1].operation):
+    if not products or not isinstance(product := products[-1].operation, CotangentProduct):
         return None
     left, right, _ = products[-1].sources
     if operation == Elementwise("add"):
         return builder.emit(product, left, right, args[1] if args[0] is products[-1] else args[0])
-    if operation == Permute((1, 0)) and isinstance(product, CotangentProduct):
+    if operation == Permute((1, 0)):
         tiles = transpose(tile_of(right)), transpose(tile_of(left)), zeros_for(call.result)
         return builder.emit(CotangentProduct(1 - product.primal), *map(builder.value_of, tiles))
     return None

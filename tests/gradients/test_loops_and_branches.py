@@ -211,3 +211,26 @@ def test_a_list_of_arrays():
     product[1](arrays, out)
     ct.vjp(product)[1](list(map(ct.Dual, arrays, grads)), ct.Dual(out, grad_out))
     torch.testing.assert_close(grads, [grad_out * out / array for array in arrays])
+
+
+def test_two_loops_that_compute_the_same_sum_and_compare_it():
+    @ct.kernel
+    def routes(x, w, out):
+        weights, top = ct.load(w, (0, 0), (16, 16)), ct.full((16, 1), -1e9, ct.float64)
+        for j in range(3):
+            scores = ct.load(x, (0, j), (16, 16)) @ weights + weights
+            top = ct.maximum(top, ct.max(scores, 1, keepdims=True))
+        for j in range(3):
+            product = ct.load(x, (0, j), (16, 16)) @ weights
+            ct.store(out, (0, j), ct.where(product + weights == top, ct.sin(product), 0))
+
+    check_derivatives(routes, normal(16, 48), normal(16, 16), Out(16, 48))
+
+
+def test_an_output_that_a_branch_may_choose_is_still_cleared():
+    @ct.kernel
+    def either(x, first, second):
+        put(first, 0, row(x, 0) * 2)
+        ct.store(first if ct.bid(0) > 0 else second, (0, 0), ct.sum(row(x, 0), keepdims=True))
+
+    check_derivatives(either, normal(1, 8), Out(1, 8), Out(1, 8), accumulate=False)
