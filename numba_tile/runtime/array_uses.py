@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 from ..arguments.dual_binding import DualArguments
 from ..arguments.foreign_arrays import ArrayView
-from ..ir.program import Program, Value
+from ..ir.program import Program
 from ..language.core.memory import Access, FlatArray
 from ..language.core.threads import Simt
 from ..limits import deep_recursion
 from ..transforms.autodiff.analysis.host_values import Sizes
-from ..transforms.autodiff.arrays import is_array, origins, written_in
+from ..transforms.autodiff.arrays import parameter_names, written_in
 from ..transforms.autodiff.plan import Launch
 from ..transforms.autodiff.schedule.coverage import clear_unless_filled
 from .derivations import Source, source_of
@@ -49,18 +49,14 @@ class _Survey:
     def __init__(self, source: Source) -> None:
         program, self.names = source.program, source.names
         self.written = {array.name for array in written_in(program)}
-        self.raw = _parameters_behind([call.result for call in program.calls_of(FlatArray)])
+        self.raw = parameter_names([call.result for call in program.calls_of(FlatArray)])
         # Thread code may read an array before the store that fills it.
         outputs = self.written - _given_to_thread_code(program)
         self.clears = clear_unless_filled(Launch(program), program.calls_of(Access), outputs)
 
 
 def _given_to_thread_code(program: Program) -> set[str]:
-    return _parameters_behind([arg for call in program.calls_of(Simt) for arg in call.args])
-
-
-def _parameters_behind(values: list[Value]) -> set[str]:
-    return {origin.name for value in values if is_array(value) for origin in origins(value)}
+    return parameter_names([arg for call in program.calls_of(Simt) for arg in call.args])
 
 
 def _survey_of(source: Source) -> _Survey:

@@ -116,7 +116,7 @@ def test_a_loop_with_no_iterations(kernel):
 
 @pytest.mark.parametrize("by_a_rule", [True, False])
 def test_a_carried_value_that_is_compared_with_its_operands(by_a_rule):
-    """The product has two readers in one copy of the body, and is fused with the sum in another."""
+    """The backward kernel copies the body twice, and the product has other readers in each."""
 
     @ct.kernel
     def recurrent(x, w, out):

@@ -338,6 +338,18 @@ def test_an_output_s_gradient_is_staged_only_if_blocks_repeat_tiles(compiler):
 
     assert len(launches(persistent, *operands(), grid=(4,))) == 2
     assert len(launches(twice, *operands(), grid=(6, 2))) == 3
+    check_derivatives(twice, *operands(), grid=(6, 2), accumulate=False)
+
+
+def test_a_product_that_skips_a_row_of_tiles():
+    @ct.kernel
+    def skips(a, b, out, TM: Size, TN: Size, TK: Size):
+        i, j = ct.bid(0), ct.bid(1)
+        if i == 1:
+            return
+        ct.store(out, (i, j), product(a, b, i, j, TM, TN, TK))
+
+    check_derivatives(skips, *operands(), grid=(3, 2), accumulate=False)
 
 
 def test_tiles_that_no_block_reads_may_hold_anything():

@@ -31,6 +31,11 @@ def origins(array: Value) -> set[Value]:
     return {value for value in behind if is_array(value) and not value.definition}
 
 
+def parameter_names(values: Iterable[Value]) -> set[str]:
+    """Those of the `origins` of the arrays among `values`."""
+    return {origin.name for value in values if is_array(value) for origin in origins(value)}
+
+
 def written_by(call: Call[Operation]) -> set[Value]:
     """The parameters that it may write. Unlike the passes, this looks inside thread code."""
     operation = call.operation

@@ -7,13 +7,21 @@ from typing import Any
 from ...ir.builder import Builder, tile_of
 from ...ir.program import Call, For, If, Loop, Phi, Region, Statement, Value, While
 from ...language.casts import as_tile, cast
-from ...language.core.base import ArraySpec, BundleSpec, TileSpec
+from ...language.core.base import ArraySpec, BundleSpec, Shape, TileSpec
 from ...language.creation import zeros
 from ...language.dtypes import DType, float32, float64
 from ...language.machine import running_on
 from ...language.values import Array, Bundle, Tile
 
 Body = Callable[[Tile, list[Tile]], Sequence[Tile]]
+
+
+def long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if size > 1]
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size > 1)
 
 
 def wide(dtype: DType) -> DType:

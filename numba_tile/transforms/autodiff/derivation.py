@@ -1,9 +1,8 @@
 """The first and the last stages of differentiation, which `jvp` and `vjp` share."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
-from ...ir.program import Program, Value
+from ...ir.program import Program
 from ...ir.rewriting import copy_of
 from ...language.core.collective import Mma
 from ...language.core.memory import Access, FlatArray
@@ -13,7 +12,7 @@ from ...language.markers import is_differentiating
 from ...language.matrices import ScaledMma
 from ..expand import expand
 from .analysis.host_values import Sizes
-from .arrays import is_array, origins, with_dtype, written_in
+from .arrays import parameter_names, with_dtype, written_in
 from .operations import CotangentProduct, Pad
 from .plan import Gradient, Plan, gradient_name
 from .rules.activity import Activity
@@ -31,7 +30,7 @@ class Request(NamedTuple):
 
     gradients: tuple[tuple[str, Gradient], ...]  # by the name of each differentiated parameter
     grid_axes: frozenset[int]  # those along which the grid has several blocks, or may have
-    overlapping: frozenset[str] = frozenset()  # the arrays in which several indices are one element
+    overlapping: frozenset[str]  # the arrays in which several indices are one element
 
     @property
     def replaced(self) -> set[str]:
@@ -69,13 +68,13 @@ class Derivation:
 
 def _empty_plan(program: Program, sizes: Sizes) -> Plan:
     read = [call.args[0] for call in program.calls_of(Access) if not call.operation.writes]
-    read += [arg for call in program.calls_of(Simt) for arg in call.args if is_array(arg)]
-    raw = [call.result for call in program.calls_of(FlatArray)]
-    return Plan(sizes, read=_names(read), written=_names(written_in(program)), raw=_names(raw))
-
-
-def _names(arrays: Collection[Value]) -> set[str]:
-    return {origin.name for array in arrays for origin in origins(array)}
+    read += [arg for call in program.calls_of(Simt) for arg in call.args]
+    return Plan(
+        sizes,
+        read=parameter_names(read),
+        written=parameter_names(written_in(program)),
+        raw=parameter_names(call.result for call in program.calls_of(FlatArray)),
+    )
 
 
 def finish(program: Program) -> None:

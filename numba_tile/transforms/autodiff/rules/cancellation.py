@@ -25,7 +25,8 @@ from ....language.core.elementwise import Elementwise, Select
 from ....language.markers import Surrogate
 from ..arrays import written_by
 from ..plan import Note
-from .responses import EXTREMA, STILL, Nudge, Response, nudged, response_of
+from .partials import EXTREMA
+from .responses import STILL, Nudge, Response, nudged, response_of
 from .tangents import combining_function
 
 State = list[Response | None]  # one for each phi of a loop or a branch

@@ -23,6 +23,7 @@ Lanewise = Elementwise | Select | Cast | Surrogate
 
 # These are constant between their jumps.
 STEPWISE = ("floor", "ceil", "rint", "trunc", "floordiv", "logb")
+EXTREMA = ("minimum", "maximum", "minimum_or_nan", "maximum_or_nan")
 
 
 def mul_or_zero(x: Tile, y: Tile) -> Tile:

@@ -23,9 +23,10 @@ from ....language.core.elementwise import Elementwise, Select
 from ....language.core.numbers import Cast
 from ....language.core.views import Broadcast, Permute, Reshape
 from ..analysis.polynomials import axes_of_operand
+from ..building import long_axes
+from .partials import EXTREMA
 from .tangents import combining_function
 
-EXTREMA = ("minimum", "maximum", "minimum_or_nan", "maximum_or_nan")
 _LOG_OF_BASE = {
     **dict.fromkeys(("exp", "log"), Fraction(1)),
     **dict.fromkeys(("exp2", "log2"), Fraction(math.log(2))),
@@ -75,7 +76,7 @@ STILL = Response()
 
 def nudged(source: Value, tile: Value) -> Response:
     """That of a `tile` which is `source` itself, but for its axes of one element."""
-    axes = tuple(axis for axis, size in enumerate(tile.shape) if size > 1)
+    axes = tuple(long_axes(tile.shape))
     return Response(shift=frozenset([(Nudge(source, axes), Fraction(1))]))
 
 

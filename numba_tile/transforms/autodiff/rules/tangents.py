@@ -29,7 +29,7 @@ from ....language.values import Tile
 from ..building import total, wide, zeros_for
 from ..operations import ApplyRule, RuleTangent
 from .combiners import RowsTangent, scan_tangents
-from .partials import slopes, times
+from .partials import EXTREMA, slopes, times
 
 TANGENTS = RuleTable[Callable[[Any, Any, list[Any], list[Any]], Any]]("derivative", __name__)
 
@@ -92,7 +92,7 @@ def _reduce(operation: Reduce, result: Any, operands: list[Tile], tangents: list
     function, axis, x = combining_function(operation), operation.axis, operands[0]
     if function == "add":
         return [sum(tangents[0], axis, keepdims=True)]
-    if function.startswith(("minimum", "maximum")):
+    if function in EXTREMA:
         wins = x == apply(Field(0), result)
         ties = sum(cast(wins, tangents[0].dtype), axis, keepdims=True)
         return [times(1 / ties, sum(times(wins, tangents[0]), axis, keepdims=True))]

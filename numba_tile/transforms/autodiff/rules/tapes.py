@@ -25,7 +25,7 @@ from ....language.tiled_access import load, store
 from ....language.values import Array, Tile
 from ..analysis.host_values import Size, Sizes, most_iterations
 from ..arrays import is_array
-from ..building import Copier, inside, only_if, repeat
+from ..building import Copier, inside, only_if, repeat, squeezed
 from ..operations import Worker
 from ..plan import Buffer, Note, Plan
 from .refusals import refusal
@@ -144,10 +144,7 @@ class Tapes:
         return [self._tape(TileSpec(phi.current.dtype, phi.current.shape), slots) for phi in phis]
 
     def _tape(self, spec: TileSpec, slots: Size | None) -> "_Tape":
-        name, shape = (
-            f"tape.{len(self.plan.buffers)}",
-            tuple(size for size in spec.shape if size > 1),
-        )
+        name, shape = f"tape.{len(self.plan.buffers)}", squeezed(spec.shape)
         dtype = UNSIGNED[8 * spec.dtype.itemsize] if spec.dtype.is_restricted else spec.dtype
 
         def extents(sizes: Sizes) -> tuple[int, ...]:

@@ -135,8 +135,7 @@ def write_gradients(
                 before.append(Clear(name))
                 after.append(Transfer(name, array, adds=array not in stale))
         else:
-            covers = destination.covers if len(arrays) == 1 else None
-            before += [Clear(a.name, covers) for a in arrays if a.name in stale]
+            before += [Clear(a.name, destination.covers) for a in arrays if a.name in stale]
         stale -= {array.name for array in arrays}
         names = " and ".join(array.name for array in arrays)
         advice = _advice(additions, launch) if method.is_atomic else ""

@@ -33,11 +33,11 @@ from ...simplify import remove_dead_code
 from ..additions import additions_in
 from ..analysis.host_values import Sizes, bounds_of
 from ..arrays import by_family, origins
-from ..building import inside, operand_of, total
+from ..building import inside, long_axes, operand_of, total
 from ..operations import AddToTile
 from ..plan import Launch, Note, Plan
 from .grid_loops import grid_sizes, is_a_grid
-from .shifting import Axis, Irregular, Shifter, axes_of, long_axes
+from .shifting import Axis, Irregular, Shifter, axes_of
 
 _MOST_WINDOWS = 1024
 

@@ -18,11 +18,11 @@ takes four of the old iterations at once, and cuts the depth in four. That resto
 """
 
 import contextlib
+import enum
 import functools
 import math
 import operator
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Collection
 
 from ....ir.builder import Builder, building_before, tile_of
 from ....ir.program import Call, For, Program, Value, is_call
@@ -42,13 +42,12 @@ from ...simplify import remove_dead_code
 from ..additions import additions_in, cotangent_of
 from ..analysis.host_values import Size, Sizes, bounds_of
 from ..analysis.visits import times_visited, visits
-from ..building import inside, wide
+from ..building import inside, squeezed, wide
 from ..operations import AddToTile
 from ..plan import Buffer, Launch, Note, Plan
 from .grid_loops import block_ids, grid_sizes, is_a_grid
 from .nests import Nest
 from .rebuilding import CannotResize, Rebuilder, Role, Roles, roles_of_operand
-from .shifting import squeezed
 
 _NOTE = "This gradient is a matmul of its own, with one block for each of its tiles"
 ALLOWED_BYTES = 1 << 24  # for what is staged, unless the kernel's arguments take more than that
@@ -62,10 +61,12 @@ def interchange(program: Program, axes: Collection[int], plan: Plan) -> list[Lau
         loop = addition.parent.owner
         if not (isinstance(loop, For) and (nest := Nest(program, loop, addition, axes)).can_move()):
             continue
-        # The new launch runs every pair of coordinates, so it must not read more than the kernel.
-        if not (nest.by_ids or _is_visited(nest, plan, lambda times: times > 0)):
-            continue
-        nest.staged = [tile for tile in nest.staged if not _is_in_memory(nest, tile, plan)]
+        if not nest.by_ids:
+            # The new launch takes every pair of coordinates, and must read no more than the kernel.
+            if (reach := _reach(nest, plan)) is _Reach.NOT_ALL:
+                continue
+            if reach is _Reach.EACH_ONCE:
+                nest.staged = [tile for tile in nest.staged if not _is_in_memory(nest, tile)]
         if _has_room(nest, plan):
             staging = stagings.setdefault(loop, _Staging(program, plan))
             launches.append(_Moved(nest, staging, plan).launch())
@@ -74,29 +75,38 @@ def interchange(program: Program, axes: Collection[int], plan: Plan) -> list[Lau
     return launches
 
 
-def _is_in_memory(nest: Nest, tile: Value, plan: Plan) -> bool:
-    """Whether it was only loaded, at coordinates that the blocks between them take exactly once."""
-    load = behind(tile, Reshape | Permute | Cast).definition
-    if not is_call(load, Load) or load.operation.has_effect or nest.by_ids:
-        return False
-    if not all(
-        arg in nest.coordinates or not arg.definition or uniform_literal(arg) for arg in load.args
-    ):
-        return False
-    return _is_visited(nest, plan, lambda times: times == 1)
+class _Reach(enum.Enum):
+    """How often the blocks between them take the points of a nest's coordinates."""
+
+    NOT_ALL = enum.auto()  # or not that the host can tell
+    EACH_ONCE = enum.auto()
+    SOME_AGAIN = enum.auto()
 
 
-def _is_visited(nest: Nest, plan: Plan, suits: Callable[[Any], Any]) -> bool:
-    """Whether the number of blocks that take each point of the coordinates' ranges `suits`."""
+def _reach(nest: Nest, plan: Plan) -> _Reach:
     if not (listed := visits(nest.loop, nest.coordinates, lambda sizes: sizes.grid)):
-        return False
+        return _Reach.NOT_ALL
     counts = [_size(nest.count(coordinate)) for coordinate in nest.coordinates]
 
-    def holds(sizes: Sizes) -> bool:
-        rows, box = listed(sizes), [count(sizes) for count in counts]
-        return rows is not None and bool(suits(times_visited(rows, box)).all())
+    def reach(sizes: Sizes) -> _Reach:
+        if (rows := listed(sizes)) is None:
+            return _Reach.NOT_ALL
+        times = times_visited(rows, [count(sizes) for count in counts])
+        if not times.all():
+            return _Reach.NOT_ALL
+        return _Reach.EACH_ONCE if times.max() == 1 else _Reach.SOME_AGAIN
 
-    return plan.ask_of_the_grid(holds, usual=True)
+    return plan.ask_of_the_grid(reach, usual=_Reach.EACH_ONCE)
+
+
+def _is_in_memory(nest: Nest, tile: Value) -> bool:
+    """Whether it was only loaded, at the nest's coordinates."""
+    load = behind(tile, Reshape | Permute | Cast).definition
+    if not is_call(load, Load) or load.operation.has_effect:
+        return False
+    return all(
+        arg in nest.coordinates or not arg.definition or uniform_literal(arg) for arg in load.args
+    )
 
 
 def _has_room(nest: Nest, plan: Plan) -> bool:

@@ -30,7 +30,7 @@ from ....language.shapes import broadcast, reshape
 from ....language.slicing import Slice
 from ....language.values import Tile
 from ..analysis.polynomials import Reader, variable
-from ..building import Copier, operand_of
+from ..building import Copier, long_axes, operand_of, squeezed
 from ..operations import Pad
 from .grid_loops import axes_behind
 
@@ -49,14 +49,6 @@ class Axis(NamedTuple):
     core: int
     offset: int = 0
     halo: int = 0
-
-
-def long_axes(shape: Shape) -> list[int]:
-    return [axis for axis, size in enumerate(shape) if size > 1]
-
-
-def squeezed(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size > 1)
 
 
 def plus(first: Sequence[int], second: Sequence[int], sign: int = 1) -> Shape:

@@ -82,7 +82,7 @@ def _keeps(store: Call[Store], value: Value, dtype: DType) -> bool:
     """Whether `value` is stored with at least the range and the precision of `dtype`."""
     casts = backward_slice([store.args[-1]], through=lambda each: each is not value)
     return all(
-        own.is_float and not own.is_restricted and (_holds(own, dtype))
+        own.is_float and not own.is_restricted and _holds(own, dtype)
         for own in (each.dtype for each in casts)
     )
 

@@ -19,11 +19,10 @@ from ....language.core.memory import Access
 from ....language.core.views import Permute, Reshape
 from ....language.values import Tile
 from ..additions import additions_in
-from ..building import inside, repeat
+from ..building import inside, long_axes, repeat
 from ..operations import AddToTile
 from ..rules.tangents import combining_function
 from .rebuilding import CannotResize, Rebuilder, Role, Roles
-from .shifting import long_axes
 from .sinking import sink_additions
 
 _STRIP_ELEMENTS = 4096
