@@ -219,6 +219,7 @@ tangents_task = functools.cache(Tangents)
 
 def _like_an_output(gradient: Tensor) -> Tensor:
     """The gradient of a sum, say, is an expanded tensor, for which the kernel would be slow."""
+    gradient = gradient.to_dense()
     if gradient.is_contiguous() and gradient.data_ptr() % VECTOR_BYTES == 0:
         return gradient
     return gradient.clone(memory_format=torch.contiguous_format)

@@ -9,12 +9,12 @@ import collections
 import functools
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from ..errors import TileValueError
+from ..errors import TileUnsupportedFeatureError, TileValueError
 from .torch_arguments import Numbers
 
 _NUMBERS = "SymInt[] grids, SymInt[] shapes, SymInt[] integers, float[] floats"
@@ -85,4 +85,13 @@ def _operator(operands: int | None, results: int) -> Any:
     _library.impl(name, functools.partial(perform, "run"), "CompositeExplicitAutograd")
     fake = functools.partial(perform, "allocate")
     torch.library.register_fake(f"numba_tile::{name}", fake, lib=_library)
+    torch.library.register_autograd(f"numba_tile::{name}", _refuse_backward, lib=_library)
     return getattr(torch.ops.numba_tile, name).default
+
+
+def _refuse_backward(ctx: Any, *gradients: Any) -> NoReturn:
+    """`call` hides the operator from autograd, which meets it only in a recorded graph."""
+    raise TileUnsupportedFeatureError(
+        "An exported program can't differentiate numba_tile.torch.call. To train it, wrap its"
+        " launches in numba_tile.torch.custom_op, and give that a backward."
+    )

@@ -260,6 +260,24 @@ def test_a_changed_output_is_noticed():
         out.sum().backward()
 
 
+def test_a_sparse_gradient():
+    x, y = leaves(2)
+    times(x, y).gather(0, torch.tensor([3, 3], device=DEVICE), sparse_grad=True).sum().backward()
+    assert_same(x.grad, 2 * y * (torch.arange(20, device=DEVICE) == 3))
+
+
+def test_an_exported_program_runs_but_refuses_a_backward_pass():
+    class Model(torch.nn.Module):
+        def forward(self, x, y):
+            return times(x, y) + x
+
+    x, y = leaves(2)
+    out = torch.export.export(Model(), (x, y)).module()(x, y)
+    assert_same(out, x * y + x)
+    with pytest.raises(ct.TileUnsupportedFeatureError, match="exported program"):
+        out.sum().backward()
+
+
 def test_one_compiled_graph_serves_every_size(compiled):
     run = compiled(lambda x, y, n: times(x + 1, y, n + x.shape[0]).sum(), dynamic=True)
     for size, n, stance in [(20, 3, "default"), (50, 7, "fail_on_recompile")]:
