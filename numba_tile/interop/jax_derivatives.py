@@ -41,10 +41,19 @@ class _LinearMap:
         return len(self.call.inputs) + len(self.call.outputs)
 
     @property
-    def result_types(self) -> list[Any]:
+    def sources(self) -> dict[int, Any]:
+        """The type of each derivative that it takes, by its array's position."""
+        return dataclasses.replace(self, is_transposed=not self.is_transposed).targets
+
+    @property
+    def targets(self) -> dict[int, Any]:
         if self.is_transposed:
-            return [self.call.inputs[position].array_type for position in self.inputs]
-        return [self.call.outputs[position].array_type for position in self.outputs]
+            return {position: self.call.inputs[position].array_type for position in self.inputs}
+        return {position: self.call.outputs[position].array_type for position in self.outputs}
+
+    @property
+    def result_types(self) -> list[Any]:
+        return list(self.targets.values())
 
 
 def _run_with_tangents(call: Call, inputs: Sequence[Any], tangents: Sequence[Any]) -> Any:
@@ -62,20 +71,42 @@ def _run_with_tangents(call: Call, inputs: Sequence[Any], tangents: Sequence[Any
     return outputs, [found[i] if i in found else _zeros_for(each) for i, each in enumerate(outputs)]
 
 
-def _written_floats(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[int, ...]:
-    """The outputs that have derivatives. `vjp` and `jvp` take an unwritten array for an input."""
+def _uses(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """For each input, and for each output, its `ArrayUse` in every configuration of the kernel."""
     from ..runtime.array_uses import array_uses  # It imports the compiler.
 
     operands, results = stand_ins(inputs, outputs)
     found = for_each_configuration(
         call, call.arguments(operands, results), lambda kernel, args: array_uses(kernel, (), args)
     )
-    written = {use.array.address for uses in found for use in uses if use.is_written}
+
+    def uses_of(array: Any) -> list[Any]:
+        return [use for uses in found for use in uses if use.array.address == array.address]
+
+    return list(map(uses_of, operands)), list(map(uses_of, results))
+
+
+def _written_floats(call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> tuple[int, ...]:
+    """The outputs that have derivatives. `vjp` and `jvp` take an unwritten array for an input."""
     return tuple(
         position
-        for position, result in enumerate(results)
-        if result.address in written and _is_float(outputs[position])
+        for position, uses in enumerate(_uses(call, inputs, outputs)[1])
+        if _is_float(outputs[position]) and any(use.is_written for use in uses)
     )
+
+
+def _with_families(linear: _LinearMap, primals: Sequence[Any]) -> _LinearMap:
+    """Adds the arrays that must be Duals if these are, such as the other items of a list."""
+
+    def widened(positions: Sequence[int], uses: list[Any]) -> tuple[int, ...]:
+        names = {name for position in positions for use in uses[position] for name in use.family}
+        others = (i for i, own in enumerate(uses) if any(use.name in names for use in own))
+        return tuple(sorted({*positions, *others}))
+
+    count = len(linear.call.inputs)
+    of_inputs, of_outputs = _uses(linear.call, primals[:count], primals[count:])
+    inputs, outputs = widened(linear.inputs, of_inputs), widened(linear.outputs, of_outputs)
+    return dataclasses.replace(linear, inputs=inputs, outputs=outputs)
 
 
 def _is_float(array: Any) -> bool:
@@ -103,7 +134,11 @@ run_differentiably.defjvp(_run_with_tangents, symbolic_zeros=True)
 @functools.partial(jax.jit, static_argnames="linear", inline=True)
 def _apply(*operands: Any, linear: _LinearMap) -> list[Any]:
     primals, derivatives = operands[: linear.primal_count], operands[linear.primal_count :]
-    return (_gradients if linear.is_transposed else _tangents)(linear, primals, derivatives)
+    whole, given = _with_families(linear, primals), dict(zip(linear.sources, derivatives))
+    padded = [given[i] if i in given else jnp.zeros_like(x) for i, x in whole.sources.items()]
+    results = (_gradients if linear.is_transposed else _tangents)(whole, primals, padded)
+    found = dict(zip(whole.targets, results))
+    return [found[position] for position in linear.targets]
 
 
 def _tangents(linear: _LinearMap, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
@@ -163,7 +198,7 @@ def _result_types(*operands: Any, linear: _LinearMap) -> list[Any]:
 def _transpose(cotangents: Sequence[Any], *operands: Any, linear: _LinearMap) -> list[Any]:
     primals, derivatives = operands[: linear.primal_count], operands[linear.primal_count :]
     sides = ("outputs", "inputs") if linear.is_transposed else ("inputs", "outputs")
-    sources, targets = (getattr(linear, side) for side in sides)
+    sources, targets = linear.sources, linear.targets
     wanted = tuple(i for i, each in zip(sources, derivatives) if ad.is_undefined_primal(each))
     given = {i: each for i, each in zip(targets, cotangents) if not isinstance(each, ad.Zero)}
     if not given:

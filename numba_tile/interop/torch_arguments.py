@@ -111,10 +111,10 @@ def _check_placeholder(placeholder: OutputPlaceholder) -> None:
         )
 
 
-def leaves_of(pattern: Pattern, kind: str) -> list[Pattern]:
+def leaves_of(pattern: Pattern, *kinds: str) -> list[Pattern]:
     if isinstance(pattern[0], str):
-        return [pattern] if pattern[0] == kind else []
-    return [leaf for item in pattern[1] for leaf in leaves_of(item, kind)]
+        return [pattern] if pattern[0] in kinds else []
+    return [leaf for item in pattern[1] for leaf in leaves_of(item, *kinds)]
 
 
 def join(pattern: Pattern, inputs: Iterable[Any], outputs: Iterable[Any], numbers: Numbers) -> Any:

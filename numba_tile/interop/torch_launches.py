@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -29,12 +29,24 @@ Positions = tuple[int, ...]
 _MOST_REMEMBERED = 1024
 
 
-class _Uses(NamedTuple):
-    """What a launch does with its tensors, by their positions among the outputs or the inputs."""
+class _Use(NamedTuple):
+    """What a launch does with one tensor. See `ArrayUse`."""
 
-    unfilled_outputs: list[int]
-    written_outputs: list[int]
-    raw_inputs: list[int]
+    is_written: bool
+    is_filled: bool
+    is_raw: bool
+    family: frozenset[str]
+
+
+class _Uses(NamedTuple):
+    inputs: list[_Use]
+    outputs: list[_Use]
+
+
+def _with_families(positions: Iterable[int], uses: Sequence[_Use]) -> list[int]:
+    """Adds the tensors that must be Duals if these are, such as the other items of a list."""
+    families = {uses[position].family for position in positions}
+    return [position for position, use in enumerate(uses) if use.family in families]
 
 
 class Forward(Task):
@@ -85,8 +97,9 @@ class Forward(Task):
         """New outputs, which are zeros unless the launch is sure to fill them."""
         outputs = self.allocate(numbers, inputs)
         uses = self.uses(numbers, inputs, outputs, are_new=True)
-        for position in uses.unfilled_outputs:
-            outputs[position].zero_()
+        for output, use in zip(outputs, uses.outputs):
+            if output.numel() and not use.is_filled:
+                output.zero_()
         return outputs, uses
 
     def uses(
@@ -116,28 +129,18 @@ class Forward(Task):
         args = join(self.pattern, inputs, outputs, numbers)
         if isinstance(kernel, TunedKernel):
             grid, kernel, args = kernel._select(_stream_of(outputs[0]), grid, args)
-        uses = [use for use in array_uses(kernel, grid, args) if all(use.array.shape)]
-        own = {output.data_ptr() for output in outputs}
-        for use in uses:
-            if use.is_written and use.array.address not in own:
+        uses = _Uses([], [])
+        tensors = leaves_of(self.pattern, "input", "output")
+        for (kind, *_), use in zip(tensors, array_uses(kernel, grid, args)):
+            if kind == "input" and use.is_written and all(use.array.shape):
                 raise TileValueError(
                     f"The kernel writes to `{use.name}`, which is an input of `call`. Pass an"
                     " OutputPlaceholder for it, or use custom_op with `mutates_args`."
                 )
-        return _Uses(
-            _positions(outputs, {use.array.address for use in uses if not use.is_filled}),
-            _positions(outputs, {use.array.address for use in uses if use.is_written}),
-            [
-                position
-                for use in uses
-                if use.is_raw and not repeats_elements(use.array)
-                for position in _positions(inputs, {use.array.address})
-            ],
-        )
-
-
-def _positions(tensors: Sequence[Tensor], addresses: set[int]) -> list[int]:
-    return [position for position, tensor in enumerate(tensors) if tensor.data_ptr() in addresses]
+            is_raw = use.is_raw and not repeats_elements(use.array)
+            side = uses.inputs if kind == "input" else uses.outputs
+            side.append(_Use(use.is_written, use.is_filled, is_raw, use.family))
+        return uses
 
 
 class Backward(Task):
@@ -159,22 +162,25 @@ class Backward(Task):
         inputs: list[Any] = list(tensors[: forward.input_count])
         outputs: list[Any] = list(tensors[forward.input_count : first_gradient])
         uses, device = forward.uses(numbers, inputs, outputs), outputs[0].device
-        for position, gradient in zip(self._given, tensors[first_gradient:]):
-            if position in uses.written_outputs:  # `vjp` would take any other for an input.
-                outputs[position] = Dual(outputs[position], _like_an_output(gradient))
-        results = self.allocate(numbers, tensors)
-        if not any(isinstance(output, Dual) for output in outputs):
-            return [result.zero_() for result in results]
-        for position, result in zip(self._wanted, results):
-            gradient = _room_for(result, inputs[position], position in uses.raw_inputs)
-            inputs[position] = Dual(inputs[position], gradient, accumulate=False)
+        given = dict(zip(self._given, map(_like_an_output, tensors[first_gradient:])))
+        # `vjp` would take an output that the kernel does not write for an input.
+        written = [position for position in given if uses.outputs[position].is_written]
+        results = dict(zip(self._wanted, self.allocate(numbers, tensors)))
+        if not written:
+            return [result.zero_() for result in results.values()]
+        for i in _with_families(written, uses.outputs):
+            outputs[i] = Dual(outputs[i], given[i] if i in given else torch.zeros_like(outputs[i]))
+        for i in _with_families(results, uses.inputs):
+            result = results[i] if i in results else torch.empty_like(inputs[i])
+            gradient = _room_for(result, inputs[i], uses.inputs[i].is_raw)
+            inputs[i] = Dual(inputs[i], gradient, accumulate=False)
         args = join(forward.pattern, inputs, outputs, numbers)
         with _borrowing_from(device):
-            launch(_stream_of(results[0]), forward.grid(numbers), vjp(forward.kernel), args)
-        for position, result in zip(self._wanted, results):
+            launch(_stream_of(tensors[-1]), forward.grid(numbers), vjp(forward.kernel), args)
+        for position, result in results.items():
             if inputs[position].gradient is not result:
                 result.copy_(inputs[position].gradient)
-        return results
+        return list(results.values())
 
 
 class Tangents(Task):
@@ -195,13 +201,13 @@ class Tangents(Task):
         # `jvp` writes the outputs too. Those of the forward launch are the caller's by now.
         outputs: list[Any]
         outputs, uses = forward.prepare_outputs(numbers, inputs)
-        for position, tangent in zip(self._given, tensors[forward.input_count :]):
-            room = _room_for(tangent, inputs[position], position in uses.raw_inputs)
-            inputs[position] = Dual(
-                inputs[position], room if room is tangent else room.copy_(tangent)
-            )
+        given = dict(zip(self._given, tensors[forward.input_count :]))
+        for i in _with_families(given, uses.inputs):
+            tangent = given[i] if i in given else torch.zeros_like(inputs[i])
+            room = _room_for(tangent, inputs[i], uses.inputs[i].is_raw)
+            inputs[i] = Dual(inputs[i], room if room is tangent else room.copy_(tangent))
         for position, result in zip(forward.float_outputs, results):
-            if position in uses.written_outputs:
+            if uses.outputs[position].is_written:
                 outputs[position] = Dual(outputs[position], result, accumulate=False)
             else:
                 result.zero_()

@@ -12,6 +12,7 @@ from .combiners import CombinerRecorder
 from .complex_values import ComplexTile
 from .core.base import TileSpec
 from .creation import zeros
+from .dtypes import float32
 from .machine import apply, builtin, current_machine, refuse_in_static_context, setting
 from .markers import CustomRule, RuleCotangent, RuleResult, Surrogate, is_differentiating
 from .python_floats import apply_unrounded_too
@@ -108,7 +109,8 @@ def _call_with_rule(name: str, args: tuple[Any, ...], forward: Any, backward: An
     machine, cotangents = current_machine(), []
 
     def cotangent_of(tile: Tile) -> Tile:
-        cotangents.append(apply(RuleCotangent(TileSpec(tile.dtype, tile.shape))))
+        dtype = float32 if tile.dtype.is_restricted else tile.dtype  # fp8 would round it away.
+        cotangents.append(apply(RuleCotangent(TileSpec(dtype, tile.shape))))
         return cotangents[-1]
 
     returned = machine.call(forward, *_map_floats(args, lambda tile: _stopped(tile, name)))

@@ -15,8 +15,9 @@ from .core.collective import Combining, Field, Reduce, Scan
 from .creation import positions
 from .dtypes import DType, bool_, float32, int32
 from .machine import BadArgument, apply, builtin, current_machine
+from .markers import is_differentiating
 from .maths import isnan
-from .shapes import broadcast_together, reshape
+from .shapes import broadcast_together, permute, reshape
 from .values import Tile, is_number, literal_of, loosen
 
 
@@ -119,11 +120,26 @@ def _reduce_by(function: str, x: Any, axis: Any, keepdims: Any, **options: Any) 
         if axes.count(number) > 1:
             raise TileTypeError(f"Repeated reduction axis {number}")
     combine, result = _row(function, x, **options), _widened(x)
-    for number in sorted(axes, reverse=True):
-        (result,) = _combine(
-            Reduce, result, number, combine, _identity(function, x.dtype), commutes=True
-        )
+    identity = _identity(function, x.dtype)
+    if _shares_ties(function, x, axes):
+        (result,) = _combine(Reduce, _merged(result, axes), -1, combine, identity, commutes=True)
+        result = reshape(result, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
+    else:
+        for number in sorted(axes, reverse=True):
+            (result,) = _combine(Reduce, result, number, combine, identity, commutes=True)
     return _drop_axes(cast(result, x.dtype), axes, keepdims)
+
+
+def _shares_ties(function: str, x: Tile, axes: Sequence[int]) -> bool:
+    """Taken one axis at a time, an extremum would share its gradient unequally among ties."""
+    is_extremum = x.dtype.is_float and function not in ("add", "mul")
+    return is_differentiating.get() and is_extremum and len([a for a in axes if x.shape[a] > 1]) > 1
+
+
+def _merged(x: Tile, axes: Sequence[int]) -> Tile:
+    """The tile with these axes made into one, which comes last."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    return reshape(permute(x, (*others, *sorted(axes))), (*(x.shape[axis] for axis in others), -1))
 
 
 @builtin

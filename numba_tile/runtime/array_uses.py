@@ -10,7 +10,7 @@ from ..language.core.memory import Access, FlatArray
 from ..language.core.threads import Simt
 from ..limits import deep_recursion
 from ..transforms.autodiff.analysis.host_values import Sizes
-from ..transforms.autodiff.arrays import parameter_names, written_in
+from ..transforms.autodiff.arrays import by_family, parameter_names, written_in
 from ..transforms.autodiff.plan import Launch
 from ..transforms.autodiff.schedule.coverage import clear_unless_filled
 from .derivations import Source, source_of
@@ -26,10 +26,12 @@ class ArrayUse(NamedTuple):
     is_written: bool
     is_filled: bool  # whether the launch stores to every element, and reads none
     is_raw: bool  # whether the kernel addresses it as raw memory
+    # The parameters that an access to it may also reach. All their arrays are Duals, or none is.
+    family: frozenset[str]
 
 
 def array_uses(kernel: Variants, grid: Any, args: Any) -> list[ArrayUse]:
-    """One for each array among `args`."""
+    """One for each array among `args`, in their order."""
     arguments = DualArguments(kernel._parameters, args)
     survey = _survey_of(source_of(kernel, arguments.signature))
     values = dict(zip(survey.names, arguments.leaves))
@@ -37,7 +39,14 @@ def array_uses(kernel: Variants, grid: Any, args: Any) -> list[ArrayUse]:
     sizes = Sizes(grid_sizes(grid), numbers)
     filled = {clear.array for clear in survey.clears if clear.unless and clear.unless(sizes)}
     return [
-        ArrayUse(array, name, name in survey.written, name in filled, name in survey.raw)
+        ArrayUse(
+            array,
+            name,
+            name in survey.written,
+            name in filled,
+            name in survey.raw,
+            survey.family_of(name),
+        )
         for name, value in values.items()
         for array in views_in(value)
     ]
@@ -53,6 +62,10 @@ class _Survey:
         # Thread code may read an array before the store that fills it.
         outputs = self.written - _given_to_thread_code(program)
         self.clears = clear_unless_filled(Launch(program), program.calls_of(Access), outputs)
+        self._families = list(map(parameter_names, by_family(program.calls_of(Access))))
+
+    def family_of(self, name: str) -> frozenset[str]:
+        return frozenset(next((names for names in self._families if name in names), {name}))
 
 
 def _given_to_thread_code(program: Program) -> set[str]:

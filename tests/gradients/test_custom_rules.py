@@ -220,3 +220,34 @@ def test_an_infinity_that_a_loop_computes():
         return ct.tanh(x * w)
 
     check(saturates, lambda x, w: 0 * x)
+
+
+def test_ties_along_several_axes_share_equally():
+    x = torch.tensor([[1.0] * 8, [1.0, 0] * 4, [1.0] * 8, [0.0] * 8], device=DEVICE).double()
+    check(
+        lambda x, w: ct.broadcast_to(ct.max(x.reshape((4, 4, 2)), (0, 2))[:, None], (4, 8)),
+        lambda x, w: x.view(4, 4, 2).amax((0, 2)) * 8,
+        x,
+    )
+
+
+def test_a_nan_on_a_tape_stays_out_of_a_product():
+    @ct.kernel
+    def normalises(x, w, out):
+        state, weights = ct.load(x, (0, 0), (4, 4)), ct.load(w, (0, 0), (4, 4))
+        for _ in range(x.shape[0]):
+            state = state @ weights
+            state *= ct.rsqrt(ct.sum(state * state, 1, keepdims=True))  # The last row is padding.
+        ct.store(out, (0, 0), state)
+
+    check_derivatives(normalises, normal(3, 4), normal(4, 4), Out(3, 4))
+
+
+def test_a_zero_slope_wins_over_an_overflow_of_float16():
+    @ct.kernel
+    def kernel(x, out):
+        tile = ct.load(x, (0,), (2,))
+        ct.store(out, (0,), tile * ct.tanh(tile * tile * tile))
+
+    x = torch.tensor([300, -300], dtype=torch.float16, device=DEVICE)
+    assert gradients(kernel, x, Out(2, dtype=x.dtype), accumulate=False)[0].tolist() == [1, -1]

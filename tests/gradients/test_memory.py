@@ -190,3 +190,28 @@ def test_numpy_arrays_are_copied_and_brought_back():
     grad_x = np.ones((2, 8))
     ct.vjp(weighted)[1, 1](ct.Dual(x, grad_x), w, ct.Dual(out, np.ones((2, 8))))
     np.testing.assert_allclose(grad_x, 1 + 3 * np.cos(x))
+
+
+TAPS = np.linspace(-1, 1, 8)
+
+
+def test_a_constant_table_that_is_indexed_at_run_time():
+    @ct.kernel
+    def kernel(x, codes, out):
+        total = ct.load(x, (0,), (4,)) * TAPS[ct.load(codes, (0,), (4,))]
+        for k in range(3):
+            total += ct.sin(ct.load(x, offset=(k,), shape=(4,))) * TAPS[k]
+        ct.store(out, (0,), total * ct.load(TAPS, (ct.bid(0),), (4,)))
+
+    check_derivatives(kernel, normal(6), integers(7, 0, 3, 3), Out(4))
+
+
+def test_parameters_may_have_the_names_of_temporary_arrays():
+    @ct.kernel
+    def kernel(x, out, tape):
+        tile = ct.load(x, (0,), (4,))
+        for _ in range(tape[0]):
+            tile = ct.sin(tile)
+        ct.store(out, (0,), tile)
+
+    check_derivatives(kernel, normal(4), Out(4), (3, 0))

@@ -6,7 +6,7 @@ roundings on the way to a term, and allows that many units of the sum of the ter
 
 import pytest
 import torch
-from derivatives import Out, Problem, normal, random_like
+from derivatives import Out, Problem, gradients, normal, random_like
 from support import DEVICE
 
 import numba_tile as ct
@@ -148,3 +148,21 @@ def test_an_array_of_fp8_with_a_wider_gradient(needs_capability):
     narrow = ct.Dual(x.to(torch.float8_e4m3fn), gradient, accumulate=False)
     ct.vjp(squares)[1](narrow, ct.Dual(out, cotangent))
     assert torch.equal(gradient, 2 * x * cotangent)
+
+
+def test_the_gradient_of_an_fp8_result_reaches_its_rule_unrounded(needs_capability):
+    needs_capability(8, 9)
+
+    @ct.custom_vjp
+    def quantise(x):
+        return x.astype(ct.float8_e4m3fn)
+
+    quantise.defvjp(lambda x: (quantise(x), None), lambda _, gradient: (gradient,))
+
+    @ct.kernel
+    def kernel(x, out):
+        ct.store(out, (0,), quantise(ct.load(x, (0,), (4,))).astype(ct.float32) * 2.0**-20)
+
+    x = normal(4, dtype=torch.float32)
+    (found,) = gradients(kernel, x, Out(4, dtype=x.dtype), accumulate=False)
+    assert found.tolist() == [2.0**-20] * 4

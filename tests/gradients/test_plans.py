@@ -530,3 +530,18 @@ def test_a_stored_activation_is_not_read_for_another_output():
     (found,) = problem.vjp(problem.forward(problem.inputs), [given], accumulate=False)
     (1.001 - (leaf @ b.double() / 2).tanh() ** 2).log().backward(given.double())
     assert (found - leaf.grad).norm() < 2 * torch.finfo(torch.float16).eps * leaf.grad.norm()
+
+
+def test_a_stored_sum_is_not_read_if_thread_code_changes_it(compiler):
+    @cuda.jit(device=True)
+    def erase(array):
+        array[0, 0] = 0
+
+    @ct.kernel
+    def erases_its_sum(a, b, kept, out):
+        x = product(a, b, 0, 0, 4, 4, 4)
+        ct.store(kept, (0, 0), x)
+        ct.store(out, (0, 0), ct.sin(x))
+        ct.simt(erase, kept)
+
+    check_derivatives(erases_its_sum, normal(4, 8), normal(8, 4), Constant(normal(4, 4)), Out(4, 4))

@@ -179,6 +179,21 @@ def test_both_derivatives(dtype, wrap):
     assert_array_equal(found, derivatives(plain_times, *arrays))
 
 
+@ct.kernel
+def square_each(inputs, outputs):
+    ct.store(outputs[ct.bid(0)], (0,), ct.load(inputs[ct.bid(0)], (0,), (8,)) ** 2)
+
+
+def test_a_list_of_which_only_part_has_derivatives():
+    x, y = small_numbers(2)
+
+    def first_square(x):
+        return cutile_call((2,), square_each, ([x, y], [like(x), like(y)]))[0]
+
+    assert_array_equal(jax.grad(lambda x: first_square(x).sum())(x), 2 * x)
+    assert_array_equal(jax.jvp(first_square, (x,), (y,))[1], 2 * x * y)
+
+
 @pytest.mark.parametrize(
     "transform",
     [

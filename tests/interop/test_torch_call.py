@@ -260,6 +260,34 @@ def test_a_changed_output_is_noticed():
         out.sum().backward()
 
 
+@ct.kernel
+def square_each(inputs, outputs):
+    ct.store(outputs[ct.bid(0)], (0,), ct.load(inputs[ct.bid(0)], (0,), (8,)) ** 2)
+
+
+@pytest.mark.parametrize("size", [5, 0])
+def test_a_list_of_which_only_part_has_derivatives(size):
+    def squares(*items):
+        return call((2,), square_each, (list(items), list(map(like, items))))
+
+    x, frozen = leaves(1, 6)[0], integers(size)
+    squares(x, frozen)[0].sum().backward()
+    assert_same(x.grad, 2 * x)
+    _, (first, second) = torch.func.jvp(lambda x: squares(x, frozen), (x,), (x,))
+    assert_same(first, 2 * x * x)
+    assert_same(second, 0 * frozen)
+
+
+def test_a_branch_may_choose_between_a_parameter_and_a_frozen_tensor():
+    @ct.kernel
+    def join(first, second, out):
+        ct.store(out, (ct.bid(0),), ct.load(second if ct.bid(0) else first, (0,), (4,)) * 3)
+
+    (x,) = leaves(1, 4)
+    call((2,), join, (integers(4), x, OutputPlaceholder((8,), x.dtype))).sum().backward()
+    assert_same(x.grad, torch.full((4,), 3))
+
+
 def test_a_sparse_gradient():
     x, y = leaves(2)
     times(x, y).gather(0, torch.tensor([3, 3], device=DEVICE), sparse_grad=True).sum().backward()

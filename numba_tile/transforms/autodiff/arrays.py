@@ -8,7 +8,7 @@ from ...ir.queries import backward_slice
 from ...language.arithmetic import maximum, minimum
 from ...language.casts import cast
 from ...language.core.base import ArraySpec, Operation, Shape
-from ...language.core.memory import Access, Extent, TiledAccess
+from ...language.core.memory import Access, ConstantArray, Extent, TiledAccess
 from ...language.core.numbers import Undefined
 from ...language.core.threads import Simt
 from ...language.creation import positions
@@ -26,14 +26,14 @@ def is_array(value: Value) -> bool:
 
 
 def origins(array: Value) -> set[Value]:
-    """The parameters that it may be a view of. A branch or a loop can make that several."""
-    behind = backward_slice([array], through=is_array)
-    return {value for value in behind if is_array(value) and not value.definition}
+    """The parameters and constant tables that it may be a view of. A phi can make that several."""
+    behind = filter(is_array, backward_slice([array], through=is_array))
+    return {v for v in behind if not v.definition or isinstance(v.operation, ConstantArray)}
 
 
 def parameter_names(values: Iterable[Value]) -> set[str]:
-    """Those of the `origins` of the arrays among `values`."""
-    return {origin.name for value in values if is_array(value) for origin in origins(value)}
+    """Those of the `origins` of the arrays among `values`. A table has none."""
+    return {each.name for array in filter(is_array, values) for each in origins(array) if each.name}
 
 
 def written_by(call: Call[Operation]) -> set[Value]:
@@ -76,13 +76,13 @@ def dtype_of(array: Value) -> DType:
 def mirror(program: Program, twins: Mapping[Value, Value]) -> dict[Value, Value]:
     """Repeats, on each parameter's twin, every view of the parameter. Returns the views' twins too.
 
-    A view that may be of a parameter with no twin, or of twins with different dtypes, gets none.
+    A view that may be of an array with no twin, or of twins with different dtypes, gets none.
     """
     found, phis = dict(twins), []
     for statement in program.walk():
         for value in filter(is_array, statement.results):
             dtypes = {dtype_of(twins[each]) if each in twins else None for each in origins(value)}
-            if len(dtypes) != 1 or not (dtype := dtypes.pop()) or not _is_only_of_parameters(value):
+            if len(dtypes) != 1 or not (dtype := dtypes.pop()):
                 continue
             if isinstance(statement, Call):
                 args = [found[statement.args[0]], *statement.args[1:]]
@@ -98,12 +98,6 @@ def mirror(program: Program, twins: Mapping[Value, Value]) -> dict[Value, Value]
             found.get(each) or _undefined_twin(each, phi.result) for each in phi.incoming
         ]
     return found
-
-
-def _is_only_of_parameters(array: Value) -> bool:
-    """Not if it may be a constant table."""
-    calls = (value.call for value in backward_slice([array], through=is_array) if is_array(value))
-    return all(call.args or isinstance(call.operation, Undefined) for call in calls if call)
 
 
 def _undefined_twin(undefined: Value, like: Value) -> Value:

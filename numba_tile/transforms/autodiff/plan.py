@@ -5,18 +5,28 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from ...errors import Location
-from ...ir.program import Program
+from ...ir.program import Program, Value
 from ...language.dtypes import DType
 from .analysis.host_values import Size, Sizes
 
 # The integer parameters that a derived program may have, which the runtime fills in.
-GRID_SIZES = ("launch.x", "launch.y", "launch.z")
+# No name that comes from a kernel has a colon, though `launch.x` could be a dataclass's field.
+GRID_SIZES = ("launch:x", "launch:y", "launch:z")
+_TAPE = "tape:"
 
 T = TypeVar("T")
 
 
 def gradient_name(name: str) -> str:
     return f"{name}.gradient"
+
+
+def tape_name(number: int) -> str:
+    return f"{_TAPE}{number}"
+
+
+def is_a_tape(array: Value) -> bool:
+    return array.name.startswith(_TAPE)
 
 
 class Gradient(NamedTuple):

@@ -27,7 +27,7 @@ from ..analysis.host_values import Size, Sizes, most_iterations
 from ..arrays import is_array
 from ..building import Copier, inside, only_if, repeat, squeezed
 from ..operations import Worker
-from ..plan import Buffer, Note, Plan
+from ..plan import Buffer, Note, Plan, tape_name
 from .refusals import refusal
 
 CHECKPOINTS = 48  # Halving a count of iterations takes one for each of its bits.
@@ -144,7 +144,7 @@ class Tapes:
         return [self._tape(TileSpec(phi.current.dtype, phi.current.shape), slots) for phi in phis]
 
     def _tape(self, spec: TileSpec, slots: Size | None) -> "_Tape":
-        name, shape = f"tape.{len(self.plan.buffers)}", squeezed(spec.shape)
+        name, shape = tape_name(len(self.plan.buffers)), squeezed(spec.shape)
         dtype = UNSIGNED[8 * spec.dtype.itemsize] if spec.dtype.is_restricted else spec.dtype
 
         def extents(sizes: Sizes) -> tuple[int, ...]:

@@ -1,6 +1,6 @@
 """Has a few blocks, the *workers*, do the work of many, by a loop over some axes of the grid.
 
-    %0 = block_id(axis=0)           for %1 in range(block_id(axis=0), launch.x, num_blocks(axis=0)):
+    %0 = block_id(axis=0)           for %1 in range(block_id(axis=0), launch:x, num_blocks(axis=0)):
     ...                      ->         %0 = %1
                                         ...
 

@@ -20,16 +20,18 @@ from ....ir.rewriting import rewrite
 from ....language.arithmetic import where
 from ....language.casts import cast
 from ....language.core.collective import Mma
-from ....language.core.elementwise import Elementwise, Select
+from ....language.core.elementwise import Elementwise
 from ....language.core.memory import Gather, Load
 from ....language.core.numbers import Cast
 from ....language.core.views import Broadcast, Permute, Reshape
+from ....language.dtypes import FLOAT8, float16
 from ....language.pieces import Concatenate
 from ....language.reductions import max
 from ....language.shapes import transpose
 from ....language.slicing import Slice
 from ..arrays import origins
 from ..operations import CotangentProduct
+from ..plan import is_a_tape
 from .tidy import SCALE
 
 _COPIES = Reshape | Permute | Broadcast | Cast
@@ -81,23 +83,25 @@ def _common_mask(
 
 
 def _is_tame(slope: Value) -> bool:
-    """Whether it is finite if the arrays' elements and the results of products are."""
+    """Whether it is finite if the arrays' elements are, short of overflowing float32."""
 
     def is_computed(value: Value) -> bool:
-        kinds = _COPIES | Slice | Concatenate | Elementwise | Select
+        kinds = _COPIES | Slice | Concatenate | Elementwise | Mma
         return isinstance(value.operation, kinds) or bool(value.phi and value.dtype.is_float)
 
-    for value in backward_slice([slope], through=is_computed):
-        operation = value.operation
-        if isinstance(operation, Select) or (
-            isinstance(operation, Elementwise) and operation.function not in _TAME
-        ):
-            return False
-        if not (
-            is_computed(value) or _is_loaded(value) or not value.call or isinstance(operation, Mma)
-        ):
-            return False
-    return True
+    return all(
+        _stays_finite(value) if is_computed(value) else not value.call or _is_loaded(value)
+        for value in backward_slice([slope], through=is_computed)
+    )
+
+
+def _stays_finite(value: Value) -> bool:
+    """In float16, even the square of 256 is an infinity."""
+    operation = value.operation
+    if isinstance(operation, Elementwise) and operation.function not in _TAME:
+        return False
+    may_overflow = value.dtype is float16 or value.dtype in FLOAT8
+    return not (may_overflow and isinstance(operation, Elementwise | Cast | Mma))
 
 
 def guard_products(program: Program) -> None:
@@ -118,7 +122,10 @@ def guard_products(program: Program) -> None:
 
 
 def _is_loaded(tile: Value) -> bool:
+    """Whether it is the caller's data or a finite constant. What a tape holds was computed."""
     tile = behind(tile, _COPIES)
+    if isinstance(tile.operation, Load) and is_a_tape(tile.sources[0]):
+        return False
     if isinstance(operation := tile.operation, Gather):
         padding = uniform_literal(operation.split(tile.sources).values[0])
     else:

@@ -142,7 +142,7 @@ class _Staging:
     def _stage(self, nest: Nest, tile: Value) -> Call[Load]:
         dtype = float32 if tile.dtype.is_restricted or tile.dtype is bool_ else tile.dtype
         name, shape = (
-            f"staged.{len(self.plan.staged)}",
+            f"staged:{len(self.plan.staged)}",
             (1,) * len(nest.coordinates) + squeezed(tile.shape),
         )
         array = self.program.add_parameter(name, ArraySpec(dtype, len(shape), int32))

@@ -28,13 +28,14 @@ from ....language.core.collective import Mma
 from ....language.core.elementwise import Elementwise, Select
 from ....language.core.memory import Access, Load, Store
 from ....language.core.numbers import Cast, Literal
+from ....language.core.threads import Simt
 from ....language.core.views import Broadcast, Reshape
 from ....language.dtypes import DType
 from ....language.markers import Surrogate
 from ....language.shapes import reshape
 from ..analysis.host_values import Sizes
 from ..analysis.ownership import Ownership, ownership
-from ..arrays import by_family
+from ..arrays import by_family, written_by
 from ..building import Copier
 from ..plan import Note, Plan
 from ..rules.partials import mul_or_zero
@@ -55,9 +56,11 @@ def find_stored(
 ) -> list[Stored]:
     """For a program that has no tangents yet. An `overlapping` array does not keep its elements."""
     found = []
+    changed = (array.name for call in program.calls_of(Simt) for array in written_by(call))
+    spoiled = {*overlapping, *changed}
     for accesses in by_family(program.calls_of(Access)).values():
         store = accesses[0]
-        if len(accesses) > 1 or not is_call(store, Store) or store.args[0].name in overlapping:
+        if len(accesses) > 1 or not is_call(store, Store) or store.args[0].name in spoiled:
             continue
         value = behind(store.args[-1], Cast | Reshape)
         products, others = _products_behind(value, store), _lane_by_lane(program, value, store)
