@@ -19,6 +19,7 @@ from numba_tile.transforms.autodiff.schedule.gradient_writes import Method
 
 from ..search import Search
 from .claims import Indices, check_claims
+from .masked_rows import MaskedRows
 from .normalisers import Normaliser
 from .products import Attention, Matmul
 from .statements import Statements
@@ -31,6 +32,7 @@ WRITERS = {
     "attention": Attention,
     "normaliser": Normaliser,
     "stencil": Stencil,
+    "masked": MaskedRows,
     "indices": Indices,
 }
 # How a plan's notes begin, for each of the ways that differentiation has.
