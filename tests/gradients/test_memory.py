@@ -215,3 +215,50 @@ def test_parameters_may_have_the_names_of_temporary_arrays():
         ct.store(out, (0,), tile)
 
     check_derivatives(kernel, normal(4), Out(4), (3, 0))
+
+
+@ct.kernel
+def loss_of_a_row(logits, labels, losses):
+    i = ct.bid(0)
+    row = ct.load(logits, (i, 0), (1, 16), padding_mode=Mode.NEG_INF)
+    total = ct.sum(ct.exp(row.astype(losses.dtype)))
+    ct.store(losses, (i,), ct.log(total) - ct.gather(logits, (i, labels[i])))
+
+
+@ct.kernel
+def loss_in_a_loop(logits, labels, losses):
+    i, total = ct.bid(0), ct.zeros((), losses.dtype)
+    chosen = ct.load(logits, (i, labels[i]), (), padding_mode=Mode.ZERO)
+    for k in range(4):
+        piece = ct.load(logits, (i, k), (1, 4), padding_mode=Mode.NEG_INF)
+        total += ct.sum(ct.exp(piece.astype(losses.dtype)))
+    ct.store(losses, (i,), ct.log(total) - chosen)
+
+
+@ct.kernel
+def losses_of_two_rows(logits, labels, losses):
+    i = ct.bid(0)
+    rows = ct.load(logits, (i, 0), (2, 16), padding_mode=Mode.NEG_INF)
+    totals = ct.sum(ct.exp(rows.astype(losses.dtype)), 1)
+    chosen = ct.gather(logits, (2 * i + ct.arange(2), ct.load(labels, (i,), (2,))))
+    ct.store(losses, (i,), ct.log(totals) - chosen)
+
+
+LOSSES = pytest.mark.parametrize("kernel", [loss_of_a_row, loss_in_a_loop, losses_of_two_rows])
+
+
+@LOSSES
+@pytest.mark.parametrize("accumulate", [True, False])
+@pytest.mark.parametrize("width", [13, 20])
+def test_an_element_that_may_be_inside_a_loaded_tile(kernel, width, accumulate):
+    args = normal(5, width), integers(0, 12, 18, -100, 5), Out(5)
+    check_derivatives(kernel, *args, grid=(5,), accumulate=accumulate)
+
+
+@LOSSES
+def test_a_label_s_gradient_is_rounded_only_once(kernel):
+    logits = torch.tensor([[0, 10, 0, 0]] * 2, dtype=torch.bfloat16, device=DEVICE)
+    args = logits, integers(1, 1), Out(2, dtype=torch.float32)
+    (found,) = gradients(kernel, *args, grid=(2,), accumulate=False)
+    expected = logits.double().softmax(1) - (logits > 0).double()
+    torch.testing.assert_close(found.double(), expected, rtol=2**-7, atol=0)

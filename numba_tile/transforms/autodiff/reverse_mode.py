@@ -19,6 +19,7 @@ from .rules.linearize import remove_remaining_markers
 from .rules.refusals import check_recomputation
 from .rules.tapes import Tapes
 from .rules.transpose import transpose
+from .schedule.absorbing import absorb_small_additions
 from .schedule.factoring import factor_cotangents
 from .schedule.gradient_writes import Destination, choose_methods, write_gradients
 from .schedule.grid_loops import (
@@ -129,6 +130,7 @@ def _add_steps(
     gradients |= {buffer.name: Gradient(buffer.dtype) for buffer in plan.staged}
     stale = stale - shared | {buffer.name for buffer in plan.staged}
     for launch in launches:
+        absorb_small_additions(launch.program, launch.axes)
         destinations = choose_methods(launch, gradients, stale)
         if launch is first:  # The others have grids of their own, which already suit them.
             _use_workers(launch, destinations)

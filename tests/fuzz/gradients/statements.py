@@ -96,6 +96,18 @@ class Statements(Writer):
             f"ct.load({array}, ({block}, 0, 0), {(1, *self.size)})"
             f"[0, :{self.rows}, :{self.columns}]",
             f"ct.gather({array}, ({block}, {row} * {self.rows} + down, across + {column}))",
+            lambda: f"({load}, padding_mode=ZERO)[0] + {self.few_elements(array, block, row)})",
+        )
+
+    def few_elements(self, array, block, row):
+        """One element, or one for each row, which a tile that is loaded beside it may hold too."""
+        down, column = f"{self.pick(row, row, '0')} * {self.rows} + down", self.index()
+        return self.pick(
+            f"ct.load({array}, ({block}, {self.index()}, {column}), (), padding_mode=ZERO)",
+            f"ct.gather({array}, ({block}, {self.index()}, {column}))",
+            f"ct.gather({array}, ({block}, {down}, ct.gather(table, down + {column})))",
+            f"ct.gather({array}, ({block}, {down}, down * 2 - {column}), mask=down != {column})",
+            f"ct.gather({array}, ({block}, {self.rows - 1} - down, {column}))",
         )
 
     def load_of_any_kind(self):

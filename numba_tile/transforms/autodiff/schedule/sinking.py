@@ -9,14 +9,18 @@ Before:                                     After:
 The flag matters because a kernel may compute an address that is out of bounds, and never use it.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ....ir.builder import Builder, building_before, insert_after, tile_of
 from ....ir.program import Call, If, Loop, Program, Statement, Value
 from ....ir.queries import backward_slice, enclosing, is_defined_in, loops_around
+from ....language.casts import as_tile
 from ....language.core.memory import Access
+from ....language.values import Tile
 from ..additions import additions_in, address_of, cotangent_of, tile_position
 from ..building import Copier, only_if, zeros_for
+
+Update = Callable[[Builder, Sequence[Tile]], Sequence[Tile]]
 
 
 def sink_additions(additions: Iterable[Call[Access]]) -> None:
@@ -37,8 +41,12 @@ def _can_leave(addition: Call[Access], loop: Loop) -> bool:
 def _sink(addition: Call[Access], loop: Loop) -> None:
     with building_before(loop) as before, before.tile_code():
         initial = [before.value_of(zeros_for(cotangent_of(addition))), before.value_of(False)]
-    owners = [region.owner for region in enclosing(addition.parent) if region.owner]
-    total, is_reached = _add_within(owners[: owners.index(loop) + 1][::-1], addition, initial)
+
+    def add(builder: Builder, state: Sequence[Tile]) -> list[Tile]:
+        return [state[0] + tile_of(cotangent_of(addition)), as_tile(True)]
+
+    nest = nest_around(addition)
+    total, is_reached = thread_through(nest[nest.index(loop) :], initial, add)
     builder = Builder(location=addition.location)
     with only_if(builder, tile_of(is_reached)):
         copier, is_outside = Copier(builder), lambda value: not is_defined_in(value, loop)
@@ -49,23 +57,26 @@ def _sink(addition: Call[Access], loop: Loop) -> None:
     insert_after(loop, *builder.region.take_all())
 
 
-def _add_within(
-    nest: Sequence[Statement], addition: Call[Access], state: list[Value]
-) -> list[Value]:
-    """Threads the sum and the flag through the statements around the addition, outermost first."""
-    if not nest:
-        with building_before(addition) as builder, builder.tile_code():
-            total = tile_of(state[0]) + tile_of(cotangent_of(addition))
-            return [builder.value_of(total), builder.value_of(True)]
+def nest_around(statement: Statement) -> list[Statement]:
+    """The loops and branches around it, outermost first, and then the statement itself."""
+    owners = [region.owner for region in enclosing(statement.parent) if region.owner]
+    return [*reversed(owners), statement]
+
+
+def thread_through(nest: Sequence[Statement], state: list[Value], update: Update) -> list[Value]:
+    """Carries `state` through a nest, and updates it just before the nest's last statement."""
     outer, inner = nest[0], nest[1:]
+    if not inner:
+        with building_before(outer) as builder, builder.tile_code():
+            return list(map(builder.value_of, update(builder, list(map(tile_of, state)))))
     if isinstance(outer, Loop):
         phis = list(map(outer.carry, state))
-        for phi, value in zip(phis, _add_within(inner, addition, [each.current for each in phis])):
+        for phi, value in zip(phis, thread_through(inner, [each.current for each in phis], update)):
             phi.next = value
         return [phi.result for phi in phis]
     assert isinstance(outer, If)
-    taken, changed = (inner or [addition])[0].parent, _add_within(inner, addition, state)
-    arms = (changed if arm is taken else state for arm in outer.regions)
+    changed = thread_through(inner, state, update)
+    arms = (changed if arm is inner[0].parent else state for arm in outer.regions)
     return [outer.add_phi(*incoming).result for incoming in zip(*arms)]
 
 
