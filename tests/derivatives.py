@@ -166,6 +166,23 @@ def gradients(kernel, *args, grid=(1,), accumulate=True):
     return problem.vjp(outputs, list(map(torch.ones_like, outputs)), accumulate)
 
 
+def launches(kernel, *args, grid=None):
+    """The programs of the backward kernel. Tensors and outputs are differentiated."""
+    problem, outs = Problem(kernel, args, grid), [arg for arg in args if isinstance(arg, Out)]
+    inputs, outputs = (
+        [ct.Dual(x, torch.empty_like(x), accumulate=False) for x in each]
+        for each in (problem.inputs, problem.blank_outputs())
+    )
+    duals = dict(zip(map(id, problem.inputs + outs), inputs + outputs))
+    given = [duals.get(id(arg), getattr(arg, "array", arg)) for arg in args]
+    compiled = ct.vjp(kernel).compile(*given, grid=grid)
+    return [each._source for each in compiled]
+
+
+def count(programs, kind):
+    return [len(program.calls_of(kind)) for program in programs]
+
+
 def _joined(arrays):
     parts = (torch.view_as_real(x) if x.is_complex() else x for x in arrays)
     return torch.cat([part.flatten() for part in parts if part.is_floating_point()])

@@ -17,6 +17,7 @@ from ..language.dtypes import int32
 from ..language.lists import ListSpec
 from ..language.machine import setting
 from ..language.markers import is_differentiating
+from ..language.subscripts import CountsFromEnd
 from ..limits import deep_recursion
 from ..passes.pipeline import prepare
 from ..transforms.autodiff.analysis.host_values import Sizes
@@ -24,6 +25,7 @@ from ..transforms.autodiff.derivation import Request
 from ..transforms.autodiff.forward_mode import plan_jvp
 from ..transforms.autodiff.plan import Launch, Plan
 from ..transforms.autodiff.reverse_mode import plan_vjp
+from ..transforms.expand import expand
 from .interrupts import ctrl_c_deferred
 from .switches import is_simulating
 from .variants import Variants
@@ -37,6 +39,7 @@ class Source:
         with kernel._snapshot.in_use(), setting(is_differentiating, True):
             self.program = _reader()(kernel._function, args)
         prepare(self.program)
+        expand(self.program, only=CountsFromEnd)  # The host can then work out a view's bounds.
         self.names = [parameter.name for parameter in self.program.parameters]
         self.axes_read = frozenset(axes_read(self.program))
 

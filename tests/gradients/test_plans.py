@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from derivatives import Constant, Out, Problem, check_derivatives, normal
+from derivatives import Constant, Out, Problem, check_derivatives, count, launches, normal
 from numba import cuda
 from support import DEVICE, assert_same, integers
 
@@ -75,23 +75,6 @@ PRODUCTS = {
     returns_early: (4, 2),
     with_a_prologue: (3, 2),
 }
-
-
-def launches(kernel, *args, grid=None):
-    """The programs of the backward kernel. Tensors and outputs are differentiated."""
-    problem, outs = Problem(kernel, args, grid), [arg for arg in args if isinstance(arg, Out)]
-    inputs, outputs = (
-        [ct.Dual(x, torch.empty_like(x), accumulate=False) for x in each]
-        for each in (problem.inputs, problem.blank_outputs())
-    )
-    duals = dict(zip(map(id, problem.inputs + outs), inputs + outputs))
-    given = [duals.get(id(arg), getattr(arg, "array", arg)) for arg in args]
-    compiled = ct.vjp(kernel).compile(*given, grid=grid)
-    return [each._source for each in compiled]
-
-
-def count(programs, kind):
-    return [len(program.calls_of(kind)) for program in programs]
 
 
 def operands():

@@ -131,7 +131,7 @@ def _add_steps(
     stale = stale - shared | {buffer.name for buffer in plan.staged}
     for launch in launches:
         absorb_small_additions(launch.program, launch.axes)
-        destinations = choose_methods(launch, gradients, stale)
+        destinations = choose_methods(launch, gradients, stale, plan)
         if launch is first:  # The others have grids of their own, which already suit them.
             _use_workers(launch, destinations)
         plan.steps += write_gradients(launch, destinations, stale, plan.buffers)

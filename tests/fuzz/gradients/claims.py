@@ -1,4 +1,4 @@
-"""Holds the claims of `ownership`, `coverage` and `host_values` against brute force.
+"""Holds the claims of `ownership`, `spans`, `coverage` and `host_values` against brute force.
 
 A program is read by the compiler, for the claims. It is also run as plain Python, with a `ct` of a
 few lines that only notes where each access goes.
@@ -17,7 +17,8 @@ from numba_tile.language.core.memory import Access, Store
 from numba_tile.runtime.derivations import Source
 from numba_tile.transforms.autodiff.analysis.host_values import Sizes, bounds_of, most_iterations
 from numba_tile.transforms.autodiff.analysis.ownership import Ownership, ownership
-from numba_tile.transforms.autodiff.plan import Launch
+from numba_tile.transforms.autodiff.analysis.spans import ownership_in_launch
+from numba_tile.transforms.autodiff.plan import Launch, Plan
 from numba_tile.transforms.autodiff.schedule.coverage import coverage
 
 from .text import Writer
@@ -126,7 +127,7 @@ class Indices(Writer):
         kind = self.random.choice([self.scatter, self.store])
         row, column = self.position(has_lanes=kind == self.scatter)
         for copy in range(self.pick(1, 1, 1, 1, 2, 3)):
-            shift = self.pick(0, 1, 2, self.width, 16, 64, "n") if copy else 0
+            shift = self.pick(0, 1, 2, self.width, 16, 64, "n", "n", "gx", "gy") if copy else 0
             kind(*self.pick((row, f"{column} + {shift}"), (f"{row} + {shift}", column)))
 
     def scatter(self, row, column):
@@ -145,8 +146,12 @@ class Indices(Writer):
                 f"ct.store(out.T, ({row}, {nearer}), {tile})",
                 f"ct.store(out[::2], ({row}, {nearer}), {tile})",
                 f"ct.store(out[{row}:, {column}:], (0, 0), {tile})",
+                *[f"ct.store(out[{self.cut()}, {self.cut()}], ({row}, {nearer}), {tile})"] * 3,
             )
         )
+
+    def cut(self):
+        return self.pick(":", ":", ":n", "n:", "n : 2 * n", "1:", ":gx", "gx:", "2:n")
 
 
 class _Run:
@@ -240,13 +245,17 @@ def check_claims(program):
     probes = [call for call in source.calls_of(Store) if call.args[0].name == "probe"]
     writes = [call for call in source.calls_of(Access) if call not in probes]
     axes = [axis for axis, size in enumerate(grid) if size > 1]
-    claim = ownership(writes, axes) if writes else Ownership.SHARED
-    made = {claim.name}
+    proved = ownership(writes, axes) if writes else Ownership.SHARED
+    made = {proved.name}
     for n, m in (1, 0), (2, -4), (3, 2), (4, -1):
         run = _brute_force(kernel._function, grid, n, m)
+        sizes = Sizes(grid, {"out": args[0].shape, "probe": (4,), "n": n, "m": m})
+        claim = (
+            ownership_in_launch(writes, axes, lambda _: grid, Plan(sizes).ask) if writes else proved
+        )
         if claim and not run.has_divided_by_zero and claim > (truth := run.ownership()):
             raise WrongDerivative(f"False ownership: {claim.name} is {truth.name} if n, m = {n, m}")
-        sizes = Sizes(grid, {"out": args[0].shape, "probe": (4,), "n": n, "m": m})
+        made.update(["separate spans"] * (claim > proved))
         made.update(_check_intervals(source, probes, run, sizes))
         made.update(_check_coverage(source, writes, run, sizes))
     return made

@@ -8,7 +8,7 @@ class Stencil(Writer):
         self.core = [self.pick(2, 3, 4) for _ in range(self.pick(1, 2, 2))]
         self.size = [core * self.between(1, 3) - self.between(0, core - 1) for core in self.core]
         self.axes = self.random.sample(range(self.pick(2, 2, 3)), len(self.core))
-        self.mode = self.pick("ZERO", "ZERO", "WRAP", "WRAP", "EDGE")
+        self.mode = self.pick(*["ZERO"] * 4, "WRAP", "WRAP", "EDGE")
         self.batch = ["l"] * self.chance(0.3)
         spare = min(set(range(3)).difference(self.axes))
         self.line(f"l = ct.bid({spare})")
@@ -41,6 +41,7 @@ class Stencil(Writer):
         corner = self.corner([self.between(-size, 1) for size in halo], self.has_batch)
         shape = tuple(core + size for core, size in zip(self.core, halo))
         box, mode = (1,) * len(self.has_batch) + shape, self.pick(*[self.mode] * 5, "ZERO")
+        array = self.view(array, self.has_batch) if self.chance(0.15) else array
         self.line(f"{name} = ct.load({array}, offset={corner}, shape={box}, padding_mode={mode})")
         self.line(f"{name} = {name}.reshape({shape})")
         if self.chance(0.3):
@@ -48,11 +49,42 @@ class Stencil(Writer):
             self.line(f"{name} = {self.pick(*forms).format(name)}")
         return halo
 
+    def position(self, place):
+        """Each element's, along that axis of the arrays."""
+        lanes = f"ct.arange({self.core[place]}){'[:, None]' * (place < len(self.core) - 1)}"
+        return f"(ct.bid({self.axes[place]}) * {self.core[place]} + {lanes})"
+
+    def indices(self, offsets, batch):
+        shifted = (f"{self.position(place)} + {at}" for place, at in enumerate(offsets))
+        return f"({', '.join([*batch, *shifted])},)"
+
+    def view(self, array, batch):
+        cuts = [self.pick(":", "1:", "2:", ":-1", "1:-1", ":-2", "-3:") for _ in self.core]
+        return f"{array}[{', '.join([*[':'] * len(batch), *cuts])}]"
+
+    def boundary(self):
+        position = self.position(place := self.between(0, len(self.core) - 1))
+        return self.pick(
+            f"({position} > 0)",
+            f"({position} < u_array.shape[{place - len(self.core)}] - 1)",
+            f"(({position} + {self.position(0)}) % 2 == 0)",
+            f"(2 * {position} != l + 2)",
+            f"({position} % {self.core[place]} != 0)",
+        )
+
     def shifted_load(self):
-        corner = self.corner([self.pick(0, 0, -1, 1, -2) for _ in self.core], self.has_batch)
-        box = (*[1] * len(self.has_batch), *self.core)
-        loaded = f"ct.load(u_array, offset={corner}, shape={box}, padding_mode={self.mode})"
-        return f"{loaded}.reshape({tuple(self.core)})"
+        offsets, batch = [self.pick(0, 0, -1, 1, -2) for _ in self.core], self.has_batch
+        box, mode = (*[1] * len(batch), *self.core), f"padding_mode={self.mode}"
+        forms = [f"ct.load(u_array, offset={self.corner(offsets, batch)}, shape={box}, {mode})"]
+        if self.mode == "ZERO":
+            gather = f"ct.gather(u_array, {self.indices(offsets, batch)}"
+            corner = self.corner(self.pick(offsets, [0] * len(offsets)), batch)
+            forms += [
+                f"{gather})",
+                f"{gather}, mask={self.boundary()}, padding_value=0.5)",
+                f"ct.load({self.view('u_array', batch)}, offset={corner}, shape={box}, {mode})",
+            ]
+        return f"{self.pick(*forms)}.reshape({tuple(self.core)})"
 
     def window(self):
         if self.chance(0.3):
@@ -78,6 +110,8 @@ class Stencil(Writer):
             f"({x} - 0.5 * {y})",
             f"({x} * ct.cos({y}))",
             f"ct.maximum({x}, {y})",
+            f"ct.where({self.boundary()} & {self.boundary()}, {x}, {y})",
+            f"({x} * ct.cos({self.position(0)}.astype(ct.float64)) + {y})",
             f"({x} * {self.pick('ct.num_blocks(0)', *self.batch)} + {y})",
             lambda: f"({x} * {self.weight()} + {y})",
         )
@@ -92,14 +126,18 @@ class Stencil(Writer):
 
     def result(self, name):
         self.add_output(name, *[2] * len(self.batch), *self.shape())
-        tile = self.value(self.between(1, 3)) + "[None]" * len(self.batch)
-        corner = self.corner([self.pick(0, 0, 0, 0, 1, -1) for _ in self.core], self.batch)
+        value = self.value(self.between(1, 3))
+        tile = value + "[None]" * len(self.batch)
+        offsets = [self.pick(0, 0, 0, 0, 1, -1) for _ in self.core]
+        corner, indices = self.corner(offsets, self.batch), self.indices(offsets, self.batch)
         index = f"({', '.join([*self.batch, *(f'ct.bid({axis})' for axis in self.axes)])},)"
         box = (*[1] * len(self.batch), *self.core)
         self.line(
             self.pick(
                 *[f"ct.store({name}, {index}, {tile})"] * 3,
                 f"ct.store({name}, offset={corner}, tile={tile})",
+                f"ct.store({self.view(name, self.batch)}, {index}, {tile})",
+                f"ct.scatter({name}, {indices}, {value}, mask={self.boundary()})",
                 f"{name}.tiled_view({box}).atomic_store_add({index}, {tile})",
             )
         )

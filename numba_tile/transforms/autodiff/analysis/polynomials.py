@@ -44,6 +44,11 @@ class Polynomial(frozenset[tuple[Monomial, int]]):
     def times(self, other: "Polynomial") -> "Polynomial":
         return Polynomial.of((_product(m, n), c * d) for m, c in self for n, d in other)
 
+    def coefficient(self, variable: "Polynomial") -> int:
+        """That of a polynomial which is one monomial."""
+        ((monomial, _),) = variable
+        return dict(self).get(monomial, 0)
+
     @property
     def atoms(self) -> set[Atom]:
         return {atom for monomial, _ in self for atom, _ in monomial}

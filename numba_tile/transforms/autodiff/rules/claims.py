@@ -39,7 +39,7 @@ def store_by_claims(
     program: Program, writes: Writes, grid_axes: Collection[int], plan: Plan
 ) -> list[Note]:
     """Makes a `ContestedStore` of each tangent's store that needs to be one."""
-    notes, contested = [], contested_stores(writes, grid_axes)
+    notes, contested = [], contested_stores(writes, grid_axes, plan)
     has_election = any(can_race for _, _, can_race in contested)
     flag = program.add_parameter(_IS_ELECTING, TileSpec(bool_)) if has_election else None
     for family, stores, can_race in contested:

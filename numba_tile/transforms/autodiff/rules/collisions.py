@@ -11,7 +11,8 @@ from ....language.dtypes import DType
 from ....language.modes import MemoryOrder, MemoryScope
 from ....language.shapes import broadcast
 from ....language.values import Array, Tile
-from ..analysis.ownership import Ownership, ownership
+from ..analysis.ownership import Ownership
+from ..analysis.spans import ownership_in_launch
 from ..arrays import by_family, dtype_of, elements_of, mirror, with_dtype
 from ..building import operand_of
 from ..plan import Buffer, Plan
@@ -24,11 +25,14 @@ ADVICE = (
 
 
 def contested_stores(
-    writes: Writes, grid_axes: Collection[int]
+    writes: Writes, grid_axes: Collection[int], plan: Plan
 ) -> list[tuple[frozenset[Value], list[Call[Access]], bool]]:
     """The arrays and the stores that may meet, and whether they can race."""
     stores = (call for call in writes if not isinstance(call.operation, Atomic))
-    owned = ((f, calls, ownership(calls, grid_axes)) for f, calls in by_family(stores).items())
+    owned = (
+        (family, calls, ownership_in_launch(calls, grid_axes, lambda sizes: sizes.grid, plan.ask))
+        for family, calls in by_family(stores).items()
+    )
     return [(f, calls, o is Ownership.SHARED) for f, calls, o in owned if o < Ownership.EXCLUSIVE]
 
 

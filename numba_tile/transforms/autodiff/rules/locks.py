@@ -23,7 +23,7 @@ def store_under_locks(
     program: Program, writes: Writes, grid_axes: Collection[int], plan: Plan
 ) -> list[Note]:
     notes = []
-    for family, stores, can_race in contested_stores(writes, grid_axes):
+    for family, stores, can_race in contested_stores(writes, grid_axes, plan):
         if can_race:
             locks = add_twins(program, family, "locks", int32, plan)
             plan.steps += [Clear(f"{name}.locks") for name in names_of(family)]

@@ -12,14 +12,14 @@ import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from ....ir.program import Call, For, Loop
-from ....language.core.memory import Access, Atomic, TiledAccess
+from ....ir.program import Call, For, Loop, Value, is_call
+from ....language.core.memory import Access, Atomic, SliceArray, TiledAccess
 from ..analysis.host_values import Size, Sizes, bounds_of
 from ..analysis.ownership import Footprint
 from ..analysis.polynomials import Atom, Polynomial, Reader, constant, variable
 from ..analysis.recovery import is_uniform
 from ..analysis.visits import times_visited, visits
-from ..arrays import by_family
+from ..arrays import by_family, origins
 from ..plan import Clear, Launch
 from .grid_loops import strided_axis
 
@@ -47,7 +47,7 @@ def clear_unless_filled(
         for family, calls in by_family(accesses).items()
         if all(call.operation.writes and not isinstance(call.operation, Atomic) for call in calls)
         for array in family
-        if (stores := [call for call in calls if call.args[0] is array])
+        if (stores := [call for call in calls if origins(call.args[0]) == {array}])
     }
     return [Clear(name, tests.get(name)) for name in sorted(names)]
 
@@ -55,15 +55,39 @@ def clear_unless_filled(
 def coverage(writes: Sequence[Call[Access]], launch: Launch) -> Test | None:
     """A test of whether these stores fill their array, or None if that can't be told.
 
-    It considers the first store, and any others that are at a constant offset from it.
+    Stores at a constant offset from the first may interleave with it. Any other fills a box of its
+    own, as when each half of a row has a store.
     """
-    reader = Reader()
+    reader, parts = Reader(), []
     first, *others = (Footprint(call, reader, range(3)) for call in writes)
-    tests = [_by_listing(writes[0], launch)]
-    with contextlib.suppress(_Unknown):
-        shifted = [each for each in others if _is_shifted(each, first)]
-        tests.insert(0, _Coverage(first, shifted, launch).test)
-    return (lambda sizes: any(test(sizes) for test in tests if test)) if any(tests) else None
+    shifted = [each for each in others if _is_shifted(each, first)]
+    for footprint in (first, *others):
+        with contextlib.suppress(_Unknown):
+            parts.append(_Coverage(footprint, shifted if footprint is first else [], launch))
+    listed = _by_listing(writes[0], launch)
+
+    def test(sizes: Sizes) -> bool:
+        boxes = [box for part in parts if (box := part.box(sizes))]
+        is_filled = bool(boxes) and _fill_together(boxes, sizes.arguments[parts[0].name])
+        return is_filled or bool(listed and listed(sizes))
+
+    return test if parts or listed else None
+
+
+def _fill_together(boxes: list[list[range]], extents: Sequence[int]) -> bool:
+    """Whether some are side by side along one axis, and each spans all the others."""
+
+    def spans(box: list[range], axis: int) -> bool:
+        return box[axis].start <= 0 and box[axis].stop >= extents[axis]
+
+    for axis, extent in enumerate(extents):
+        others, reach = set(range(len(extents))) - {axis}, 0
+        for box in sorted(boxes, key=lambda box: box[axis].start):
+            if box[axis].start <= reach and all(spans(box, other) for other in others):
+                reach = max(reach, box[axis].stop)
+        if reach >= extent:
+            return True
+    return False
 
 
 def _by_listing(write: Call[Access], launch: Launch) -> Test | None:
@@ -95,7 +119,8 @@ def _is_shifted(footprint: Footprint, first: Footprint) -> bool:
 
 class _Coverage:
     def __init__(self, footprint: Footprint, shifted: list[Footprint], launch: Launch) -> None:
-        array, self.reader, self.grid = footprint.call.args[0], footprint.reader, launch.grid
+        self.reader, self.grid = footprint.reader, launch.grid
+        array, self.cuts = self._behind_view(footprint.call.args[0])
         has_else = any(arm is not branch.regions[0] for branch, arm in footprint.arms.items())
         if array.definition or has_else or not footprint.position:
             raise _Unknown
@@ -111,22 +136,38 @@ class _Coverage:
             counters, [loop for loop in self.loops if strided_axis(loop) is not None]
         ):
             raise _Unknown
-        self.starts = [[position.offset] for position in positions]
-        self.starts[-1] += [each.position[-1].offset for each in shifted]
+        self.starts = [self._number(self._uniform_part(position)) for position in positions]
+        self.shifts = [each.position[-1].offset - footprint.position[-1].offset for each in shifted]
 
-    def test(self, sizes: Sizes) -> bool:
+    def _behind_view(self, array: Value) -> tuple[Value, dict[int, list[Size]]]:
+        """The array, and the start and the length of the view along each axis that it cuts."""
+        if not is_call(view := array.definition, SliceArray):
+            return array, {}
+        cuts = view.operation.bounds(view.args).items()
+        return view.args[0], {a: [self._number(self.reader.read(x)) for x in c] for a, c in cuts}
+
+    def box(self, sizes: Sizes) -> list[range] | None:
+        """Along each axis, positions at which it is sure to store."""
         try:
-            return self._holds(sizes)
+            counts = [*sizes.grid, *self.grid(sizes), *(each(sizes) for each in self.trip_counts)]
+            return [self._side(a, sizes) for a in range(len(self.axes))] if all(counts) else None
         except _Unknown:
-            return False
+            return None
 
-    def _holds(self, sizes: Sizes) -> bool:
-        if not all([*sizes.grid, *self.grid(sizes), *(count(sizes) for count in self.trip_counts)]):
-            return False
-        extents = sizes.arguments[self.name]
-        is_unmasked = all(limit(sizes) >= extents[axis] for axis, limit in self.limits)
-        digits = ([(stride(sizes), count(sizes)) for stride, count in axis] for axis in self.axes)
-        return is_unmasked and all(map(_fills, digits, self.starts, extents))
+    def _side(self, axis: int, sizes: Sizes) -> range:
+        digits = [(stride(sizes), count(sizes)) for stride, count in self.axes[axis]]
+        shifts = [0, *self.shifts] if axis == len(self.axes) - 1 else [0]
+        start = self.starts[axis](sizes) + min(shifts)
+        stop = start + _reach(digits, shifts)
+        stop = min([stop, *(limit(sizes) for own, limit in self.limits if own == axis)])
+        if axis in self.cuts:
+            first, length = (each(sizes) for each in self.cuts[axis])
+            start, stop = max(start, first), min(stop, first + length)
+        return range(start, stop)
+
+    def _uniform_part(self, position: Polynomial) -> Polynomial:
+        """Its terms that have no counter."""
+        return Polynomial(t for t in position if not any(self._is_counter(a) for a, _ in t[0]))
 
     def _limits(self, footprint: Footprint) -> list[tuple[int, Size]]:
         """The mask and the branches may only keep a position from being negative, or too large."""
@@ -147,8 +188,7 @@ class _Coverage:
         """The blocks share out `range(bid(0), n, num_blocks(0))`, so its index is one counter."""
         for loop in self.loops:
             if (axis := strided_axis(loop)) is not None:
-                ((monomial, _),) = variable("block", axis)
-                stride = dict(position).get(monomial, 0)
+                stride = position.coefficient(variable("block", axis))
                 position = position.plus(self.reader.read(loop.index), -stride)
                 position = position.plus(variable("index", loop), stride)
         return position
@@ -156,7 +196,7 @@ class _Coverage:
     def _digits(self, position: Polynomial) -> list[tuple[Size, Size]]:
         """The stride and the count of each counter."""
         digits = []
-        for monomial, coefficient in (term for term in position if term[0]):
+        for monomial, coefficient in position.plus(self._uniform_part(position), -1):
             counters = [(atom, power) for atom, power in monomial if self._is_counter(atom)]
             if len(counters) != 1 or counters[0][1] != 1:
                 raise _Unknown
@@ -227,14 +267,15 @@ def _exactly(bounds: tuple[int, int]) -> int:
     return bounds[0]
 
 
-def _fills(digits: list[tuple[int, int]], starts: list[int], extent: int) -> bool:
-    first, gaps = min(starts), {b - a for a, b in itertools.pairwise(sorted(starts))}
+def _reach(digits: list[tuple[int, int]], shifts: list[int]) -> int:
+    """How many consecutive positions these strides and counts make, from the least shift."""
+    gaps = {b - a for a, b in itertools.pairwise(sorted(shifts))}
     if len(gaps) == 1:  # Evenly spaced statements are one more counter.
-        digits = [*digits, (gaps.pop(), len(starts))]
+        digits = [*digits, (gaps.pop(), len(shifts))]
     reach = 1
     for stride, count in sorted(digits):
         reach += stride * (count - 1) * (0 < stride <= reach)
-    return all(count > 0 for _, count in digits) and first <= 0 and first + reach >= extent
+    return reach if all(count > 0 for _, count in digits) else 0
 
 
 def _split_axis(atom: Atom) -> int | None:

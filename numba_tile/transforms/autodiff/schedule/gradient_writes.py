@@ -36,17 +36,18 @@ from ....language.values import Tile
 from ..additions import additions_in, cotangent_of
 from ..analysis.host_values import Sizes
 from ..analysis.ownership import Ownership, ownership
+from ..analysis.spans import ownership_in_launch
 from ..arrays import by_family, dtype_of, elements_of, mirror, origins, with_dtype
 from ..building import operand_of
 from ..operations import AddToTile
-from ..plan import Buffer, Clear, Gradient, Launch, Note, Step, Transfer
+from ..plan import Buffer, Clear, Gradient, Launch, Note, Plan, Step, Transfer
 from .coverage import coverage
 from .grid_loops import is_large, strided_axis
 
 _ADVICE = (
     "If no two blocks reach an element, make each index a sum of block ids, loop indices and"
-    " arange()s times sizes. A stencil needs none if it loads with `offset=`, and a weight few if"
-    " it is loaded in at most eight tiles."
+    " arange()s times sizes. A stencil needs none if it has constant shifts and zero padding,"
+    " and a weight few if it is loaded in at most eight tiles."
 )
 _ADVICE_FOR_PRODUCTS = (
     "Larger tiles along the axis that the blocks divide make fewer of them add to each element."
@@ -75,7 +76,7 @@ class Destination:
 
 
 def choose_methods(
-    launch: Launch, gradients: Mapping[str, Gradient], stale: set[str]
+    launch: Launch, gradients: Mapping[str, Gradient], stale: set[str], plan: Plan
 ) -> list[Destination]:
     """`stale` are the names of the gradients that are yet to be cleared or replaced."""
     found = []
@@ -83,7 +84,9 @@ def choose_methods(
         arrays = sorted(family, key=lambda parameter: parameter.name)
         is_shared = any(gradients[array.name].is_shared for array in arrays)
         is_shared |= any(getattr(call.operation, "extension", None) for call in additions)
-        owned = Ownership.SHARED if is_shared else ownership(additions, launch.axes)
+        owned = Ownership.SHARED
+        if not is_shared:
+            owned = ownership_in_launch(additions, launch.axes, launch.grid, plan.ask)
         is_narrow = dtype_of(arrays[0]).bitwidth < 32
         if owned is Ownership.SHARED or (owned is Ownership.BY_BLOCK and is_narrow):
             found.append(

@@ -19,8 +19,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ....ir.builder import Builder, tile_of
-from ....ir.program import Call, Program, Value
+from ....ir.program import Call, Program, Statement, Value, is_call
 from ....ir.queries import forward_slice
+from ....ir.rewriting import clone
 from ....language.arithmetic import where
 from ....language.core.base import Shape
 from ....language.core.memory import Access, BlockId, NumBlocks
@@ -32,11 +33,13 @@ from ....language.values import Tile
 from ...simplify import remove_dead_code
 from ..additions import additions_in
 from ..analysis.host_values import Sizes, bounds_of
+from ..analysis.ownership import Ownership, ownership
 from ..arrays import by_family, origins
 from ..building import inside, long_axes, operand_of, total
 from ..operations import AddToTile
 from ..plan import Launch, Note, Plan
 from .grid_loops import grid_sizes, is_a_grid
+from .plain_accesses import make_accesses_plain
 from .shifting import Axis, Irregular, Shifter, axes_of
 
 _MOST_WINDOWS = 1024
@@ -46,22 +49,31 @@ def stencil_launches(
     program: Program, axes: frozenset[int], gradients: Collection[Value], plan: Plan
 ) -> list[Launch]:
     """Takes the additions to such gradients out of `program`, and returns their launches."""
-    reads = [call for call in program.calls_of(Access) if origins(call.args[0]) <= set(gradients)]
-    launches, linear = [], forward_slice(program, [call.result for call in reads])
-    for family in by_family(additions_in(program)).values():
-        additions = [
-            call
-            for call in family
-            if isinstance(call.operation, AddToTile)
-            and call.parent is program
-            and call.args[-1].is_tile
-        ]
+    families = by_family(additions_in(program)).values()
+    if not (shared := [calls for calls in families if _may_overlap(calls, axes)]):
+        return []
+    plain, launches = Program(program.name, program.parameters), []
+    copies = clone(program, plain)
+    make_accesses_plain(plain, plan)
+    reads = [call for call in plain.calls_of(Access) if origins(call.args[0]) <= set(gradients)]
+    linear = forward_slice(plain, [call.result for call in reads])
+    for family in shared:
+        tiled = {call: copies[call] for call in family if _is_of_a_tile(copies[call], plain)}
         with contextlib.suppress(Irregular):
-            launches.append(_Stencil(program, additions, linear, plan).launch(axes))
-            for addition in additions:
+            launches.append(_Stencil(plain, list[Any](tiled.values()), linear, plan).launch(axes))
+            for addition in tiled:
                 addition.remove()
     remove_dead_code(program)
     return launches
+
+
+def _may_overlap(additions: list[Call[Access]], axes: Collection[int]) -> bool:
+    is_padded = any(getattr(call.operation, "extension", None) for call in additions)
+    return is_padded or ownership(additions, axes) < Ownership.EXCLUSIVE
+
+
+def _is_of_a_tile(addition: Statement, program: Program) -> bool:
+    return is_call(addition, AddToTile) and addition.parent is program and addition.args[-1].is_tile
 
 
 def _hull(additions: Sequence[Call[Any]]) -> list[Axis]:

@@ -18,18 +18,19 @@ from typing import Any, NamedTuple
 from ....ir.builder import Builder, tile_of
 from ....ir.program import Call, Value, is_call
 from ....ir.queries import backward_slice, is_zero
+from ....language.casts import cast
 from ....language.core.base import Operation, Shape
 from ....language.core.elementwise import Elementwise, Select
 from ....language.core.memory import BlockId, Load
 from ....language.core.numbers import Cast
 from ....language.core.views import Broadcast, Reshape
-from ....language.creation import zeros
+from ....language.creation import positions, zeros
 from ....language.machine import apply
 from ....language.modes import PaddingMode
-from ....language.shapes import broadcast, reshape
+from ....language.shapes import broadcast, broadcast_together, reshape
 from ....language.slicing import Slice
 from ....language.values import Tile
-from ..analysis.polynomials import Reader, variable
+from ..analysis.polynomials import Axes, Polynomial, Reader, axes_of_operand, lane, variable
 from ..building import Copier, long_axes, operand_of, squeezed
 from ..operations import Pad
 from .grid_loops import axes_behind
@@ -64,13 +65,19 @@ def axes_of(access: Call[Any], shape: Shape) -> list[Axis]:
 
 
 def _axis(index: Value, step: int, size: int) -> Axis:
-    start = Reader().read(index)
-    for grid_axis in range(3):
-        ((monomial, _),) = block = variable("block", grid_axis)
-        factor = dict(start).get(monomial, 0)
+    if not (start := block_and_offset(Reader().read(index))):
+        return Axis(None, size)
+    grid_axis, factor, offset = start
+    return Axis(grid_axis, factor * step, offset * step, size - factor * step)
+
+
+def block_and_offset(start: Polynomial) -> tuple[int, int, int] | None:
+    """The three numbers in `bid(axis) * factor + offset`, if it has that form."""
+    for axis in range(3):
+        factor = start.coefficient(block := variable("block", axis))
         if factor > 0 and start.plus(block, -factor).number is not None:
-            return Axis(grid_axis, factor * step, start.offset * step, size - factor * step)
-    return Axis(None, size)
+            return axis, factor, start.offset
+    return None
 
 
 class Shifter:
@@ -79,6 +86,7 @@ class Shifter:
     def __init__(self, builder: Builder, axes: list[Axis], linear: Collection[Value], wraps: bool):
         self.builder, self.axes, self.linear, self.wraps = builder, axes, linear, wraps
         self.copier, self.core = Copier(builder), tuple(axis.core for axis in axes)
+        self._reader = Reader()
         self.loaded: dict[Call[Load], Tile] = {}
         self._windows: dict[tuple[Value, Shape, Shape], Tile | None] = {}
 
@@ -111,8 +119,11 @@ class Shifter:
             if is_linear:
                 return None
             raise Irregular
-        if isinstance(operation, Broadcast) and not is_linear:
-            return self._of_broadcast(value, inner)
+        places = tuple(
+            long_axes(value.shape).index(a) if n > 1 else None for a, n in enumerate(value.shape)
+        )
+        if not is_linear and (isinstance(operation, Broadcast) or self._position(value, places)):
+            return broadcast(self._of_broadcast(value, places, inner, shift), self.core)
         if isinstance(operation, Reshape | Pad | Slice):
             return self.window(call.args[0], plus(inner, self._start_in_operand(call)), shift)
         if is_call(call, Load):
@@ -148,15 +159,46 @@ class Shifter:
             return tuple(operation.starts[axis] for axis in long_axes(shape))
         raise Irregular
 
-    def _of_broadcast(self, value: Value, inner: Shape) -> Tile:
-        """Its operand, such as a weight for each channel, must not vary along a moving axis."""
-        (source,) = value.sources
-        aligned = (1,) * (len(value.shape) - len(source.shape)) + source.shape
-        sizes = tuple(aligned[axis] for axis in long_axes(value.shape))
-        for axis, size, start in zip(self.axes, sizes, inner):
-            if size > 1 and (axis.grid_axis is not None or start or size != axis.core):
+    def _of_broadcast(self, value: Value, places: Axes, inner: Shape, shift: Shape) -> Tile:
+        """A window that may have one element along some axes. `places` are those of `value`.
+
+        Along a moving axis it may vary only with the position, as the mask of a boundary does.
+        """
+        if position := self._position(value, places):
+            return cast(self._moved(*position, plus(inner, shift)), value.dtype)
+        sizes = {place: n for place, n in zip(places, value.shape) if place is not None and n > 1}
+        if all(self.axes[place].grid_axis is None for place in sizes):
+            if any(inner[place] or size != self.core[place] for place, size in sizes.items()):
                 raise Irregular
-        return broadcast(reshape(self.unmoved(source), sizes), self.core)
+            shape = tuple(sizes.get(place, 1) for place in range(len(self.core)))
+            return reshape(self.unmoved(value), shape)
+        operation = value.operation
+        if isinstance(operation, Reshape | Broadcast):
+            if (own := axes_of_operand(value, places)) is not None:
+                return self._of_broadcast(value.sources[0], own, inner, shift)
+        elif isinstance(operation, Elementwise | Select | Cast):
+            windows = (self._of_broadcast(each, places, inner, shift) for each in value.sources)
+            result: Tile = apply(operation, *broadcast_together(*windows))
+            return result
+        raise Irregular
+
+    def _position(self, value: Value, places: Axes) -> tuple[int, int] | None:
+        """The place and the offset, if it is each element's position along a moving axis."""
+        if self.wraps or not value.dtype.is_integer:
+            return None
+        for place, size in zip(places, value.shape):
+            if place is not None and size > 1:
+                rest = self._reader.read(value, places).plus(lane(place, size), -1)
+                if (start := block_and_offset(rest)) and start[:2] == self.axes[place][:2]:
+                    return place, start[2]
+        return None
+
+    def _moved(self, place: int, offset: int, distances: Shape) -> Tile:
+        axis = self.axes[place]
+        assert axis.grid_axis is not None
+        start = apply(BlockId(axis.grid_axis)) * axis.core + (offset + distances[place])
+        shape = tuple(axis.core if own == place else 1 for own in range(len(self.core)))
+        return reshape(start + positions(self.core, place), shape)
 
     def _lanewise(self, call: Call[Operation], inner: Shape, shift: Shape) -> Tile | None:
         terms = [self.window(arg, inner, shift) for arg in call.args if arg in self.linear]
