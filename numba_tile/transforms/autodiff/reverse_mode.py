@@ -25,7 +25,6 @@ from .schedule.gradient_writes import Destination, choose_methods, write_gradien
 from .schedule.grid_loops import (
     axes_worth_looping,
     can_have_workers,
-    load_once,
     loop_over_grid,
     number_the_blocks,
     workers,
@@ -33,10 +32,11 @@ from .schedule.grid_loops import (
 from .schedule.guards import guard_products, thin_guards
 from .schedule.halos import stencil_launches
 from .schedule.interchange import interchange
+from .schedule.load_motion import load_early, load_once
 from .schedule.sinking import merge_additions, sink_additions
 from .schedule.stored_results import find_stored, read_stored
 from .schedule.strips import work_in_strips
-from .schedule.tidy import load_early, tidy
+from .schedule.tidy import tidy
 
 
 def plan_vjp(source: Program, request: Request, sizes: Sizes) -> Plan:

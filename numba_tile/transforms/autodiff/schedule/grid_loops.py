@@ -14,13 +14,13 @@ import operator
 from collections.abc import Collection, Iterable, Sequence
 
 from ....errors import TileValueError
-from ....ir.builder import Builder, building_before, insert_before, tile_of
+from ....ir.builder import Builder, building_before, tile_of
 from ....ir.program import Call, For, Program, Value
-from ....ir.queries import dependencies, is_defined_in, loops_around
+from ....ir.queries import dependencies, loops_around
 from ....ir.rewriting import replace_uses
 from ....language.core.base import TileSpec
 from ....language.core.collective import Mma
-from ....language.core.memory import Access, BlockId, Load, NumBlocks
+from ....language.core.memory import Access, BlockId, NumBlocks
 from ....language.core.threads import Simt
 from ....language.dtypes import int32
 from ....language.machine import apply
@@ -28,7 +28,6 @@ from ....language.values import Tile
 from ....limits import GRID_LIMITS, MOST_PERSISTENT_BLOCKS
 from ..additions import additions_in, address_of, cotangent_of
 from ..analysis.host_values import Size, Sizes
-from ..arrays import origins, written_in
 from ..operations import Worker
 from ..plan import GRID_SIZES, Launch
 
@@ -90,23 +89,6 @@ def block_ids(number: Tile, axes: Sequence[int], sizes: Sequence[Value]) -> dict
 
 def count_of_blocks(axes: Sequence[int], sizes: Sequence[Value]) -> Tile:
     return functools.reduce(operator.mul, (tile_of(sizes[axis]) for axis in axes))
-
-
-def load_once(program: Program) -> None:
-    """Moves out of the workers' loop each load that is the same for all of its blocks."""
-    if program.calls_of(Mma):  # Products need the registers.
-        return
-    written = written_in(program)
-    (loop,) = (statement for statement in program.statements if isinstance(statement, For))
-    for load in [call for call in loop.body.calls_of(Load) if call.parent is loop.body]:
-        is_invariant = not any(is_defined_in(arg, loop) for arg in load.args)
-        if (
-            is_invariant
-            and not load.operation.has_effect
-            and written.isdisjoint(origins(load.args[0]))
-        ):
-            load.remove()
-            insert_before(loop, load)
 
 
 def can_have_workers(program: Program) -> bool:

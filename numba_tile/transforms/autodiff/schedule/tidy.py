@@ -4,29 +4,24 @@ The rules of differentiation are local, and so leave casts that cancel, products
 or added after they are made, and guards against infinities that can't occur.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 
-from ....ir.builder import Builder, insert_after, tile_of
+from ....ir.builder import Builder, tile_of
 from ....ir.program import Call, Program, Statement, Value
 from ....ir.queries import backward_slice, is_zero, uniform_literal, users
 from ....ir.rewriting import rewrite
 from ....language.core.base import Operation
-from ....language.core.collective import Mma
 from ....language.core.elementwise import Elementwise
-from ....language.core.memory import Load
 from ....language.core.numbers import Cast, Literal
 from ....language.core.views import Broadcast, Permute, Reshape
 from ....language.dtypes import float32
 from ....language.shapes import transpose
 from ...simplify import simplify
-from ..arrays import origins, written_by
 from ..building import zeros_for
 from ..operations import CotangentProduct
 
 _VIEWS = Reshape | Permute | Broadcast
-_MOST_EARLY_LOADS = 5
 SCALE = Elementwise("mul_or_zero")
 
 
@@ -105,30 +100,3 @@ def _before_widening(tile: Value, narrowing: Cast, builder: Builder) -> Value | 
     ):
         return builder.emit(operation, inner)
     return None
-
-
-def load_early(program: Program) -> None:
-    """Starts a few loads together, since ptxas does not move one above a reduction's barrier.
-
-    A gradient is first needed half way through the backward kernel, which would wait for memory
-    twice.
-    """
-    if program.calls_of(Mma) or any(call.operation.acquires for call in program.calls()):
-        return
-    for run in program.all_straight_runs():
-        loads = [
-            call for call in run if type(call.operation) is Load and not call.operation.has_effect
-        ]
-        for previous, load in itertools.pairwise(loads[:_MOST_EARLY_LOADS]):
-            order = load.parent.statements
-            between = set(order[order.index(previous) + 1 : order.index(load)])
-            needed = backward_slice(load.args)
-            index = [call for call in run if call in between and call.result in needed]
-            is_plain = all(
-                call.operation.can_speculate and not call.result.is_tile for call in index
-            )
-            writes = (written_by(call) for call in run if call in between)
-            if is_plain and origins(load.args[0]).isdisjoint(set().union(*writes)):
-                for call in (*index, load):
-                    call.remove()
-                insert_after(previous, *index, load)
