@@ -121,7 +121,7 @@ def _reduce_by(function: str, x: Any, axis: Any, keepdims: Any, **options: Any) 
             raise TileTypeError(f"Repeated reduction axis {number}")
     combine, result = _row(function, x, **options), _widened(x)
     identity = _identity(function, x.dtype)
-    if _shares_ties(function, x, axes):
+    if _must_merge_axes(function, x, axes):
         (result,) = _combine(Reduce, _merged(result, axes), -1, combine, identity, commutes=True)
         result = reshape(result, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
     else:
@@ -130,9 +130,9 @@ def _reduce_by(function: str, x: Any, axis: Any, keepdims: Any, **options: Any) 
     return _drop_axes(cast(result, x.dtype), axes, keepdims)
 
 
-def _shares_ties(function: str, x: Tile, axes: Sequence[int]) -> bool:
+def _must_merge_axes(function: str, x: Tile, axes: Sequence[int]) -> bool:
     """Taken one axis at a time, an extremum would share its gradient unequally among ties."""
-    is_extremum = x.dtype.is_float and function not in ("add", "mul")
+    is_extremum = x.dtype.is_float and function.startswith(("maximum", "minimum"))
     return is_differentiating.get() and is_extremum and len([a for a in axes if x.shape[a] > 1]) > 1
 
 

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from ..arguments.dual_binding import DualArguments
 from ..arguments.foreign_arrays import ArrayView
-from ..ir.program import Program
+from ..ir.program import Call, Program
 from ..language.core.memory import Access, FlatArray
 from ..language.core.threads import Simt
 from ..limits import deep_recursion
 from ..transforms.autodiff.analysis.host_values import Sizes
-from ..transforms.autodiff.arrays import by_family, parameter_names, written_in
+from ..transforms.autodiff.arrays import by_family, dtype_of, is_array, parameter_names, written_in
 from ..transforms.autodiff.plan import Launch
+from ..transforms.autodiff.rules.activity import Activity
 from ..transforms.autodiff.schedule.coverage import clear_unless_filled
 from .derivations import Source, source_of
 from .gradient_memory import views_in
@@ -26,7 +27,7 @@ class ArrayUse(NamedTuple):
     is_written: bool
     is_filled: bool  # whether the launch stores to every element, and reads none
     is_raw: bool  # whether the kernel addresses it as raw memory
-    # The parameters that an access to it may also reach. All their arrays are Duals, or none is.
+    # The parameters whose arrays must be Duals if it is, since an access chooses among them.
     family: frozenset[str]
 
 
@@ -62,10 +63,17 @@ class _Survey:
         # Thread code may read an array before the store that fills it.
         outputs = self.written - _given_to_thread_code(program)
         self.clears = clear_unless_filled(Launch(program), program.calls_of(Access), outputs)
-        self._families = list(map(parameter_names, by_family(program.calls_of(Access))))
+        self._families = list(map(parameter_names, by_family(_differentiable(program))))
 
     def family_of(self, name: str) -> frozenset[str]:
         return frozenset(next((names for names in self._families if name in names), {name}))
+
+
+def _differentiable(program: Program) -> list[Call[Access]]:
+    """The accesses that a derivative may pass through."""
+    floats = [each for each in program.parameters if is_array(each) and dtype_of(each).is_float]
+    active = Activity(program, floats).active
+    return [c for c in program.calls_of(Access) if c.operation.writes or c.result in active]
 
 
 def _given_to_thread_code(program: Program) -> set[str]:

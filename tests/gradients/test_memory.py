@@ -244,7 +244,17 @@ def losses_of_two_rows(logits, labels, losses):
     ct.store(losses, (i,), ct.log(totals) - chosen)
 
 
-LOSSES = pytest.mark.parametrize("kernel", [loss_of_a_row, loss_in_a_loop, losses_of_two_rows])
+@ct.kernel
+def losses_by_gathers(logits, labels, losses):
+    rows, columns = 2 * ct.bid(0) + ct.arange(2), ct.arange(16)
+    tile = ct.gather(logits, (rows[:, None], columns), mask=columns != 12, padding_value=-np.inf)
+    totals = ct.sum(ct.exp(tile.astype(losses.dtype)), 1)
+    ct.scatter(losses, rows, ct.log(totals) - ct.gather(logits, (rows, ct.gather(labels, rows))))
+
+
+LOSSES = pytest.mark.parametrize(
+    "kernel", [loss_of_a_row, loss_in_a_loop, losses_of_two_rows, losses_by_gathers]
+)
 
 
 @LOSSES

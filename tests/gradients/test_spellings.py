@@ -34,11 +34,29 @@ def stencil_by_gathers(u, out):
     ct.scatter(out, (rows, columns), ct.where(is_inside, centre + ct.sin(around), centre))
 
 
-@pytest.mark.parametrize("kernel", [stencil_by_views, stencil_by_gathers])
+@ct.kernel
+def stencil_along_rows(u, out):
+    i, j = ct.bid(0), ct.bid(1)
+    left = ct.gather(u, (4 * i + ct.arange(4)[:, None], 8 * j + ct.arange(8) - 1))
+    ct.store(out, (i, j), left * ct.load(u[:, 1:], (i, j), (4, 8), padding_mode=ZERO))
+
+
+@pytest.mark.parametrize("kernel", [stencil_by_views, stencil_by_gathers, stencil_along_rows])
 def test_a_stencil(kernel, tile_mode):
     check(
         kernel, normal(10, 13), Out(10, 13), grid=(3, 2), needs_atomics=False, tile_mode=tile_mode
     )
+
+
+def test_a_distant_tile_of_a_view_is_padding():
+    @ct.kernel
+    def kernel(u, weights, out, row):
+        j = ct.bid(0)
+        tile = ct.load(u, offset=(0, 8 * j - 1), shape=(4, 10), padding_mode=ZERO)
+        factor = 1 + ct.load(weights[1:, 1:], (row, j), (4, 8), padding_mode=ZERO)
+        ct.store(out, (0, j), tile[:, :8] * tile[:, 2:] * factor)
+
+    check_derivatives(kernel, normal(4, 16), normal(5, 17), Out(4, 16), 2**30, grid=(2,))
 
 
 @ct.kernel
@@ -55,6 +73,26 @@ def halves_by_views(x, out, half):
     gate, value = (ct.load(x[:, :half], at, (1, 4)), ct.load(x[:, half:], at, (1, 4)))
     ct.store(out[:, :half], at, ct.sin(gate) * value)
     ct.store(out[:, half:], at, ct.cos(gate) * value)
+
+
+@ct.kernel
+def interleaved(x, out):
+    at = ct.bid(0), ct.bid(1)
+    even, odd = ct.load(x[:, ::2], at, (1, 4)), ct.load(x[:, 1::2], at, (1, 4))
+    ct.store(out[:, ::2], at, ct.sin(even) * odd)
+    ct.store(out[:, 1::2], at, ct.cos(even) * odd)
+
+
+@ct.kernel
+def a_view_for_each_block(x, out):
+    i, start = ct.bid(0), 4 * ct.bid(1)
+    tile = ct.load(x[i, start : start + 4], (0,), (4,))
+    ct.store(out[i, start : start + 4], (0,), ct.sin(tile))
+
+
+@pytest.mark.parametrize("kernel", [interleaved, a_view_for_each_block])
+def test_views_that_never_meet(kernel, tile_mode):
+    check(kernel, normal(3, 14), Out(3, 14), grid=(3, 4), needs_atomics=False, tile_mode=tile_mode)
 
 
 @pytest.mark.parametrize("half", [20, 19, 21], ids=["abutting", "overlapping", "with a gap"])

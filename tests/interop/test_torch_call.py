@@ -288,6 +288,16 @@ def test_a_branch_may_choose_between_a_parameter_and_a_frozen_tensor():
     assert_same(x.grad, torch.full((4,), 3))
 
 
+def test_two_stores_to_an_output_of_rank_zero():
+    @ct.kernel
+    def twice(x, out):
+        ct.store(out, (), 0.0)
+        ct.store(out, (), ct.load(x, (), ()) * 2)
+
+    x = torch.tensor(1.5, device=DEVICE)
+    assert call((1,), twice, (x, like(x))).item() == 3
+
+
 def test_a_sparse_gradient():
     x, y = leaves(2)
     times(x, y).gather(0, torch.tensor([3, 3], device=DEVICE), sparse_grad=True).sum().backward()

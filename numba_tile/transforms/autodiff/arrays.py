@@ -53,7 +53,7 @@ def written_in(region: Region) -> set[Value]:
 
 
 def by_family(accesses: Iterable[Call[Access]]) -> dict[frozenset[Value], list[Call[Access]]]:
-    """Groups accesses, in their order, so that no two groups can reach the same parameter."""
+    """Groups accesses by *family*: arrays that one access may reach are in the same family."""
     reached = {call: frozenset(origins(call.args[0])) for call in accesses}
     families: list[frozenset[Value]] = []
     for own in reached.values():

@@ -146,12 +146,15 @@ class Indices(Writer):
                 f"ct.store(out.T, ({row}, {nearer}), {tile})",
                 f"ct.store(out[::2], ({row}, {nearer}), {tile})",
                 f"ct.store(out[{row}:, {column}:], (0, 0), {tile})",
+                f"ct.store(out[{row}, {column} : {column} + {step}], (0,), {tile}[0])",
                 *[f"ct.store(out[{self.cut()}, {self.cut()}], ({row}, {nearer}), {tile})"] * 3,
             )
         )
 
     def cut(self):
-        return self.pick(":", ":", ":n", "n:", "n : 2 * n", "1:", ":gx", "gx:", "2:n")
+        return self.pick(
+            ":", ":", ":n", "n:", "n : 2 * n", "1:", ":gx", "gx:", "2:n", "::2", "1::2", "n::3"
+        )
 
 
 class _Run:
@@ -204,6 +207,11 @@ class _Run:
             (sys._getframe(2).f_lineno, self.block, elements[elements >= 0].tolist())
         )
 
+    def stored(self):
+        is_stored = np.zeros((_EXTENT, _EXTENT), bool)
+        is_stored.flat[[element for *_, elements in self.accesses for element in elements]] = True
+        return is_stored
+
     def ownership(self):
         visits = collections.defaultdict(list)
         for line, block, elements in self.accesses:
@@ -222,19 +230,20 @@ class _Numbers(np.ndarray):
     """Here an index that is out of range gives an empty view, as it does in a kernel."""
 
     def __getitem__(self, index):
-        is_outside = isinstance(index, np.integer | int) and not -len(self) <= index < len(self)
+        row = index[0] if isinstance(index, tuple) else index
+        is_outside = isinstance(row, np.integer | int) and not -len(self) <= row < len(self)
         return np.zeros(0, int) if is_outside else super().__getitem__(index)
 
 
 _NUMBERS = np.arange(_EXTENT**2).reshape(_EXTENT, _EXTENT).view(_Numbers)
 
 
-def _brute_force(function, grid, n, m):
+def _brute_force(function, grid, n, m, shape=(_EXTENT, _EXTENT)):
     run = _Run(grid)
     plain = type(function)(function.__code__, {"ct": run, "range": run.range})
     with np.errstate(all="ignore", divide="call", call=run.note_division_by_zero):
         for run.block in itertools.product(*map(range, grid)):
-            plain(_NUMBERS, np.full(4, -1), np.int32(n), np.int32(m))
+            plain(_NUMBERS[: shape[0], : shape[1]], np.full(4, -1), np.int32(n), np.int32(m))
     return run
 
 
@@ -257,22 +266,25 @@ def check_claims(program):
             raise WrongDerivative(f"False ownership: {claim.name} is {truth.name} if n, m = {n, m}")
         made.update(["separate spans"] * (claim > proved))
         made.update(_check_intervals(source, probes, run, sizes))
-        made.update(_check_coverage(source, writes, run, sizes))
+        made.update(_check_coverage(source, writes, kernel._function, run, sizes))
     return made
 
 
-def _check_coverage(source, writes, run, sizes):
-    """Tries each of the smallest shapes that the stores do not fill."""
+def _check_coverage(source, writes, function, run, sizes):
+    """Tries each of the smallest shapes that the stores did not fill in the large array.
+
+    A negative subscript counts from the end, so a claim is judged by a run with that very shape.
+    """
     if not (writes and (fills := coverage(writes, Launch(source)))):
         return
-    is_stored = np.zeros((_EXTENT, _EXTENT), bool)
-    is_stored.flat[[element for *_, elements in run.accesses for element in elements]] = True
-    for rows in range(1, _LARGEST_FILLED):
-        shape = rows, int(is_stored[:rows].all(0).argmin()) + 1
+    is_stored, numbers = run.stored(), (sizes.arguments["n"], sizes.arguments["m"])
+    shapes = [(n, int(is_stored[:n].all(0).argmin()) + 1) for n in range(1, _LARGEST_FILLED)]
+    for shape in (*shapes, (1, 2), (2, 3)):
         if fills(sizes._replace(arguments=sizes.arguments | {"out": shape})):
-            raise WrongDerivative(f"False coverage: {shape} is not filled with {sizes.arguments}")
-    if fills(sizes._replace(arguments=sizes.arguments | {"out": (1, 2)})):
-        yield "a filled array"
+            small = _brute_force(function, sizes.grid, *numbers, shape)
+            if not small.stored()[: shape[0], : shape[1]].all():
+                raise WrongDerivative(f"False coverage: {shape} is not filled if n, m = {numbers}")
+            yield "a filled array"
 
 
 def _check_intervals(source, probes, run, sizes):

@@ -88,6 +88,7 @@ class Statements(Writer):
         inside += f" & (({column}) * {self.columns} + across < {array}.shape[2])"
         inside += f" & ({row} >= 0) & ({column} >= 0)"
         load = f"ct.load({array}, ({block}, {row}, {column}), {(1, *self.shape)}"
+        gather = f"ct.gather({array}, ({block}, {row} * {self.rows} + down, across + {column}))"
         return self.pick(
             f"{load}, padding_mode=ZERO)[0]",
             f"{load}, padding_mode=ZERO)[0]",
@@ -95,8 +96,9 @@ class Statements(Writer):
             f"ct.load({array}[{block}], ({row}, {column}), {self.shape}, padding_mode=ZERO)",
             f"ct.load({array}, ({block}, 0, 0), {(1, *self.size)})"
             f"[0, :{self.rows}, :{self.columns}]",
-            f"ct.gather({array}, ({block}, {row} * {self.rows} + down, across + {column}))",
+            gather,
             lambda: f"({load}, padding_mode=ZERO)[0] + {self.few_elements(array, block, row)})",
+            lambda: f"({gather} + {self.few_elements(array, block, row)})",
         )
 
     def few_elements(self, array, block, row):

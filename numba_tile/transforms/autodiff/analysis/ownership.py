@@ -16,11 +16,12 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 
 from ....ir.program import Call, If, Value, is_call
-from ....ir.queries import enclosing, loops_around
+from ....ir.queries import enclosing, is_zero, loops_around
 from ....language.core.base import Shape
-from ....language.core.memory import Access, IndexedAccess, SliceArray, TiledAccess
+from ....language.core.elementwise import Select
+from ....language.core.memory import Access, IndexedAccess, SliceArray, StepArray, TiledAccess
 from ....language.lists import ListItem
-from .polynomials import Atom, Polynomial, Reader, lane, variable
+from .polynomials import Atom, Polynomial, Reader, constant, lane, variable
 from .recovery import Recovery, is_uniform
 
 
@@ -85,8 +86,13 @@ class Footprint:
     def _look_through_views(self, array: Value) -> Value | None:
         view = array.definition
         if is_call(view, SliceArray):
-            for axis, (start, _) in view.operation.bounds(view.args).items():
-                self.position[axis] = self.position[axis].plus(self.reader.read(start))
+            for axis, cut in view.operation.bounds(view.args).items():
+                start = self.reader.read(_start_unless_empty(*cut))
+                self.position[axis] = self.position[axis].plus(start)
+            return self._look_through_views(view.args[0])
+        if is_call(view, StepArray) and view.operation.step > 0:
+            axis = view.operation.axis
+            self.position[axis] = self.position[axis].times(constant(view.operation.step))
             return self._look_through_views(view.args[0])
         if is_call(view, ListItem):
             self.position.append(self.reader.read(view.args[1]))
@@ -126,6 +132,14 @@ class Footprint:
 
     def excludes(self, other: "Footprint") -> bool:
         return any(other.arms.get(branch, arm) is not arm for branch, arm in self.arms.items())
+
+
+def _start_unless_empty(start: Value, length: Value) -> Value:
+    """An empty subscript is moved to 0, but it has no accesses to reason about."""
+    if not (isinstance(start.operation, Select) and isinstance(length.operation, Select)):
+        return start
+    (has_any, usual, _), (condition, _, otherwise) = start.sources, length.sources
+    return usual if condition is has_any and is_zero(otherwise) else start
 
 
 def _conjuncts(condition: Polynomial) -> Iterator[Polynomial]:

@@ -59,6 +59,11 @@ class Polynomial(frozenset[tuple[Monomial, int]]):
         return None if self.atoms else self.offset
 
     @property
+    def is_never_negative(self) -> bool:
+        counts = all(atom.kind in ("block", "grid", "iteration", "lane") for atom in self.atoms)
+        return counts and all(coefficient > 0 for _, coefficient in self)
+
+    @property
     def offset(self) -> int:
         return dict(self).get(frozenset(), 0)
 
@@ -124,6 +129,9 @@ class Reader:
             return constant(0).plus(operands[0], -1)
         if value.dtype.bitwidth >= 32 and operation.function == "mul":
             return operands[0].times(operands[1])
+        is_clamp = operation.function == "maximum" and operands[1].number == 0
+        if is_clamp and operands[0].is_never_negative:  # as the start of `x[4 * bid(0):]` is
+            return operands[0]
         return variable(operation.function, *operands)
 
 

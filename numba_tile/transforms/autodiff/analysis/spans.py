@@ -7,12 +7,14 @@ grid, which only the host knows.
 
 import itertools
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
-from ....ir.program import Call, is_call
+from ....ir.program import Call, Value, is_call
 from ....language.core.memory import Access, SliceArray, TiledAccess
+from ....limits import GRID_LIMITS
 from .host_values import Bounds, Interval, Sizes, bounds_of
-from .ownership import Footprint, Ownership, ownership, written_shape
-from .polynomials import Reader
+from .ownership import Ownership, ownership, written_shape
+from .recovery import is_uniform
 from .visits import Grid
 
 Ask = Callable[[Callable[[Sizes], bool]], bool]  # such as `Plan.ask`
@@ -21,14 +23,14 @@ Ask = Callable[[Callable[[Sizes], bool]], bool]  # such as `Plan.ask`
 def ownership_in_launch(
     accesses: Sequence[Call[Access]], axes: Collection[int], grid: Grid, ask: Ask
 ) -> Ownership:
-    """That of `ownership`, unless this launch's sizes keep the accesses apart."""
+    """`EXCLUSIVE` if this launch's sizes keep the accesses apart, and otherwise `ownership`'s."""
     proved = ownership(accesses, axes)
     if proved is Ownership.EXCLUSIVE or not _might_be_apart(accesses, axes):
         return proved
     spans = [[_span(call, axis) for axis in range(len(written_shape(call)))] for call in accesses]
 
     def are_apart(sizes: Sizes) -> bool:
-        own = sizes._replace(grid=grid(sizes))
+        own = sizes._replace(grid=grid(sizes) if sizes.knows_grid else GRID_LIMITS)
         boxes = ([span and span(own) for span in each] for each in spans)
         return all(any(map(_are_disjoint, *pair)) for pair in itertools.combinations(boxes, 2))
 
@@ -38,23 +40,26 @@ def ownership_in_launch(
 def _might_be_apart(accesses: Sequence[Call[Access]], axes: Collection[int]) -> bool:
     if not all(isinstance(call.operation, TiledAccess) for call in accesses):
         return False
-    is_one_array = len({Footprint(call, Reader(), axes).array for call in accesses}) == 1
+    arrays = {_cuts(call.args[0])[0] for call in accesses}
+    is_one_array = len(arrays) == 1 and is_uniform(arrays.pop())
     return is_one_array and all(ownership([call], axes) is Ownership.EXCLUSIVE for call in accesses)
+
+
+def _cuts(array: Value) -> tuple[Value, list[dict[int, tuple[Value, Value]]]]:
+    """The array behind some slices, and the starts and lengths of each, innermost first."""
+    if not is_call(view := array.definition, SliceArray):
+        return array, []
+    whole, others = _cuts(view.args[0])
+    return whole, [view.operation.bounds(view.args), *others]
 
 
 def _span(call: Call[Access], axis: int) -> Bounds | None:
     """The first and the last position that it may reach along an axis of the whole array."""
-    access, array, size = call.operation, call.args[0], written_shape(call)[axis]
+    access, size = call.operation, written_shape(call)[axis]
     assert isinstance(access, TiledAccess)
-    index, views = bounds_of(call.args[1 + axis]), []
-    while is_call(view := array.definition, SliceArray):
-        if cut := view.operation.bounds(view.args).get(axis):
-            start, length = map(bounds_of, cut)
-            if not (start and length):
-                return None
-            views.append((start, length))
-        array = view.args[0]
-    if not index:
+    cuts = (each[axis] for each in _cuts(call.args[0])[1] if axis in each)
+    views: list[Any] = [tuple(map(bounds_of, cut)) for cut in cuts]
+    if not ((index := bounds_of(call.args[1 + axis])) and all(map(all, views))):
         return None
 
     def span(sizes: Sizes) -> Interval:

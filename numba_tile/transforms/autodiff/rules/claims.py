@@ -32,7 +32,7 @@ from ..plan import Clear, Note, Plan, Transfer, gradient_name
 from .collisions import ADVICE, add_twins, as_scatter, contested_stores, names_of, update
 from .linearize import Writes
 
-_IS_ELECTING = "is.electing"  # a parameter, until `set_election` gives it a value
+_IS_ELECTING = "is:electing"  # a parameter, until `set_election` gives it a value
 
 
 def store_by_claims(

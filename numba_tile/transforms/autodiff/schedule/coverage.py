@@ -55,8 +55,8 @@ def clear_unless_filled(
 def coverage(writes: Sequence[Call[Access]], launch: Launch) -> Test | None:
     """A test of whether these stores fill their array, or None if that can't be told.
 
-    Stores at a constant offset from the first may interleave with it. Any other fills a box of its
-    own, as when each half of a row has a store.
+    Each store fills a box, such as half of every row. The first store's box also counts those
+    that interleave with it, at a constant offset.
     """
     reader, parts = Reader(), []
     first, *others = (Footprint(call, reader, range(3)) for call in writes)
@@ -75,7 +75,7 @@ def coverage(writes: Sequence[Call[Access]], launch: Launch) -> Test | None:
 
 
 def _fill_together(boxes: list[list[range]], extents: Sequence[int]) -> bool:
-    """Whether some are side by side along one axis, and each spans all the others."""
+    """Whether boxes that span every other axis cover one axis from end to end."""
 
     def spans(box: list[range], axis: int) -> bool:
         return box[axis].start <= 0 and box[axis].stop >= extents[axis]
@@ -111,7 +111,7 @@ def _is_shifted(footprint: Footprint, first: Footprint) -> bool:
     is_beside = (
         footprint.call.parent is first.call.parent and footprint.call.args[0] is first.call.args[0]
     )
-    if not is_beside or footprint.conjuncts or first.conjuncts:
+    if not is_beside or footprint.conjuncts or first.conjuncts or not first.position:
         return False
     *rest, last = (a.plus(b, -1).number for a, b in zip(footprint.position, first.position))
     return last is not None and set(rest) <= {0}
@@ -274,7 +274,8 @@ def _reach(digits: list[tuple[int, int]], shifts: list[int]) -> int:
         digits = [*digits, (gaps.pop(), len(shifts))]
     reach = 1
     for stride, count in sorted(digits):
-        reach += stride * (count - 1) * (0 < stride <= reach)
+        if 0 < stride <= reach:
+            reach += stride * (count - 1)
     return reach if all(count > 0 for _, count in digits) else 0
 
 

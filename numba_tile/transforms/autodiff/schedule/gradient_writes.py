@@ -33,7 +33,7 @@ from ....language.dtypes import float32
 from ....language.machine import apply
 from ....language.modes import MemoryOrder, MemoryScope
 from ....language.values import Tile
-from ..additions import additions_in, cotangent_of
+from ..additions import additions_in, any_is_extended, cotangent_of
 from ..analysis.host_values import Sizes
 from ..analysis.ownership import Ownership, ownership
 from ..analysis.spans import ownership_in_launch
@@ -83,7 +83,7 @@ def choose_methods(
     for family, additions in by_family(additions_in(launch.program)).items():
         arrays = sorted(family, key=lambda parameter: parameter.name)
         is_shared = any(gradients[array.name].is_shared for array in arrays)
-        is_shared |= any(getattr(call.operation, "extension", None) for call in additions)
+        is_shared |= any_is_extended(additions)
         owned = Ownership.SHARED
         if not is_shared:
             owned = ownership_in_launch(additions, launch.axes, launch.grid, plan.ask)

@@ -31,15 +31,16 @@ from ....language.modes import PaddingMode
 from ....language.shapes import reshape
 from ....language.values import Tile
 from ...simplify import remove_dead_code
-from ..additions import additions_in
+from ..additions import additions_in, any_is_extended
 from ..analysis.host_values import Sizes, bounds_of
 from ..analysis.ownership import Ownership, ownership
+from ..analysis.polynomials import Reader, constant
 from ..arrays import by_family, origins
 from ..building import inside, long_axes, operand_of, total
 from ..operations import AddToTile
 from ..plan import Launch, Note, Plan
 from .grid_loops import grid_sizes, is_a_grid
-from .plain_accesses import make_accesses_plain
+from .offset_tiles import rewrite_as_offset_tiles
 from .shifting import Axis, Irregular, Shifter, axes_of
 
 _MOST_WINDOWS = 1024
@@ -52,24 +53,26 @@ def stencil_launches(
     families = by_family(additions_in(program)).values()
     if not (shared := [calls for calls in families if _may_overlap(calls, axes)]):
         return []
-    plain, launches = Program(program.name, program.parameters), []
-    copies = clone(program, plain)
-    make_accesses_plain(plain, plan)
-    reads = [call for call in plain.calls_of(Access) if origins(call.args[0]) <= set(gradients)]
-    linear = forward_slice(plain, [call.result for call in reads])
+    rewritten, launches = Program(program.name, program.parameters), []
+    copies, trial = clone(program, rewritten), Plan(plan.sizes)
+    rewrite_as_offset_tiles(rewritten, trial)
+    reads = [call for call in rewritten.calls_of(Access) if origins(call.args[0]) <= set(gradients)]
+    linear = forward_slice(rewritten, [call.result for call in reads])
     for family in shared:
-        tiled = {call: copies[call] for call in family if _is_of_a_tile(copies[call], plain)}
+        tiled = [call for call in family if _is_of_a_tile(copies[call], rewritten)]
+        additions: list[Any] = [copies[call] for call in tiled]
         with contextlib.suppress(Irregular):
-            launches.append(_Stencil(plain, list[Any](tiled.values()), linear, plan).launch(axes))
+            launches.append(_Stencil(rewritten, additions, linear, plan).launch(axes))
             for addition in tiled:
                 addition.remove()
+    if launches:  # Otherwise the plan is the same wherever the views start.
+        plan.answers += trial.answers
     remove_dead_code(program)
     return launches
 
 
 def _may_overlap(additions: list[Call[Access]], axes: Collection[int]) -> bool:
-    is_padded = any(getattr(call.operation, "extension", None) for call in additions)
-    return is_padded or ownership(additions, axes) < Ownership.EXCLUSIVE
+    return any_is_extended(additions) or ownership(additions, axes) < Ownership.EXCLUSIVE
 
 
 def _is_of_a_tile(addition: Statement, program: Program) -> bool:
@@ -119,18 +122,19 @@ class _Stencil:
     def _is_possible(self) -> bool:
         moving = [axis for axis in self.axes if axis.grid_axis is not None]
         places = [place for place, axis in zip(long_axes(self.shape), self.axes) if axis in moving]
-        rests = {
+        reader = Reader()
+        corners_elsewhere = {
             tuple(
-                pair
-                for i, pair in enumerate(zip(call.args[1:], call.operation.steps))
-                if i not in places
+                reader.read(index).times(constant(step))
+                for axis, (index, step) in enumerate(zip(call.args[1:], call.operation.steps))
+                if axis not in places
             )
             for call in self.additions
         }
         modes = {call.operation.extension for call in self.additions}
         is_periodic = modes == {PaddingMode.WRAP} and moving == self.axes
         return (
-            len(rests) == 1
+            len(corners_elsewhere) == 1
             and 0 < len(moving) == len({axis.grid_axis for axis in moving})
             and min(axis.core for axis in moving) > 1
             and math.prod(axis.halo + 1 for axis in moving) <= _MOST_WINDOWS

@@ -122,8 +122,8 @@ class Shifter:
         places = tuple(
             long_axes(value.shape).index(a) if n > 1 else None for a, n in enumerate(value.shape)
         )
-        if not is_linear and (isinstance(operation, Broadcast) or self._position(value, places)):
-            return broadcast(self._of_broadcast(value, places, inner, shift), self.core)
+        if not is_linear and (isinstance(operation, Broadcast) or self._as_position(value, places)):
+            return broadcast(self._of_positions(value, places, inner, shift), self.core)
         if isinstance(operation, Reshape | Pad | Slice):
             return self.window(call.args[0], plus(inner, self._start_in_operand(call)), shift)
         if is_call(call, Load):
@@ -159,12 +159,13 @@ class Shifter:
             return tuple(operation.starts[axis] for axis in long_axes(shape))
         raise Irregular
 
-    def _of_broadcast(self, value: Value, places: Axes, inner: Shape, shift: Shape) -> Tile:
-        """A window that may have one element along some axes. `places` are those of `value`.
+    def _of_positions(self, value: Value, places: Axes, inner: Shape, shift: Shape) -> Tile:
+        """The window of a value that varies along the moving axes only with the position.
 
-        Along a moving axis it may vary only with the position, as the mask of a boundary does.
+        A boundary's mask is one, and a weight for each channel is another. `places` says which axis
+        of the core each of its own is. The window has one element along the others.
         """
-        if position := self._position(value, places):
+        if position := self._as_position(value, places):
             return cast(self._moved(*position, plus(inner, shift)), value.dtype)
         sizes = {place: n for place, n in zip(places, value.shape) if place is not None and n > 1}
         if all(self.axes[place].grid_axis is None for place in sizes):
@@ -175,14 +176,14 @@ class Shifter:
         operation = value.operation
         if isinstance(operation, Reshape | Broadcast):
             if (own := axes_of_operand(value, places)) is not None:
-                return self._of_broadcast(value.sources[0], own, inner, shift)
+                return self._of_positions(value.sources[0], own, inner, shift)
         elif isinstance(operation, Elementwise | Select | Cast):
-            windows = (self._of_broadcast(each, places, inner, shift) for each in value.sources)
+            windows = (self._of_positions(each, places, inner, shift) for each in value.sources)
             result: Tile = apply(operation, *broadcast_together(*windows))
             return result
         raise Irregular
 
-    def _position(self, value: Value, places: Axes) -> tuple[int, int] | None:
+    def _as_position(self, value: Value, places: Axes) -> tuple[int, int] | None:
         """The place and the offset, if it is each element's position along a moving axis."""
         if self.wraps or not value.dtype.is_integer:
             return None

@@ -16,12 +16,13 @@ from ....ir.program import Call, Program, Value, is_call
 from ....ir.queries import behind, uniform_literal
 from ....ir.rewriting import replace_uses
 from ....language.arithmetic import where
-from ....language.casts import as_tile
+from ....language.casts import as_tile, cast
 from ....language.core.base import Shape
 from ....language.core.elementwise import Select
 from ....language.core.memory import Access, BlockId, Gather, Load, SliceArray
 from ....language.core.views import Broadcast, Reshape
 from ....language.creation import positions
+from ....language.dtypes import int64
 from ....language.machine import apply
 from ....language.shapes import broadcast, broadcast_together, reshape
 from ....language.values import Tile
@@ -36,16 +37,17 @@ _FARTHEST_START = 16  # A plan is made for each start of a view, so only small o
 
 
 class _Box(NamedTuple):
-    """The elements of `array` from `corner` on, where `mask` is true."""
+    """The elements of `array` from `place * steps` on, where `mask` is true."""
 
     array: Value
-    corner: list[Tile]
+    place: list[Tile]
+    steps: Shape
     shape: Shape
     mask: Tile | None
 
 
-def make_accesses_plain(program: Program, plan: Plan) -> None:
-    """Those that have no such form stay as they are."""
+def rewrite_as_offset_tiles(program: Program, plan: Plan) -> None:
+    """An access that has no such form is left alone."""
     for call in [each for each in program.calls_of(Access) if each.parent is program]:
         if isinstance(call.operation, Gather | AddToElements):
             _rewrite_indexed(program, call)
@@ -64,13 +66,14 @@ def _rewrite_view(program: Program, call: Call[Any], plan: Plan) -> None:
     is_load = isinstance(access, Load)
     shape = (call.result if is_load else call.args[-1]).shape
     with building_before(call) as builder, builder.tile_code():
-        corner = [tile_of(index) * step for index, step in zip(call.args[1:], access.steps)]
+        index, steps = list(map(tile_of, call.args[1 : 1 + len(shape)])), list(access.steps)
         mask = as_tile(True)
         for axis, (_, length) in cuts.items():
-            position = corner[axis] + positions(shape, axis)
+            # In 32 bits, a distant tile's corner could wrap around into the view.
+            position = cast(index[axis], int64) * steps[axis] + positions(shape, axis)
             mask &= (position >= 0) & (position < tile_of(length))
-            corner[axis] += starts[axis]
-        box = _Box(view.args[0], corner, shape, mask)
+            index[axis], steps[axis] = index[axis] * steps[axis] + starts[axis], 1
+        box = _Box(view.args[0], index, tuple(steps), shape, mask)
         if is_load:
             _load(program, builder, call, box, access.padding)
         else:
@@ -78,11 +81,13 @@ def _rewrite_view(program: Program, call: Call[Any], plan: Plan) -> None:
 
 
 def _small_number(value: Value, plan: Plan) -> int | None:
+    if not (bounds := bounds_of(value)):
+        return None
+
     def number(sizes: Sizes) -> int | None:
-        low, high = bounds(sizes) if bounds else (0, 1)
+        low, high = bounds(sizes)
         return low if low == high <= _FARTHEST_START else None
 
-    bounds = bounds_of(value)
     return plan.ask(number)
 
 
@@ -94,7 +99,8 @@ def _rewrite_indexed(program: Program, call: Call[Any]) -> None:
     with building_before(call) as builder, builder.tile_code():
         if not (found := _corner_and_shape(indices, tile.shape)):
             return
-        box = _Box(array, *found, mask and reshape(tile_of(mask), found[1]))
+        corner, shape = found
+        box = _Box(array, corner, (1,) * len(shape), shape, mask and reshape(tile_of(mask), shape))
         if is_load:
             _load(program, builder, call, box, padding)
         else:
@@ -120,8 +126,8 @@ def _corner_and_shape(indices: Sequence[Value], shape: Shape) -> tuple[list[Tile
 
 
 def _load(program: Program, builder: Builder, call: Call[Any], box: _Box, padding: Any) -> None:
-    access = Load(steps=(1,) * len(box.shape), shape=box.shape, padding=padding)
-    tile = apply(access, operand_of(box.array), *box.corner)
+    access = Load(steps=box.steps, shape=box.shape, padding=padding)
+    tile = apply(access, operand_of(box.array), *box.place)
     if box.mask is not None:
         tile = apply(Select(), *broadcast_together(box.mask, tile, tile_of(builder.emit(padding))))
     replace_uses(program.walk(), {call.result: builder.value_of(reshape(tile, call.result.shape))})
@@ -130,5 +136,5 @@ def _load(program: Program, builder: Builder, call: Call[Any], box: _Box, paddin
 def _add(builder: Builder, call: Call[Any], box: _Box, tile: Tile) -> None:
     """The call keeps its identity, so that the caller can tell which addition it was."""
     tile = tile if box.mask is None else broadcast(where(box.mask, tile, 0), box.shape)
-    operands = map(builder.value_of, (*box.corner, tile))
-    call.become(AddToTile(steps=(1,) * len(box.shape)), [box.array, *operands])
+    operands = map(builder.value_of, (*box.place, tile))
+    call.become(AddToTile(steps=box.steps), [box.array, *operands])
