@@ -27,6 +27,7 @@ from .native_launch import DriverCalls
 
 _Attribute = driver.CUdevice_attribute
 _ABI_VERSION = 12000
+_KEPT_BYTES = 1 << 30  # of freed temporary memory, for later launches
 
 
 def _described(status: Any) -> str:
@@ -82,16 +83,6 @@ def order_streams(earlier: int, later: int) -> None:
         _checked(driver.cuStreamWaitEvent(later, event, 0))
     finally:
         driver.cuEventDestroy(event)
-
-
-@contextlib.contextmanager
-def allocation(size: int, stream: int) -> Iterator[int]:
-    """The address of memory that lasts for the work that is queued on `stream` meanwhile."""
-    address = _checked(driver.cuMemAllocAsync(size, stream))
-    try:
-        yield int(address)
-    finally:
-        driver.cuMemFreeAsync(address, stream)
 
 
 def clear(address: int, size: int, stream: int) -> None:
@@ -158,13 +149,41 @@ class Device:
         finally:
             driver.cuCtxPopCurrent()
 
+    @functools.cached_property
+    def _pool(self) -> Any:
+        """The driver's default pool gives back all its free memory at every synchronisation.
+
+        Mapping that again takes longer than most kernels do, and the pool's settings are shared
+        with other libraries. So temporary memory has a pool of its own.
+        """
+        properties = driver.CUmemPoolProps()
+        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.number
+        pool = _checked(driver.cuMemPoolCreate(properties))
+        threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        _checked(driver.cuMemPoolSetAttribute(pool, threshold, driver.cuuint64_t(_KEPT_BYTES)))
+        return pool
+
+    @contextlib.contextmanager
+    def allocation(self, size: int, stream: int) -> Iterator[int]:
+        """The address of memory that lasts for the work that is queued on `stream` meanwhile."""
+        if is_capturing(stream):  # A graph owns its memory, and needs no pool to be made.
+            address = _checked(driver.cuMemAllocAsync(size, stream))
+        else:
+            address = _checked(driver.cuMemAllocFromPoolAsync(size, self._pool, stream))
+        try:
+            yield int(address)
+        finally:
+            driver.cuMemFreeAsync(address, stream)
+
     @contextlib.contextmanager
     def copy(self, table: Any, stream: int) -> Iterator[int]:
         """The address of a copy of a list's table, which lasts like an `allocation`."""
         # A graph would read the host's table again at each replay, long after it is gone.
         if is_capturing(stream):
             raise TileExecutionError("List argument in CUDAGraph isn't supported yet. Use a tuple.")
-        with allocation(table.nbytes, stream) as address:
+        with self.allocation(table.nbytes, stream) as address:
             # From pageable memory, the driver has taken the bytes by the time it returns.
             _checked(driver.cuMemcpyHtoDAsync(address, table.ctypes.data, table.nbytes, stream))
             yield address

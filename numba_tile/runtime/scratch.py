@@ -29,8 +29,9 @@ class Scratch:
             require_numba_cuda()
             from . import driver
 
-            stack.enter_context(driver.current_gpu().current())
-            self._driver, self.device = driver, driver.current_device()
+            self._driver, self._gpu = driver, driver.current_gpu()
+            self.device = self._gpu.number
+            stack.enter_context(self._gpu.current())
 
     def allocate(self, size: int, aligned_like: int) -> int:
         """The address of `size` bytes, with the same alignment as the address `aligned_like`."""
@@ -42,7 +43,7 @@ class Scratch:
             self._stack.callback(len, buffer)  # This keeps it alive.
             start = buffer.ctypes.data
         else:
-            allocation = self._driver.allocation(size + ALIGNMENT, self._stream)
+            allocation = self._gpu.allocation(size + ALIGNMENT, self._stream)
             start = self._stack.enter_context(allocation)
         return start + (aligned_like - start) % ALIGNMENT
 

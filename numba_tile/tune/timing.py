@@ -28,8 +28,9 @@ def stopwatch(stream: int, flush_l2: bool) -> Iterator[Stopwatch]:
     from ..runtime import driver
 
     with contextlib.ExitStack() as stack:
-        stack.enter_context(driver.current_gpu().current())
-        filler: Any = flush_l2 and stack.enter_context(driver.allocation(_FLUSH_BYTES, stream))
+        gpu = driver.current_gpu()
+        stack.enter_context(gpu.current())
+        filler: Any = flush_l2 and stack.enter_context(gpu.allocation(_FLUSH_BYTES, stream))
 
         def by_events(run: Callable[[], None]) -> float:
             if flush_l2:
