@@ -10,6 +10,7 @@ from triton.runtime.errors import OutOfResources
 from triton.testing import do_bench
 
 OURS = "numba-tile"
+_FILLER_BYTES, _SPIN_CYCLES = 256 << 20, 3_000_000  # They empty L2, and take about 1.5 ms.
 
 Run = Callable[[], object]
 
@@ -32,6 +33,10 @@ class Case:
     error: Callable[[torch.Tensor], float] | None = None  # if not the distance from `expected`
     # For a peer that does the same amount of work on another problem.
     expected_of: dict[str, torch.Tensor] = field(default_factory=dict)
+    hides_the_host: bool = False  # for contenders that take the host about as long as the GPU
+
+    def milliseconds(self, run: Run, budget: int, rest: int) -> float:
+        return (milliseconds_on_the_gpu if self.hides_the_host else milliseconds)(run, budget, rest)
 
 
 @dataclass(frozen=True)
@@ -89,12 +94,28 @@ def milliseconds(run: Run, budget: int, rest: int = FULL.rest) -> float:
     return do_bench(run, warmup=2, rep=budget, return_mode="median")
 
 
+def milliseconds_on_the_gpu(run: Run, budget: int, rest: int = FULL.rest) -> float:
+    """The GPU spins while the host queues each run, so a slow host adds nothing to the time."""
+    time.sleep(budget * rest / 1000)
+    filler, times = torch.empty(_FILLER_BYTES, dtype=torch.uint8, device="cuda"), []
+    while len(times) < 3 or sum(times) < budget:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda._sleep(_SPIN_CYCLES)
+        filler.zero_()
+        start.record()
+        run()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    return statistics.median(times)
+
+
 def time_settings(case: Case, effort: Effort, result: Result) -> None:
     for who, runs in case.contenders.items():
         for setting, run in runs.items():
             try:
                 check(case, run, who)
-                took = milliseconds(run, effort.each_setting, effort.rest)
+                took = case.milliseconds(run, effort.each_setting, effort.rest)
                 result.times.setdefault(who, {})[setting] = took
             except OutOfResources:  # Triton can't fit every setting that we offer it.
                 continue
@@ -110,7 +131,7 @@ def race(case: Case, effort: Effort = FULL) -> Result:
     best = {who: case.contenders[who][setting] for who, setting in result.settings.items()}
     # The rounds are interleaved, so that the card's heat and clocks treat everyone alike.
     rounds = [
-        {who: milliseconds(run, effort.each_round, effort.rest) for who, run in best.items()}
+        {who: case.milliseconds(run, effort.each_round, effort.rest) for who, run in best.items()}
         for _ in range(effort.rounds)
     ]
     scale = 1e6 if case.unit == "GB/s" else 1e9

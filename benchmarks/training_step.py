@@ -29,7 +29,9 @@ def milliseconds(step, batch) -> float:
 def print_profile(step, batch) -> None:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         milliseconds(step, batch)
-    for event in sorted(profile.key_averages(), key=lambda event: -event.device_time_total)[:14]:
+    busy = sum(event.device_time_total for event in profile.key_averages()) / STEPS
+    print(f"{busy:8.0f} µs in all")
+    for event in sorted(profile.key_averages(), key=lambda event: -event.device_time_total)[:24]:
         time, count = event.device_time_total / STEPS, event.count // STEPS
         print(f"{time:8.0f} µs in {count:2} of {event.key[:70]}")
 

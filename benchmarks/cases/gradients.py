@@ -94,6 +94,7 @@ def gradients(
         2e-2 if found.dtype is BF16 else 1e-4,
         {OURS: our_runs(launcher, choices, [*duals, ct.Dual(out, given)]), **contenders},
         error,
+        hides_the_host=True,
     )
 
 

@@ -33,6 +33,7 @@ from .schedule.own_copies import copy_without_producer
 from .schedule.persistence import make_persistent
 from .schedule.ping_pong import ping_pong
 from .schedule.pipelining import add_producer, choose_pipelined_loads
+from .schedule.prefetch_blocks import prefetch_for_later_blocks
 from .schedule.product_order import order_products
 from .schedule.read_only import mark_read_only_loads
 from .schedule.scaled_maxima import scale_after_maximum
@@ -106,6 +107,7 @@ PASSES: list[Callable[[Program, Plan], None]] = [
     keep_for_second_pass,
     fetch_ahead,
     prefetch_before_locks,
+    prefetch_for_later_blocks,
     place_barriers,
     ping_pong,
     split_into_functions,

@@ -103,6 +103,11 @@ def two_passes(x, out, n):
 
 
 @ct.kernel
+def sums_a_long_row(x, out):
+    ct.store(out, (ct.bid(0), 0), ct.sum(ct.load(x, (ct.bid(0), 0), (1, 32768))))
+
+
+@ct.kernel
 def critical(lock, x):
     while ct.atomic_cas(lock, 0, 0, 1) == 1:
         pass
@@ -251,6 +256,7 @@ EXAMPLES = {
     "mark_read_only_loads": (transpose, FLOATS, FLOATS),
     "keep_for_second_pass": (two_passes, FLOATS, FLOATS, 2),
     "fetch_ahead": (streaming, FLOATS, FLOATS, 2),
+    "prefetch_for_later_blocks": (sums_a_long_row, FLOATS, FLOATS),
     "prefetch_before_locks": (critical, np.zeros(1, np.int32), FLOATS),
     "place_barriers": (reload, FLOATS, FLOATS),
     "ping_pong": product(short(chained, rows=128).replace_hints(num_worker_warps=8)),

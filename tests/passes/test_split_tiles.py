@@ -6,6 +6,7 @@ from support import assert_same, blank, integers, launch
 
 import numba_tile as ct
 from numba_tile.passes.obstacles import NoSplit
+from numba_tile.passes.schedule import prefetch_blocks
 
 pytestmark = pytest.mark.usefixtures("compiler")
 
@@ -79,3 +80,16 @@ def test_a_kernel_that_moves_whole_tiles_stays_in_one_block():
     launch(transpose, x, out)
     assert_same(out, x.T)
     assert plan_of(transpose, x, out) == (1, [NoSplit.MOVES_TILES])
+
+
+def test_a_cluster_asks_for_a_later_row_only_if_there_is_one(monkeypatch):
+    monkeypatch.setattr(prefetch_blocks, "_BYTES_AHEAD", 2 * 4 * 32768)
+
+    @ct.kernel
+    def sums(x, out):
+        ct.store(out, (ct.bid(0),), ct.sum(ct.load(x, (ct.bid(0), 0), (1, 32768))))
+
+    x, out = integers(3, 32768), blank(3)
+    launch(sums, x, out, grid=(3,))
+    assert_same(out, x.sum(1))
+    assert "prefetch" in sums.compile(x, out, target="sm_90").ptx

@@ -58,7 +58,7 @@ def _backward_launch(derivation: Derivation, request: Request) -> Launch:
     others = (call for call in program.calls_of(Access) if call not in stores)
     loads = [call for call in others if not origins(call.args[0]).isdisjoint(gradients)]
     backward = Program(program.name, program.parameters)
-    tapes = Tapes(backward, plan, workers(program, request.grid_axes))
+    tapes = Tapes(backward, plan, workers(program, request.grid_axes, for_tapes=True))
     transpose(program, loads, stores, tapes)
     keep_only(backward, dependencies(c for c in backward.calls_of(Access) if c.operation.writes))
     remove_remaining_markers(backward)
