@@ -19,7 +19,7 @@ from ..operations import Prefetch
 from ..plan import Plan
 from .iterations import scalar_code
 
-# About what the blocks that are resident on an H100 have loaded. A later request gains nothing.
+# About what the blocks that are resident on an H100 have loaded. Half as far gained nothing.
 _BYTES_AHEAD = 8 << 20
 _LEAST_BYTES = 1 << 16
 
