@@ -33,6 +33,12 @@ def main() -> None:
         out.zero_()
         run()
         assert torch.equal(out, a + b)
+    grad_a, grad_b, given = (torch.randn_like(a) for _ in range(3))
+    duals = [ct.Dual(x, dx, accumulate=False) for x, dx in ((a, grad_a), (b, grad_b), (out, given))]
+    backward = ct.vjp(kernels.add)
+    runs["ct.vjp"] = lambda: ct.launch(stream, (1,), backward, (*duals, SIZE))
+    microseconds(runs["ct.vjp"])
+    assert torch.equal(grad_a, given) and torch.equal(grad_b, given)
     rounds = [{who: microseconds(run) for who, run in runs.items()} for _ in range(ROUNDS)]
     costs = {who: statistics.median(times[who] for times in rounds) for who in runs}
     for who, cost in costs.items():

@@ -9,7 +9,7 @@ from ..arguments.dual_binding import DualArguments
 from ..compiler.hints import KernelHints
 from ..errors import TileTypeError, TileUnsupportedFeatureError
 from ..target import Target
-from .launch import device_for, grid_sizes, target_for
+from .launch import MOST_NATIVE_LAUNCHERS, NATIVE_AT, Grid, device_for, grid_sizes, target_for
 from .subscripts import Launchable
 from .switches import default_target, is_simulating
 from .variants import KernelFamily, KernelSequence, Variants
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..compiler.kernel import CompiledKernel
     from ..explain import Explanation
     from .derived_launch import DerivedLaunch
+    from .replays import Replay
 
 # How many replays are kept. Making one again compiles nothing.
 _MOST_OUTLINES, _MOST_FOR_AN_OUTLINE = 1024, 8
@@ -59,6 +60,7 @@ class DerivedKernel(KernelSequence, Launchable):
         # What was derived from the kernel, or from each configuration of a tuned one.
         self._derivations: dict[Variants, Any] = {}
         self._replays: dict[Any, Any] = {}
+        self._native_replays: dict[Variants, tuple[Any, ...]] = {}
 
     def __repr__(self) -> str:
         return f"<{self._mode} of {repr(self._kernel)[1:-1]}>"
@@ -100,8 +102,27 @@ class DerivedKernel(KernelSequence, Launchable):
         kernel = self._kernel
         if isinstance(kernel, KernelFamily):
             grid, kernel, args = kernel._select(stream, grid, without_gradients(args), args)
-        sizes, arguments = grid_sizes(grid), DualArguments(kernel._parameters, args, stream)
+        for launcher in self._native_replays.get(kernel, ()):
+            if launcher(stream, grid, args):
+                return
+        arguments = DualArguments(kernel._parameters, args, stream)
         device = device_for(arguments)
+        replay = self._replay_for(kernel, grid_sizes(grid), arguments, device)
+        replay.run(arguments, device)
+        replay.runs_from_python += 1
+        if device and replay.runs_from_python in NATIVE_AT:
+            from . import driver
+            from .native_replay import can_replay_natively, native_replay
+
+            if can_replay_natively(grid, args, arguments):
+                calls = driver.native_calls(device)
+                newest = native_replay(replay, calls, device, grid, args, arguments)
+                newest_first = (newest, *self._native_replays.get(kernel, ()))
+                self._native_replays[kernel] = newest_first[:MOST_NATIVE_LAUNCHERS]
+
+    def _replay_for(
+        self, kernel: Variants, sizes: Grid, arguments: DualArguments, device: Any
+    ) -> Replay:
         key = kernel, sizes, arguments.outline(), device, target_for(device), is_simulating()
         known = self._replays.get(key, [])
         if (replay := next((each for each in known if each.suits(arguments)), None)) is None:
@@ -109,7 +130,7 @@ class DerivedKernel(KernelSequence, Launchable):
             if len(self._replays) >= _MOST_OUTLINES:
                 self._replays = {}
             self._replays[key] = [replay, *known][:_MOST_FOR_AN_OUTLINE]
-        replay.run(arguments, device)
+        return replay
 
     def _work_out(self, kernel: Variants, grid: Any, arguments: Any, device: Any) -> DerivedLaunch:
         from .derivations import Derivations  # These import the compiler.

@@ -9,7 +9,7 @@ import struct
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from cuda.bindings import driver
 
@@ -23,7 +23,7 @@ from ..primitives.tensor_map import (
     TensorMap,
 )
 from ..target import Target
-from .native_launch import DriverCalls
+from .native.driver_calls import DriverCalls
 
 _Attribute = driver.CUdevice_attribute
 _ABI_VERSION = 12000
@@ -35,9 +35,13 @@ def _described(status: Any) -> str:
     return status.name if failed else f"{status.name}: {text.decode()}"
 
 
+def _raise_error(status: int) -> NoReturn:
+    raise TileExecutionError(f"The CUDA driver reported {_described(driver.CUresult(status))}")
+
+
 def _checked(result: tuple[Any, ...]) -> Any:
     if result[0]:
-        raise TileExecutionError(f"The CUDA driver reported {_described(result[0])}")
+        _raise_error(result[0])
     return result[1] if len(result) > 1 else None
 
 
@@ -253,7 +257,7 @@ def _misencodes_small_maps() -> bool:
     return _checked(driver.cuDriverGetVersion()) <= LAST_FAULTY_DRIVER
 
 
-def native_calls(device: Device, kernel: LoadedKernel) -> DriverCalls:
+def native_calls(device: Device) -> DriverCalls:
     def address_of(name: bytes) -> int:
         return int(_checked(driver.cuGetProcAddress(name, _ABI_VERSION, 0)))
 
@@ -262,9 +266,10 @@ def native_calls(device: Device, kernel: LoadedKernel) -> DriverCalls:
         address_of(b"cuStreamIsCapturing"),
         address_of(b"cuTensorMapEncodeTiled"),
         address_of(b"cuLaunchKernel"),
+        address_of(b"cuMemsetD8Async"),
         device.context_id,
-        int(kernel.function),
         lambda *args: tuple(map(int, _encoding(*args))),
+        _raise_error,
         _misencodes_small_maps(),
     )
 

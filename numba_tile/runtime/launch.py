@@ -30,8 +30,8 @@ Grid = tuple[int, int, int]
 
 # A native launcher is built when a variant has been launched from Python this many times. So a rare
 # variant builds none, and one whose arguments keep failing the launchers' guards builds only a few.
-_NATIVE_AT = (8, 64, 512, 4096)
-_MOST_NATIVE_LAUNCHERS = 16
+NATIVE_AT = (8, 64, 512, 4096)
+MOST_NATIVE_LAUNCHERS = 16
 
 # What the stream None stands for. A PyTorch operator sets it to PyTorch's current stream, or to
 # None while its function is run only for the shapes of its results: then nothing is launched.
@@ -84,7 +84,7 @@ def launch(
         executable.launches_from_python += 1
         if executable.launches_from_python == 1:  # The tuner's trials bypass this, so don't warn.
             warn_of_spills(kernel._function, executable.ptxas_log)
-        if executable.launches_from_python in _NATIVE_AT:
+        if executable.launches_from_python in NATIVE_AT:
             _add_native_launcher(kernel, executable, len(grid), kernel_args, arguments)
 
 
@@ -227,13 +227,14 @@ def _add_native_launcher(
     kernel: Variants, executable: Any, grid_rank: int, args: Any, arguments: Arguments
 ) -> None:
     from . import driver
-    from .native_launch import can_launch_natively, native_launcher
+    from .native.arguments import can_launch_natively
+    from .native_launch import native_launcher
 
     if can_launch_natively(args, arguments.signature):
-        calls = driver.native_calls(executable.device, executable.kernel)
+        calls = driver.native_calls(executable.device)
         with kernel._lock:
             watched = axes_to_watch(kernel._function, executable.axes_read)
             limits = [1 if axis in watched else GRID_LIMITS[axis] for axis in range(grid_rank)]
             launcher = native_launcher(executable, calls, limits, args, arguments)
             newest_first = (launcher, *kernel._native_launchers)
-            kernel._native_launchers = newest_first[:_MOST_NATIVE_LAUNCHERS]
+            kernel._native_launchers = newest_first[:MOST_NATIVE_LAUNCHERS]

@@ -6,12 +6,14 @@ shapes stay.
 """
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..arguments.binding import Arguments
 from ..arguments.dual_binding import DualArguments
 from ..arguments.foreign_arrays import ArrayView
+from ..arguments.signature import ScalarArgument
 from ..compiler.resources import warn_of_spills
 from ..errors import TileValueError
 from .gradient_memory import views_in
@@ -35,6 +37,10 @@ class Erase(NamedTuple):
     offset: int
     size: int
 
+    @property
+    def written(self) -> list[Place]:
+        return [self.array]
+
     def run(self, values: dict[str, Any], memory: Scratch, stream: int) -> None:
         array = views_in(values[self.array.name])[self.array.item]
         if not array.writable:
@@ -52,26 +58,41 @@ class PreparedLaunch:
     def __init__(
         self, kernel: Variants, grid: Grid, args: Sequence[Any], places: Sequence[Place | None]
     ) -> None:
-        self._kernel, self._grid, self._args, self._places = kernel, grid, args, places
+        self._kernel, self.grid, self._args, self._places = kernel, grid, args, places
         self._arguments = Arguments(kernel._parameters, args)
-        self._executable = None
+        self.executable: Any = None
         if not is_simulating():
-            self._executable = executable = executable_for(kernel, self._arguments)
+            self.executable = executable = executable_for(kernel, self._arguments)
             if not is_emulating() and not executable.launches_from_python:
                 executable.launches_from_python = 1
                 warn_of_spills(kernel._function, executable.ptxas_log)
 
+    @property
+    def run_time_arguments(self) -> list[tuple[Any, Place | None]]:
+        """The arguments that are not constants, each with its place."""
+        return [
+            (arg, place)
+            for arg, place, kind in zip(self._args, self._places, self._arguments.signature)
+            if isinstance(arg, ArrayView | list) or isinstance(kind, ScalarArgument)
+        ]
+
+    @property
+    def written(self) -> list[Place]:
+        pairs = self.run_time_arguments
+        arrays = [place for arg, place in pairs if place and isinstance(arg, ArrayView | list)]
+        return [arrays[position] for position in self.executable.written]
+
     def run(self, values: dict[str, Any], memory: Scratch, stream: int) -> None:
         args = [_moved(arg, place, values) for arg, place in zip(self._args, self._places)]
         arguments = self._arguments.rebound(args, stream)
-        if self._executable:
-            self._executable.launch(self._grid, arguments)
+        if self.executable:
+            self.executable.launch(self.grid, arguments)
         elif self._kernel._derived:
             from ..simulator import run_program
 
-            run_program(self._kernel._derived, self._grid, arguments)
+            run_program(self._kernel._derived, self.grid, arguments)
         else:
-            run(self._kernel, self._grid, args, arguments)
+            run(self._kernel, self.grid, args, arguments)
 
 
 def _moved(arg: Any, place: Place | None, values: dict[str, Any]) -> Any:
@@ -82,7 +103,8 @@ def _moved(arg: Any, place: Place | None, values: dict[str, Any]) -> Any:
     return array if is_same else array._replace(shape=arg.shape, strides=arg.strides)
 
 
-class Replay(NamedTuple):
+@dataclasses.dataclass
+class Replay:
     """`buffers` are the temporary arrays, with addresses from the start of one allocation."""
 
     names: list[str]  # of the launch's own values, in the order of `DualArguments.every_value`
@@ -90,6 +112,7 @@ class Replay(NamedTuple):
     buffers: dict[str, Any]
     size: int
     steps: list[Erase | PreparedLaunch]
+    runs_from_python: int = 0
 
     def suits(self, arguments: DualArguments) -> bool:
         """For arguments with the same outline. Other integers, such as a seed, may differ."""

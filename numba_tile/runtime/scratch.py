@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -20,11 +20,32 @@ allocator: ContextVar[Callable[[int], tuple[Any, int]] | None] = ContextVar(
 )
 
 
+@contextlib.contextmanager
+def temporary_memory(size: int, stream: int, gpu: Any, aligned_like: int = 0) -> Iterator[int]:
+    """The address of `size` bytes, with the same alignment as the address `aligned_like`.
+
+    They last for the work that is queued on `stream` meanwhile. With no `gpu` they are the CPU's.
+    """
+    borrow = allocator.get() or (None if gpu else _borrow_from_numpy)
+    if borrow:
+        _owner, start = borrow(size + ALIGNMENT)
+        yield start + (aligned_like - start) % ALIGNMENT
+    else:
+        with gpu.allocation(size + ALIGNMENT, stream) as start:
+            yield start + (aligned_like - start) % ALIGNMENT
+
+
+def _borrow_from_numpy(size: int) -> tuple[np.ndarray, int]:
+    buffer = np.empty(size, np.uint8)
+    return buffer, buffer.ctypes.data
+
+
 class Scratch:
     """What it allocates lasts as long as `stack`. Its work is queued on `stream`."""
 
     def __init__(self, stream: int, stack: contextlib.ExitStack) -> None:
         self._stream, self._stack, self.device = stream, stack, CPU
+        self._gpu: Any = None
         if not (is_emulating() or is_simulating()):
             require_numba_cuda()
             from . import driver
@@ -34,18 +55,8 @@ class Scratch:
             stack.enter_context(self._gpu.current())
 
     def allocate(self, size: int, aligned_like: int) -> int:
-        """The address of `size` bytes, with the same alignment as the address `aligned_like`."""
-        if borrow := allocator.get():
-            owner, start = borrow(size + ALIGNMENT)
-            self._stack.callback(id, owner)  # This keeps it alive.
-        elif self.device == CPU:
-            buffer = np.empty(size + ALIGNMENT, np.uint8)
-            self._stack.callback(len, buffer)  # This keeps it alive.
-            start = buffer.ctypes.data
-        else:
-            allocation = self._gpu.allocation(size + ALIGNMENT, self._stream)
-            start = self._stack.enter_context(allocation)
-        return start + (aligned_like - start) % ALIGNMENT
+        memory = temporary_memory(size, self._stream, self._gpu, aligned_like)
+        return self._stack.enter_context(memory)
 
     def clear(self, address: int, size: int) -> None:
         if self.device == CPU:

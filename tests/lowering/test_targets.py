@@ -82,8 +82,9 @@ def test_bit_85_of_a_small_tensor_map_is_cleared(monkeypatch, version, rows, is_
 @pytest.mark.parametrize("rows, is_mended", [(511, True), (512, False)])
 def test_the_native_launcher_clears_it_too(rows, is_mended):
     from numba_tile.primitives.assembly import I64
-    from numba_tile.runtime.guarded_function import GuardedFunction
-    from numba_tile.runtime.native_launch import Tensor, _correct_small_map
+    from numba_tile.runtime.native.arguments import Tensor
+    from numba_tile.runtime.native.driver_calls import _correct_small_map
+    from numba_tile.runtime.native.guarded_function import GuardedFunction
 
     made, code = ctypes.create_string_buffer(b"\xff" * 128, 128), GuardedFunction(0)
     tensor = Tensor(None, I64(0), [I64(rows), I64(128)], [I64(128), I64(1)], 2)

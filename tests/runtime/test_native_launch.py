@@ -14,7 +14,9 @@ import numba_tile as ct
 from numba_tile.arguments.binding import Arguments
 from numba_tile.language.core.base import TileSpec
 from numba_tile.passes.operations import TensorMapSpec
-from numba_tile.runtime.native_launch import DriverCalls, can_launch_natively, native_launcher
+from numba_tile.runtime.native.arguments import can_launch_natively
+from numba_tile.runtime.native.driver_calls import DriverCalls
+from numba_tile.runtime.native_launch import native_launcher
 
 CONTEXT, FUNCTION = 0x1000, 0x2000
 POINTER, INT = ctypes.c_void_p, ctypes.c_int
@@ -46,10 +48,11 @@ class FakeDriver:
         scalars = [SimpleNamespace(spec=TileSpec(each)) for each in (factor, ct.int32, ct.bool_)]
         self.codes = "Qqqqq" * 2 + ("fq?" if factor is ct.float32 else "dq?")
         self.codes = [*self.codes, *["128s"] * len(tensor_maps)]
-        calls = DriverCalls(*questions, encode, record, CONTEXT, FUNCTION, lambda *_: (0,), True)
+        calls = DriverCalls(*questions, encode, record, 0, CONTEXT, lambda *_: (0,), None, True)
         executable = SimpleNamespace(
             plan=plan, tensor_maps=tensor_maps, parameters=scalars, written={1: "out"}
         )
+        executable.kernel = SimpleNamespace(function=FUNCTION)
         self.launch = native_launcher(executable, calls, [2**31 - 1], args, arguments)
 
     def is_capturing(self, stream, result):

@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from ..primitives.assembly import F64, I8, I32, I64
+from ...primitives.assembly import F64, I8, I32, I64
 
 _METH_FASTCALL = 0x80
 _TYPE_OFFSET = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)
@@ -59,8 +59,12 @@ class GuardedFunction(ir.IRBuilder):
         self.kept.append(kept)
         return ctypes.addressof(kept) if isinstance(kept, ctypes.Array) else id(kept)
 
+    def constant(self, kept: Any) -> ir.Value:
+        """A Python object, which lives as long as the function does."""
+        return I64(self.address_of(kept))
+
     def text(self, string: str) -> ir.Value:
-        return I64(self.address_of(ctypes.create_string_buffer(string.encode())))
+        return self.constant(ctypes.create_string_buffer(string.encode()))
 
     def buffer(self, size: int, alignment: int = 8) -> ir.Value:
         with self.goto_block(self.function.entry_basic_block):
@@ -99,11 +103,26 @@ class GuardedFunction(ir.IRBuilder):
         self, function: Any, value: ir.Value, expected: bool | None, release: bool = False
     ) -> None:
         """Calls a Python function with `value`. With `release`, drops our reference to it."""
-        answer = self.python("PyObject_CallOneArg", I64, I64(self.address_of(function)), value)
+        answer = self.python("PyObject_CallOneArg", I64, self.constant(function), value)
         self.python("Py_DecRef", ir.VoidType(), answer)
         if release:
             self.python("Py_DecRef", ir.VoidType(), value)
         self.require_equal(answer, id(expected))
+
+    def raise_unless_zero(self, status: ir.Value, raise_error: Callable[[int], Any]) -> None:
+        """For a failure that comes too late to return False, since some work has been done."""
+        with self.if_then(self.icmp_unsigned("!=", status, I32(0))):
+            number = self.python("PyLong_FromLong", I64, self.zext(status, I64))
+            result = self.python("PyObject_CallOneArg", I64, self.constant(raise_error), number)
+            self.python("Py_DecRef", ir.VoidType(), number)
+            self.ret(result)
+
+    def attribute(self, value: ir.Value, name: str) -> ir.Value:
+        """The result is borrowed from `value`, so this is for a field and not for a property."""
+        found = self.python("PyObject_GetAttr", I64, value, self.constant(name))
+        self.python("Py_DecRef", ir.VoidType(), found)
+        self.require(self.icmp_unsigned("!=", found, I64(0)))
+        return found
 
     def items(self, value: ir.Value, count: int) -> list[ir.Value]:
         """The items of what must be a tuple of this length."""
@@ -124,7 +143,7 @@ class GuardedFunction(ir.IRBuilder):
         return self.python("PyFloat_AsDouble", F64, value)
 
     def finish(self) -> Callable[..., bool]:
-        from ..emulator.host import MachineCode
+        from ...emulator.host import MachineCode
 
         self.answer(True)
         code = MachineCode(str(self.module))
