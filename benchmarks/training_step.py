@@ -6,6 +6,7 @@ python benchmarks/training_step.py [--profile]
 import argparse
 import statistics
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -16,14 +17,17 @@ from train_transformer import TOLERANCE, TileLayers, TorchLayers, make_batch, ma
 ROUNDS, STEPS = 5, 10
 
 
-def milliseconds(step, batch) -> float:
+def milliseconds(step, batch) -> tuple[float, float]:
+    """How long a step takes, and how long the host takes to queue one."""
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    began = time.perf_counter()
     start.record()
     for _ in range(STEPS):
         step(*batch)
     end.record()
+    queuing = (time.perf_counter() - began) * 1000
     end.synchronize()
-    return start.elapsed_time(end) / STEPS
+    return start.elapsed_time(end) / STEPS, queuing / STEPS
 
 
 def print_profile(step, batch) -> None:
@@ -32,8 +36,8 @@ def print_profile(step, batch) -> None:
     busy = sum(event.device_time_total for event in profile.key_averages()) / STEPS
     print(f"{busy:8.0f} µs in all")
     for event in sorted(profile.key_averages(), key=lambda event: -event.device_time_total)[:24]:
-        time, count = event.device_time_total / STEPS, event.count // STEPS
-        print(f"{time:8.0f} µs in {count:2} of {event.key[:70]}")
+        took, count = event.device_time_total / STEPS, event.count // STEPS
+        print(f"{took:8.0f} µs in {count:2} of {event.key[:70]}")
 
 
 def main() -> None:
@@ -56,7 +60,8 @@ def main() -> None:
     print(torch.cuda.get_device_name(), f"PyTorch {torch.__version__}", sep=", ")
     print("{depth} layers of width {width}, {batch} x {length} tokens".format(**vars(options)))
     for who, step in steps.items():
-        print(f"{who}: {statistics.median(times[who] for times in rounds):.2f} ms a step")
+        whole, queuing = map(statistics.median, zip(*(times[who] for times in rounds)))
+        print(f"{who}: {whole:.2f} ms a step, which the host queues in {queuing:.2f} ms")
         if options.profile:
             print_profile(step, batch)
 

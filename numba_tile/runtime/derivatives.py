@@ -9,7 +9,7 @@ from ..arguments.dual_binding import DualArguments
 from ..compiler.hints import KernelHints
 from ..errors import TileTypeError, TileUnsupportedFeatureError
 from ..target import Target
-from .launch import MOST_NATIVE_LAUNCHERS, NATIVE_AT, Grid, device_for, grid_sizes, target_for
+from .launch import MOST_NATIVE_LAUNCHERS, Grid, device_for, grid_sizes, target_for
 from .subscripts import Launchable
 from .switches import default_target, is_simulating
 from .variants import KernelFamily, KernelSequence, Variants
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 # How many replays are kept. Making one again compiles nothing.
 _MOST_OUTLINES, _MOST_FOR_AN_OUTLINE = 1024, 8
+# Building a native launcher takes as long as a few hundred launches from Python, and it serves one
+# set of shapes. So the launches between two builds grow in number, for shapes that keep changing.
+_LEAST_WAIT, _FIRST_WAITS, _MOST_WAIT = 8, (8, 8, 8, 32, 32, 128, 128, 512), 2048
 
 
 def vjp(kernel: Any, /) -> DerivedKernel:
@@ -61,6 +64,7 @@ class DerivedKernel(KernelSequence, Launchable):
         self._derivations: dict[Variants, Any] = {}
         self._replays: dict[Any, Any] = {}
         self._native_replays: dict[Variants, tuple[Any, ...]] = {}
+        self._waits, self._runs_until_build = iter(_FIRST_WAITS), 0
 
     def __repr__(self) -> str:
         return f"<{self._mode} of {repr(self._kernel)[1:-1]}>"
@@ -110,15 +114,25 @@ class DerivedKernel(KernelSequence, Launchable):
         replay = self._replay_for(kernel, grid_sizes(grid), arguments, device)
         replay.run(arguments, device)
         replay.runs_from_python += 1
-        if device and replay.runs_from_python in NATIVE_AT:
-            from . import driver
-            from .native_replay import can_replay_natively, native_replay
+        self._runs_until_build -= 1
+        if device and self._runs_until_build <= 0 and replay.runs_from_python >= _LEAST_WAIT:
+            self._add_native_replay(kernel, replay, device, grid, args, arguments)
 
-            if can_replay_natively(grid, args, arguments):
-                calls = driver.native_calls(device)
+    def _add_native_replay(
+        self, kernel: Variants, replay: Replay, device: Any, grid: Any, args: Any, arguments: Any
+    ) -> None:
+        from . import driver
+        from .native_replay import can_replay_natively, native_replay
+
+        if can_replay_natively(grid, args, arguments):
+            calls = driver.native_calls(device)
+            with kernel._lock:
+                self._runs_until_build = next(self._waits, _MOST_WAIT)
                 newest = native_replay(replay, calls, device, grid, args, arguments)
                 newest_first = (newest, *self._native_replays.get(kernel, ()))
                 self._native_replays[kernel] = newest_first[:MOST_NATIVE_LAUNCHERS]
+        else:
+            replay.runs_from_python = 0
 
     def _replay_for(
         self, kernel: Variants, sizes: Grid, arguments: DualArguments, device: Any

@@ -30,7 +30,7 @@ Grid = tuple[int, int, int]
 
 # A native launcher is built when a variant has been launched from Python this many times. So a rare
 # variant builds none, and one whose arguments keep failing the launchers' guards builds only a few.
-NATIVE_AT = (8, 64, 512, 4096)
+_NATIVE_AT = (8, 64, 512, 4096)
 MOST_NATIVE_LAUNCHERS = 16
 
 # What the stream None stands for. A PyTorch operator sets it to PyTorch's current stream, or to
@@ -84,7 +84,7 @@ def launch(
         executable.launches_from_python += 1
         if executable.launches_from_python == 1:  # The tuner's trials bypass this, so don't warn.
             warn_of_spills(kernel._function, executable.ptxas_log)
-        if executable.launches_from_python in NATIVE_AT:
+        if executable.launches_from_python in _NATIVE_AT:
             _add_native_launcher(kernel, executable, len(grid), kernel_args, arguments)
 
 

@@ -19,9 +19,9 @@ from .native.arguments import (
     note_writes,
     require_apart,
     require_constant,
-    similar_tensor,
+    tensor_of_same_variant,
 )
-from .native.driver_calls import DriverCalls, kernel_launch, usable_stream
+from .native.driver_calls import DriverCalls, prepare_launch, usable_stream
 from .native.guarded_function import GuardedFunction
 
 # A function of a stream's handle, a grid and the arguments, which says whether it launched.
@@ -47,14 +47,16 @@ def native_launcher(
     grid += [I64(1)] * (3 - len(grid))
 
     operands: list[Tensor | ir.Value] = [
-        similar_tensor(code, value, example, argument) if isinstance(argument, AnyArray) else value
+        tensor_of_same_variant(code, value, example, argument)
+        if isinstance(argument, AnyArray)
+        else value
         for value, example, argument in given
         if not isinstance(argument, ConstantArgument)
     ]
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     _require_no_new_overlap(code, tensors, executable.written, arguments)
     stream = usable_stream(code, driver, handle)
-    launch = kernel_launch(code, driver, executable, grid, stream, operands)
+    launch = prepare_launch(code, driver, executable, grid, stream, operands)
     note_writes(code, [tensors[position] for position in executable.written])
     # After a failure Python tries again, and reports the driver's error.
     code.require_equal(launch.make(code), 0)

@@ -1,7 +1,8 @@
 """Generates a launcher in machine code that queues a derived launch's steps, as `Replay.run` does.
 
 A plan and its temporary arrays depend on the arrays' sizes, so here the guards fix those too.
-Only the addresses, the floats and the integers that chose nothing may differ from the example's.
+What may differ from the example is the addresses, the floats, and any integer that the plan does
+not depend on.
 """
 
 import itertools
@@ -20,14 +21,16 @@ from .native.arguments import (
     note_writes,
     require_apart,
     require_constant,
-    same_tensor,
     scalar,
+    tensor_of_same_layout,
 )
-from .native.driver_calls import DriverCalls, PendingCall, kernel_launch, usable_stream
+from .native.driver_calls import DriverCalls, PendingCall, prepare_launch, usable_stream
 from .native.guarded_function import GuardedFunction
 from .native_launch import Launcher
 from .replays import Erase, Place, PreparedLaunch, Replay
 from .scratch import temporary_memory
+
+_NO_MEMORY, _ONLY_CHECK = 0, None
 
 Operands = dict[str, Tensor | ir.Value]  # by name: tensors, and Python's own objects for numbers
 
@@ -55,10 +58,11 @@ def native_replay(
 ) -> Launcher:
     run, size = _generate(replay, driver, grid, args, arguments), replay.size
     if not replay.buffers:
-        return lambda stream, grid, args: run(stream, grid, args, 0)
+        return lambda stream, grid, args: run(stream, grid, args, _NO_MEMORY)
 
     def launcher(stream: int, grid: Any, args: Any) -> bool:
-        if not run(stream, grid, args, None):
+        # The guards run twice, so that nothing is allocated for a launch that they decline.
+        if not run(stream, grid, args, _ONLY_CHECK):
             return False
         with temporary_memory(size, stream, device) as start:
             return run(stream, grid, args, start)
@@ -69,7 +73,7 @@ def native_replay(
 def _generate(
     replay: Replay, driver: DriverCalls, grid: Any, args: Any, arguments: DualArguments
 ) -> Any:
-    """The function's last argument is the temporary memory's address, or None to check only."""
+    """The function's last argument is the temporary memory's address, or `_ONLY_CHECK`."""
     code = GuardedFunction(4)
     handle, grid_tuple, argument_tuple, memory = code.arguments
     for size, example in zip(code.items(grid_tuple, len(grid)), grid):
@@ -80,7 +84,7 @@ def _generate(
         require_constant(code, given[position], number)
     _require_same_overlaps(code, list(zip(given, arguments.every_value)))
     stream = usable_stream(code, driver, handle)
-    with code.if_then(code.icmp_unsigned("==", memory, code.constant(None))):
+    with code.if_then(code.icmp_unsigned("==", memory, code.constant(_ONLY_CHECK))):
         code.answer(True)
 
     start = code.integer(memory, 0, 2**63 - 1)
@@ -91,6 +95,7 @@ def _generate(
     calls = [_call_for(code, driver, step, operands | buffers, stream) for step in replay.steps]
     written = {place.name for step in replay.steps for place in step.written}
     note_writes(code, [operands[name] for name in operands if name in written])
+    # No guard may come after this point: Python would queue the earlier steps a second time.
     for call in calls:
         code.raise_unless_zero(call.make(code), driver.raise_error)
     return code.finish()
@@ -110,10 +115,14 @@ def _read_arguments(
         elif isinstance(example, Dual):
             code.require_type(value, Dual)
             require_constant(code, code.attribute(value, "accumulate"), example.accumulate)
-            leaves.append(same_tensor(code, code.attribute(value, "array"), example.array))
-            gradients.append(same_tensor(code, code.attribute(value, "gradient"), example.gradient))
+            leaves.append(
+                tensor_of_same_layout(code, code.attribute(value, "array"), example.array)
+            )
+            gradients.append(
+                tensor_of_same_layout(code, code.attribute(value, "gradient"), example.gradient)
+            )
         else:
-            leaves.append(same_tensor(code, value, example))
+            leaves.append(tensor_of_same_layout(code, value, example))
     return leaves + gradients
 
 
@@ -145,7 +154,7 @@ def _call_for(
         return _tensor_at(found.address, arg) if isinstance(arg, ArrayView) else found
 
     args = list(itertools.starmap(operand, step.run_time_arguments))
-    return kernel_launch(code, driver, step.executable, list(map(I64, step.grid)), stream, args)
+    return prepare_launch(code, driver, step.executable, list(map(I64, step.grid)), stream, args)
 
 
 def _tensor_at(address: ir.Value, array: ArrayView) -> Tensor:

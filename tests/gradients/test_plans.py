@@ -448,6 +448,22 @@ def test_an_address_that_a_loop_never_uses_is_not_written():
     assert room.tolist() == [3] * 4 + [1] * 4 + [7] * 4
 
 
+def test_a_long_tape_gives_up_spare_workers_before_it_falls_back_on_checkpoints(compiler):
+    @ct.kernel
+    def powers(x, out, steps):
+        state = load(x, (ct.bid(0), 0), (64, 64))
+        for _ in range(steps):
+            state = ct.sin(state @ state)
+        ct.store(out, (ct.bid(0), 0), state)
+
+    def tape_for(steps):
+        duals = [ct.Dual(normal(64, 64).float(), normal(64, 64)) for _ in range(2)]
+        launch = ct.vjp(powers)._for_display((5000,), (*duals, steps))
+        return launch._add_buffers(launch.plan())[0].popitem()[1].shape[:2]
+
+    assert [tape_for(steps) for steps in (8, 128)] == [(8 * 132, 8), (512, 128)]
+
+
 @pytest.mark.parametrize("steps", [1, 3], ids=["a shared weight", "a tape"])
 def test_thread_code_sees_the_forward_grid(steps, compiler):
     @cuda.jit(device=True)

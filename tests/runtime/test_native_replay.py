@@ -164,7 +164,7 @@ def test_it_queues_what_python_would(fake, example, derive):
     assert [x._version > before for x, before in zip(tensors, written)] == list(map(bool, written))
 
 
-def test_numbers_that_chose_nothing_may_differ(fake):
+def test_numbers_that_the_plan_does_not_depend_on_may_differ(fake):
     driver, (_, grid, args) = fake(*for_iterates()), for_iterates(scale=-0.1, seed=-9)
     assert driver.natively(grid, args) == driver.from_python(grid, args)
 
@@ -176,6 +176,7 @@ def test_numbers_that_chose_nothing_may_differ(fake):
         (0, lambda args: dual(5, 7, dtype=torch.float64)),
         (0, lambda args: dual(5, 7, accumulate=True)),
         (0, lambda args: args[0].array),
+        (0, lambda args: ct.Dual(args[0].array._neg_view(), args[0].gradient, accumulate=False)),
         (0, lambda args: ct.Dual(args[0].array, torch.zeros(7, 5).T, accumulate=False)),
         (0, lambda args: ct.Dual(args[0].array, torch.zeros(36)[1:].view(5, 7), accumulate=False)),
         (0, lambda args: ct.Dual(args[0].array, args[2].gradient, accumulate=False)),
@@ -219,7 +220,7 @@ def test_a_failed_step_is_raised_and_not_tried_again(fake):
 @pytest.mark.gpu
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_repeated_launches_stay_right(example):
-    for _ in range(12):
+    for _ in range(16):
         kernel, grid, args = example()
         duals = [arg for arg in args if isinstance(arg, ct.Dual)]
         ct.launch(None, grid, kernel, (*(each.array for each in duals), *args[len(duals) :]))
@@ -228,4 +229,5 @@ def test_repeated_launches_stay_right(example):
         found = [each.gradient.fill_(77) for each in duals[:-1]]
         ct.launch(None, grid, ct.vjp(kernel), args)
         torch.testing.assert_close(found, expected)
-    assert DEVICE == "cpu" or ct.vjp(kernel)._native_replays
+    launchers = ct.vjp(kernel)._native_replays.get(kernel, ())
+    assert DEVICE == "cpu" or any(launcher(0, grid, args) for launcher in launchers)

@@ -93,9 +93,11 @@ def _require_alike(code: GuardedFunction, value: ir.Value, example: int, divisor
     _require_multiple(code, value, divisor, example % divisor == 0)
 
 
-def _require_multiple(code: GuardedFunction, value: ir.Value, divisor: int, is_one: bool) -> None:
+def _require_multiple(
+    code: GuardedFunction, value: ir.Value, divisor: int, is_multiple: bool
+) -> None:
     code.require(
-        code.icmp_unsigned("==" if is_one else "!=", code.urem(value, I64(divisor)), I64(0))
+        code.icmp_unsigned("==" if is_multiple else "!=", code.urem(value, I64(divisor)), I64(0))
     )
 
 
@@ -106,9 +108,10 @@ def _read_tensor(code: GuardedFunction, value: ir.Value, example: Any) -> tuple[
         example, ctypes.addressof(seen)
     )
     code.require_type(value, type(example))
-    if example.is_complex():  # DLPack can't say that a view is lazily conjugated.
+    # DLPack can't say that a view is lazily negated or conjugated.
+    code.require_result(type(example).is_neg, value, False)
+    if example.is_complex():
         code.require_result(type(example).is_conj, value, False)
-        code.require_result(type(example).is_neg, value, False)
     found = code.buffer(ctypes.sizeof(DLTensor))
     code.require_equal(code.invoke(reader, I32, value, found), 0)
 
@@ -116,9 +119,6 @@ def _read_tensor(code: GuardedFunction, value: ir.Value, example: Any) -> tuple[
         member = getattr(DLTensor, name)
         return code.read(found, member.offset, ir.IntType(8 * member.size))
 
-    # DLPack can't say that a view is lazily negated, but such a view has no neighbouring elements.
-    if not any(seen.strides[axis] == 1 and seen.shape[axis] > 1 for axis in range(seen.ndim)):
-        code.require_result(type(example).is_neg, value, False)
     for name in ("device_type", "device", "ndim", "code", "bits", "lanes"):
         code.require_equal(field(name), getattr(seen, name))
     # If its memory was freed, its address is only the view's offset from null. A GPU's real
@@ -133,7 +133,7 @@ def _read_tensor(code: GuardedFunction, value: ir.Value, example: Any) -> tuple[
     return Tensor(value, address, shape, strides, example.itemsize), seen
 
 
-def same_tensor(code: GuardedFunction, value: ir.Value, example: Any) -> Tensor:
+def tensor_of_same_layout(code: GuardedFunction, value: ir.Value, example: Any) -> Tensor:
     """Requires a tensor that has the example's shape, strides and alignment."""
     tensor, seen = _read_tensor(code, value, example)
     misalignment = code.urem(tensor.address, I64(VECTOR_BYTES))
@@ -144,7 +144,9 @@ def same_tensor(code: GuardedFunction, value: ir.Value, example: Any) -> Tensor:
     return tensor
 
 
-def similar_tensor(code: GuardedFunction, value: ir.Value, example: Any, given: AnyArray) -> Tensor:
+def tensor_of_same_variant(
+    code: GuardedFunction, value: ir.Value, example: Any, given: AnyArray
+) -> Tensor:
     """Requires a tensor that selects the same variant of a kernel as the example."""
     argument = given.floats if isinstance(given, ComplexArrayArgument) else given
     (_, address, shape, strides, itemsize), seen = _read_tensor(code, value, example)

@@ -14,7 +14,7 @@ from ...passes.operations import WINDOW, WRAPPING_STRIDE, TensorMapSpec
 from ...primitives.assembly import I8, I32, I64
 from ...primitives.copies import TENSOR_MAP_BYTES
 from ...primitives.tensor_map import FAULTY_BIT, FAULTY_BYTE, SMALL_ARRAY_BYTES
-from ..switches import ARCHITECTURE
+from ..switches import ARCHITECTURE, EMULATE, SIMULATE
 from .arguments import Tensor, end_of, scalar
 from .guarded_function import GuardedFunction
 
@@ -50,8 +50,9 @@ class PendingCall(NamedTuple):
 
 
 def usable_stream(code: GuardedFunction, driver: DriverCalls, handle: ir.Value) -> ir.Value:
-    """Requires the example's context and target, and a stream that no graph is capturing."""
-    _require_same_environment(code, ARCHITECTURE)
+    """Requires the example's context and switches, and a stream that no graph is capturing."""
+    for switch in (ARCHITECTURE, EMULATE, SIMULATE):
+        _require_same_environment(code, switch)
     stream, answer = code.integer(handle, 0, 2**63 - 1), code.buffer(8)
     code.require_equal(code.invoke(driver.get_context_id, I32, I64(0), answer), 0)
     code.require_equal(code.read(answer, 0, I64), driver.context_id)
@@ -61,7 +62,7 @@ def usable_stream(code: GuardedFunction, driver: DriverCalls, handle: ir.Value) 
     return stream
 
 
-def kernel_launch(
+def prepare_launch(
     code: GuardedFunction,
     driver: DriverCalls,
     executable: Any,

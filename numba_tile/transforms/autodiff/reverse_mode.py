@@ -58,12 +58,13 @@ def _backward_launch(derivation: Derivation, request: Request) -> Launch:
     others = (call for call in program.calls_of(Access) if call not in stores)
     loads = [call for call in others if not origins(call.args[0]).isdisjoint(gradients)]
     backward = Program(program.name, program.parameters)
-    tapes = Tapes(backward, plan, workers(program, request.grid_axes, for_tapes=True))
+    axes = request.grid_axes
+    tapes = Tapes(backward, plan, workers(program, axes), workers(program, axes, is_generous=True))
     transpose(program, loads, stores, tapes)
     keep_only(backward, dependencies(c for c in backward.calls_of(Access) if c.operation.writes))
     remove_remaining_markers(backward)
     rows = tapes.rows if backward.calls_of(Worker) else None
-    return Launch(backward, axes=request.grid_axes, rows_of_tapes=rows, notes=notes + tapes.notes)
+    return Launch(backward, axes=axes, rows_of_tapes=rows, notes=notes + tapes.notes)
 
 
 def _linear_part(derivation: Derivation, request: Request) -> tuple[set[Statement], list[Note]]:

@@ -8,6 +8,7 @@ ones half way, three quarters of the way, and so on. That takes a fixed number o
 loop, and runs each of its `n` iterations about `log2(n / slots) / 2` more times.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,11 +43,22 @@ Iteration = Callable[[list[Tile]], list[Tile]]
 
 
 class Tapes:
-    """The tapes of one backward `program`. Each has `rows` rows."""
+    """The tapes of one backward `program`, with a row for each worker.
 
-    def __init__(self, program: Program, plan: Plan, rows: Size) -> None:
-        self.program, self.plan, self.rows = program, plan, rows
+    It needs `fewest_rows` workers to fill the GPU. With up to `most_rows`, the GPU can also even
+    out blocks whose loops differ in length, as those of causal attention do.
+    """
+
+    def __init__(self, program: Program, plan: Plan, fewest_rows: Size, most_rows: Size) -> None:
+        self.program, self.plan = program, plan
+        self._fewest_rows, self._most_rows = fewest_rows, most_rows
+        self._slots: list[tuple[Size, int]] = []  # each tape's count, and the bytes in one
         self.notes: list[Note] = []
+
+    def rows(self, sizes: Sizes) -> int:
+        row_bytes = sum(count(sizes) * size for count, size in self._slots)
+        affordable = _allowed_bytes(sizes) // max(row_bytes, 1)
+        return max(self._fewest_rows(sizes), min(self._most_rows(sizes), affordable))
 
     def reverse(
         self,
@@ -90,8 +102,7 @@ class Tapes:
         size = sum(phi.current.padded_bytes for phi in phis if not is_array(phi.current))
 
         def fits(sizes: Sizes) -> bool:
-            allowed = max(ALLOWED_BYTES, sizes.argument_bytes)
-            return self.rows(sizes) * slots(sizes) * size <= allowed
+            return self._fewest_rows(sizes) * slots(sizes) * size <= _allowed_bytes(sizes)
 
         return self.plan.ask(fits)
 
@@ -146,13 +157,19 @@ class Tapes:
     def _tape(self, spec: TileSpec, slots: Size | None) -> "_Tape":
         name, shape = tape_name(len(self.plan.buffers)), squeezed(spec.shape)
         dtype = UNSIGNED[8 * spec.dtype.itemsize] if spec.dtype.is_restricted else spec.dtype
+        count = slots or (lambda sizes: CHECKPOINTS)
+        self._slots.append((count, math.prod(shape) * dtype.itemsize))
 
         def extents(sizes: Sizes) -> tuple[int, ...]:
-            return self.rows(sizes), slots(sizes) if slots else CHECKPOINTS, *shape
+            return self.rows(sizes), count(sizes), *shape
 
         self.plan.buffers.append(Buffer(name, dtype, extents))
         array_spec = ArraySpec(dtype, 2 + len(shape), int32)
         return _Tape(Array(array_spec, self.program.add_parameter(name, array_spec)), spec, shape)
+
+
+def _allowed_bytes(sizes: Sizes) -> int:
+    return max(ALLOWED_BYTES, sizes.argument_bytes)
 
 
 class _Tape:

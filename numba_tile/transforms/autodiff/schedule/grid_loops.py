@@ -31,8 +31,7 @@ from ..analysis.host_values import Size, Sizes
 from ..operations import Worker
 from ..plan import GRID_SIZES, Launch
 
-# For each multiprocessor. Few blocks with matrix products fit at once. But a loop with a tape may
-# be longer in some blocks than in others, which the GPU evens out only if it has many to schedule.
+# For each multiprocessor. Few blocks with matrix products fit at once.
 _WORKERS, _WORKERS_WITH_PRODUCTS = 8, 2
 _LEAST_SHARE = 1 / 8  # Of a block's traffic. Atomics on a smaller tile than that cost little.
 
@@ -108,9 +107,12 @@ def number_the_blocks(program: Program) -> None:
         call.remove()
 
 
-def workers(program: Program, axes: Collection[int], for_tapes: bool = False) -> Size:
-    """How many blocks share the work along these axes. Each block along the others has as many."""
-    on_each = _WORKERS_WITH_PRODUCTS if program.calls_of(Mma) and not for_tapes else _WORKERS
+def workers(program: Program, axes: Collection[int], is_generous: bool = False) -> Size:
+    """How many blocks share the work along these axes. Each block along the others has as many.
+
+    With `is_generous`, there may be more than can run at once.
+    """
+    on_each = _WORKERS_WITH_PRODUCTS if program.calls_of(Mma) and not is_generous else _WORKERS
     is_limited = can_have_workers(program)
 
     def count(sizes: Sizes) -> int:
