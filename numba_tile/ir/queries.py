@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from types import UnionType
 
+from ..language.core.elementwise import Elementwise
 from ..language.core.memory import BlockId
 from ..language.core.numbers import Literal
 from ..language.core.threads import Simt
@@ -140,6 +141,16 @@ def uniform_literal(value: Value) -> Literal | None:
 def is_zero(value: Value) -> bool:
     literal = uniform_literal(value)
     return literal is not None and literal.bits == 0
+
+
+def with_constant(value: Value, function: str) -> tuple[Value, int] | None:
+    """The operands of `value`, if it is that function of something and an integer constant."""
+    if value.operation == Elementwise(function):
+        orders = [value.sources, value.sources[::-1]][: 2 if function in ("add", "mul") else 1]
+        for other, constant in orders:
+            if isinstance(constant.operation, Literal) and not constant.dtype.is_float:
+                return other, int(constant.operation.value)
+    return None
 
 
 def control_values(statements: Iterable[Statement | Value]) -> list[Value]:

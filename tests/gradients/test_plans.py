@@ -448,6 +448,35 @@ def test_an_address_that_a_loop_never_uses_is_not_written():
     assert room.tolist() == [3] * 4 + [1] * 4 + [7] * 4
 
 
+def test_a_matmul_that_counts_in_elements_needs_no_atomics(compiler):
+    @ct.kernel
+    def by_offsets(a, b, out):
+        row, column, total = 16 * ct.bid(0), 32 * ct.bid(1), ct.zeros((16, 32), a.dtype)
+        for k in range(0, a.shape[1], 8):
+            left = ct.load(a, offset=(row, k), shape=(16, 8), padding_mode=ZERO)
+            total = ct.mma(left, load(b, (k // 8, ct.bid(1)), (8, 32)), total)
+        ct.store(out, offset=(row, column), tile=total)
+
+    args = normal(30, 21), normal(21, 40), Out(30, 40)
+    check_derivatives(by_offsets, *args, grid=(2, 2))
+    assert count(launches(by_offsets, *args, grid=(2, 2)), Atomic) == [0, 0]
+
+
+def test_loops_over_a_filter_s_taps_need_no_atomics(compiler):
+    @ct.kernel
+    def blur(x, out):
+        i, j, total = ct.bid(0), ct.bid(1), ct.zeros((4, 8), x.dtype)
+        for down in range(-1, 2):
+            for across in range(-1, 2):
+                corner = 4 * i + down, 8 * j + across
+                total += ct.load(x, offset=corner, shape=(4, 8), padding_mode=ZERO) * (down + 2)
+        ct.store(out, (i, j), total)
+
+    args = normal(7, 13), Out(7, 13)
+    check_derivatives(blur, *args, grid=(2, 2))
+    assert count(launches(blur, *args, grid=(2, 2)), Atomic) == [0]
+
+
 def test_a_long_tape_gives_up_spare_workers_before_it_falls_back_on_checkpoints(compiler):
     @ct.kernel
     def powers(x, out, steps):

@@ -111,6 +111,21 @@ def test_refused_at_its_line(function, derive):
     assert "# refused" in str(caught.value.location)
 
 
+def test_an_atomic_maximum_of_constants_may_go_to_a_dual():
+    @ct.kernel
+    def with_a_peak(x, out, peak):
+        put(out, get(x) ** 2)
+        ct.atomic_max(peak, 0, ct.stop_gradient(ct.max(get(x))))
+
+    x = normal(8).abs()
+    dx, out, d_out, peak, d_peak = (torch.ones_like(each) for each in (x, x, x, x[:1], x[:1]))
+    duals = ct.Dual(x, dx), ct.Dual(out, d_out), ct.Dual(peak, d_peak, accumulate=False)
+    ct.jvp(with_a_peak)[1](*duals)
+    assert (peak.item(), d_peak.item()) == (max(x.max().item(), 1), 0)
+    ct.vjp(with_a_peak)[1](*duals)
+    torch.testing.assert_close(dx, 1 + 4 * x * x)
+
+
 def test_what_no_gradient_passes_through_is_allowed():
     @ct.kernel
     def busy(x, y, largest, count, out):

@@ -15,12 +15,10 @@ from dataclasses import replace
 
 from ...ir.builder import Builder, building_before, insert_after
 from ...ir.program import Call, Program, Value, is_call
-from ...ir.queries import users
+from ...ir.queries import users, with_constant
 from ...ir.rewriting import replace_uses
 from ...language.core.base import Shape, TileSpec, padded
-from ...language.core.elementwise import Elementwise
 from ...language.core.memory import Load, TiledAccess
-from ...language.core.numbers import Literal
 from ...language.slicing import Slice
 from ...layout.registers import VECTOR_BYTES
 from ...transforms.simplify import simplify
@@ -56,18 +54,9 @@ def _with(sizes: Shape, axis: int, size: int) -> Shape:
     return (*sizes[:axis], size, *sizes[axis + 1 :])
 
 
-def _with_constant(value: Value, function: str) -> tuple[Value, int] | None:
-    """The operands of `value`, if it is that function of a constant and something else."""
-    if value.operation == Elementwise(function):
-        for other, constant in (value.sources, value.sources[::-1])[: 1 + (function != "sub")]:
-            if isinstance(constant.operation, Literal):
-                return other, int(constant.operation.value)
-    return None
-
-
 def _in_steps(builder: Builder, offset: Value, size: int, facts: Facts) -> tuple[Value, int]:
     """An index and a step, whose product is `offset`."""
-    if (product := _with_constant(offset, "mul")) and product[1] % size == 0:
+    if (product := with_constant(offset, "mul")) and product[1] % size == 0:
         with builder.tile_code(product[0]) as (number,):
             return builder.value_of(number * (product[1] // size)), size
     known = facts.pattern(offset)
@@ -106,7 +95,7 @@ def _start_earlier(program: Program, load: Call[Load], facts: Facts) -> None:
 def _without_shift(offset: Value) -> tuple[Value, int]:
     """A value and a constant, whose sum is `offset`."""
     for function, sign in (("add", 1), ("sub", -1)):
-        if found := _with_constant(offset, function):
+        if found := with_constant(offset, function):
             rest, shift = _without_shift(found[0])
             return rest, shift + sign * found[1]
     return offset, 0

@@ -1,18 +1,19 @@
 """The first and the last stages of differentiation, which `jvp` and `vjp` share."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
-from ...ir.program import Program
+from ...ir.program import Program, Value
 from ...ir.rewriting import copy_of
 from ...language.core.collective import Mma
-from ...language.core.memory import Access, FlatArray
+from ...language.core.memory import Access, Atomic, FlatArray
 from ...language.core.threads import Simt
 from ...language.machine import setting
 from ...language.markers import is_differentiating
 from ...language.matrices import ScaledMma
 from ..expand import expand
 from .analysis.host_values import Sizes
-from .arrays import parameter_names, with_dtype, written_in
+from .arrays import is_array, origins, parameter_names, with_dtype, written_in
 from .operations import CotangentProduct, Pad
 from .plan import Gradient, Plan, gradient_name
 from .rules.activity import Activity
@@ -21,8 +22,9 @@ from .rules.combiners import Recurrence, RowsTangent
 from .rules.linearize import Writes, linearize, remove_remaining_markers
 from .rules.refusals import check_kernel
 from .schedule.induction import replace_induction_variables
-from .schedule.specialising import step_by_the_grid, unroll_over_weights
+from .schedule.specialising import step_by_the_grid, unroll_over_taps, unroll_over_weights
 from .schedule.tidy import tidy
+from .schedule.tile_indices import count_in_tiles
 
 
 class Request(NamedTuple):
@@ -48,10 +50,16 @@ class Derivation:
             expand(program, only=ScaledMma)
         named = {parameter.name: parameter for parameter in program.parameters}
         duals = {named[name]: gradient for name, gradient in request.gradients}
+        for array in _statistics(program, duals):
+            # With `accumulate`, `jvp` would have to keep a tangent only where the old value wins.
+            if mode == "vjp" or not duals[array].accumulates:
+                del duals[array]
         self.plan = _empty_plan(program, sizes)
         replace_induction_variables(program)
         step_by_the_grid(program, self.plan)
         if mode == "vjp":
+            count_in_tiles(program)
+            unroll_over_taps(program, duals, self.plan)
             unroll_over_weights(program, duals, request.grid_axes, self.plan)
         self.notes = stop_cancelled_gradients(program, Activity(program, duals).active)
         self.activity = Activity(program, duals)
@@ -64,6 +72,22 @@ class Derivation:
 
     def linearize(self) -> Writes:
         return linearize(self.program, self.gradients, self.activity.active)
+
+
+def _statistics(program: Program, duals: Collection[Value]) -> set[Value]:
+    """The Duals that get only constants, and only from atomics that have no derivative.
+
+    An example is `atomic_max(peak, 0, stop_gradient(x))`. No gradient passes through such an array.
+    """
+    atomics = [call for call in program.calls_of(Atomic) if call.operation.function != "add"]
+    if not atomics:
+        return set()
+    varied, found, others = Activity(program, duals).varied, set[Value](), set[Value]()
+    for call in (*program.calls_of(Access), *program.calls_of(Simt)):
+        arrays = {origin for arg in filter(is_array, call.args) for origin in origins(arg)}
+        is_constant = call in atomics and len(arrays) == 1 and varied.isdisjoint(call.args[1:])
+        (found if is_constant else others).update(arrays)
+    return found.intersection(duals) - others
 
 
 def _empty_plan(program: Program, sizes: Sizes) -> Plan:

@@ -20,8 +20,14 @@ from .rules.refusals import check_recomputation
 from .rules.tapes import Tapes
 from .rules.transpose import transpose
 from .schedule.absorbing import absorb_small_additions
+from .schedule.deferring import defer_additions
 from .schedule.factoring import factor_cotangents
-from .schedule.gradient_writes import Destination, choose_methods, write_gradients
+from .schedule.gradient_writes import (
+    Destination,
+    choose_methods,
+    notes_on_rounding,
+    write_gradients,
+)
 from .schedule.grid_loops import (
     axes_worth_looping,
     can_have_workers,
@@ -60,7 +66,7 @@ def _backward_launch(derivation: Derivation, request: Request) -> Launch:
     backward = Program(program.name, program.parameters)
     axes = request.grid_axes
     tapes = Tapes(backward, plan, workers(program, axes), workers(program, axes, is_generous=True))
-    transpose(program, loads, stores, tapes)
+    defer_additions(backward, transpose(program, loads, stores, tapes))
     keep_only(backward, dependencies(c for c in backward.calls_of(Access) if c.operation.writes))
     remove_remaining_markers(backward)
     rows = tapes.rows if backward.calls_of(Worker) else None
@@ -131,8 +137,9 @@ def _add_steps(
     gradients |= {buffer.name: Gradient(buffer.dtype) for buffer in plan.staged}
     stale = stale - shared | {buffer.name for buffer in plan.staged}
     for launch in launches:
-        absorb_small_additions(launch.program, launch.axes)
+        leftovers = absorb_small_additions(launch.program, launch.axes)
         destinations = choose_methods(launch, gradients, stale, plan)
+        launch.notes += notes_on_rounding(launch, destinations, leftovers, plan)
         if launch is first:  # The others have grids of their own, which already suit them.
             _use_workers(launch, destinations)
         plan.steps += write_gradients(launch, destinations, stale, plan.buffers)

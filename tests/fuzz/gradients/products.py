@@ -115,8 +115,14 @@ class Matmul(_Tiled):
         right = self.operand(f"{name}2", right_index, (tk, tn), (self.near(depth), n), batches[1])
         if self.chance(0.1) and not batches[0]:  # One array on both sides.
             right = f"ct.load({name}, (j, k), {tn, tk}, padding_mode=ZERO).T"
-        with self.block(f"for k in range({self.depth_range(_cdiv(depth, tk))})"):
-            self.line(f"left = {left}", f"right = {right}")
+        heading, steps = f"for k in range({self.depth_range(_cdiv(depth, tk))})", []
+        if self.chance(0.2):  # It counts in elements.
+            step = self.pick(tk, tk, tk, 2 * tk, tk + 1)
+            heading = f"for at in range({self.pick(0, 0, 0, 1)}, {self.near(depth)}, {step})"
+            left, right = (text.replace(f"(k) * {tk}", "at") for text in (left, right))
+            steps = [f"k = at // {tk}"]
+        with self.block(heading):
+            self.line(*steps, f"left = {left}", f"right = {right}")
             if self.chance(0.2):
                 self.line(
                     self.pick(

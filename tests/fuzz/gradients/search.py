@@ -21,6 +21,7 @@ from ..search import Search
 from .claims import Indices, check_claims
 from .masked_rows import MaskedRows
 from .normalisers import Normaliser
+from .passes import Passes
 from .products import Attention, Matmul
 from .statements import Statements
 from .stencils import Stencil
@@ -31,6 +32,7 @@ WRITERS = {
     "matmul": Matmul,
     "attention": Attention,
     "normaliser": Normaliser,
+    "passes": Passes,
     "stencil": Stencil,
     "masked": MaskedRows,
     "indices": Indices,

@@ -1,5 +1,7 @@
 """Stencils, whose gradients may be gathered from neighbours if every position is treated alike."""
 
+import contextlib
+
 from .text import Writer
 
 
@@ -124,9 +126,25 @@ class Stencil(Writer):
             return f"ct.load(weights, ({index},), ({self.core[-1]},), padding_mode=ZERO)"
         return f"ct.load(weights, ({self.between(0, 2)},), ())"
 
+    def filtered(self, value):
+        """Adds the taps of a filter to `value`, in a loop for each axis."""
+        self.line(f"total = {value}")
+        taps, box = "pq"[: len(self.core)], (*[1] * len(self.has_batch), *self.core)
+        with contextlib.ExitStack() as loops:
+            for tap in taps:
+                loops.enter_context(self.block(f"for {tap} in range({self.pick(2, '-1, 2', 9)})"))
+            place = f"offset={self.corner(taps, self.has_batch)}, shape={box}"
+            tile = (
+                f"ct.load(u_array, {place}, padding_mode={self.mode}).reshape({tuple(self.core)})"
+            )
+            self.line(f"total = {self.pick('total', 'ct.sin(total)')} + {tile} * (p + 2) / 16")
+        return "total"
+
     def result(self, name):
         self.add_output(name, *[2] * len(self.batch), *self.shape())
         value = self.value(self.between(1, 3))
+        if self.chance(0.2):
+            value = self.filtered(value)
         tile = value + "[None]" * len(self.batch)
         offsets = [self.pick(0, 0, 0, 0, 1, -1) for _ in self.core]
         corner, indices = self.corner(offsets, self.batch), self.indices(offsets, self.batch)

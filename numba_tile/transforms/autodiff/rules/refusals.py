@@ -62,7 +62,10 @@ def _check_call(call: Call[Operation], duals: Collection[Value], activity: Activ
         note = "It depends on the order of the blocks. Pass it through ct.stop_gradient."
         raise refusal(f"the value that {operation.name}() returns", call.location, note)
     if isinstance(operation, Atomic) and outputs and operation.function != "add":
-        note = f"Of the atomics, only atomic_add can write to {_names(outputs)}, a ct.Dual."
+        note = (
+            f"Of the atomics, only atomic_add can take a gradient to {_names(outputs)}, a ct.Dual."
+            " If it needs none, write only values from ct.stop_gradient to that array."
+        )
         raise refusal(f"{operation.name}()", call.location, note)
     if isinstance(operation, Access) and is_active and origins(call.args[0]) & activity.written:
         what = f"{_names(origins(call.args[0]) & activity.written)}, which is both read and written"

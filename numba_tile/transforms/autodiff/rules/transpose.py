@@ -11,10 +11,10 @@ iteration started with from a tape.
 """
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....ir.builder import Builder, tile_of
-from ....ir.program import Call, Carried, If, Loop, Program, Region, Statement, Value, is_call
+from ....ir.program import Call, Carried, For, If, Loop, Program, Region, Statement, Value, is_call
 from ....ir.queries import dependencies, forward_slice, is_defined_in
 from ....language.casts import cast
 from ....language.core.base import Operation, TileSpec
@@ -32,15 +32,27 @@ from .tapes import Tapes
 Cotangents = dict[Value, Any]
 
 
+class Sweep(NamedTuple):
+    """A loop of the backward kernel, whose body runs once for each iteration of a forward `for`."""
+
+    around: Region  # where the backward loop is
+    bounds: tuple[Value, ...]  # the forward loop's start, stop and step
+    counter: Value  # the forward loop's index, as the backward body has it
+
+
 def transpose(
     program: Program, reads: Collection[Statement], writes: Collection[Statement], tapes: Tapes
-) -> None:
-    """`reads` and `writes` are the accesses of tangents. The statements go to `tapes.program`."""
+) -> dict[Region, Sweep]:
+    """`reads` and `writes` are the accesses of tangents. The statements go to `tapes.program`.
+
+    Returns the body of each loop that is the transpose of a `for`, with its `Sweep`.
+    """
     linear = forward_slice(program, (value for read in reads for value in read.results))
     transposer = _Transposer(linear, {*writes, *(v.call for v in linear if v.call)}, tapes)
     with inside(transposer.builder, tapes.program):
         transposer.copier.copy_all(program.statements)
         transposer.backwards(program, {})
+    return transposer.sweeps
 
 
 class _Transposer:
@@ -48,6 +60,7 @@ class _Transposer:
         self.linear, self.calls, self.tapes = linear, calls, tapes
         self.builder = Builder()
         self.copier = Copier(self.builder, linear | calls)
+        self.sweeps: dict[Region, Sweep] = {}
 
     def backwards(self, region: Region, cotangents: Cotangents) -> None:
         """The second sweep. It uses up the region's own cotangents, and adds to earlier ones."""
@@ -152,6 +165,7 @@ class _Transposer:
         sums = {value: new.carry(first) for value, first in zip(free, initial)}
         own = {value: tile_of(carried.current) for value, carried in sums.items()}
         with inside(self.builder, new.body):
+            self.note_sweep(loop, new.parent)
             for phi in phis:
                 self.add(own, phi.next, cotangents.get(phi.result))
             self.backwards(loop.body, own)
@@ -161,10 +175,11 @@ class _Transposer:
 
     def in_reverse(self, loop: Loop, phis: list[Carried], cotangents: Cotangents) -> None:
         free = self.free_tangents(loop)
-        outside = [*free, *(phi.result for phi in phis)]
+        outside, around = [*free, *(phi.result for phi in phis)], self.builder.region
 
         def iteration(state: list[Tile]) -> list[Tile]:
             own = dict(zip(free, state))
+            self.note_sweep(loop, around)
             self.copier.copy_all(loop.body.statements)
             for phi, cotangent in zip(phis, state[len(free) :]):
                 self.add(own, phi.next, cotangent)
@@ -176,6 +191,11 @@ class _Transposer:
         needed = self.primal_state_read(loop)
         final = self.tapes.reverse(self.copier, loop, needed, initial, iteration)
         cotangents.update(zip(outside, final))
+
+    def note_sweep(self, loop: Loop, around: Region) -> None:
+        if isinstance(loop, For):
+            sweep = Sweep(around, tuple(loop.args), self.copier[loop.index])
+            self.sweeps[self.builder.region] = sweep
 
     def primal_state_read(self, loop: Loop) -> list[Carried]:
         """The carried values from which an iteration's linear statements get their slopes."""

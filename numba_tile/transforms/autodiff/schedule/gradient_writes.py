@@ -8,7 +8,7 @@ sum, so they go to a float32 array, which is added to the gradient afterwards.
 
 import enum
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +51,9 @@ _ADVICE = (
 )
 _ADVICE_FOR_PRODUCTS = (
     "Larger tiles along the axis that the blocks divide make fewer of them add to each element."
+)
+_ADVICE_ON_ROUNDING = (
+    "If the terms nearly cancel, make the gradient float32, or load each element only once."
 )
 
 
@@ -124,6 +127,27 @@ def _first_to_arrive(
     return first if owned is Ownership.BY_ACCESS and is_before else []
 
 
+def notes_on_rounding(
+    launch: Launch, destinations: Sequence[Destination], leftovers: set[Call[Access]], plan: Plan
+) -> Iterator[Note]:
+    """One for each 16-bit gradient to whose elements their owner may add more than once.
+
+    `leftovers` are additions that are made only to elements which no other reaches.
+    """
+    for destination in destinations:
+        arrays, dtype = destination.gradients, dtype_of(destination.gradients[0])
+        additions = [c for c in _additions_to(arrays, launch) if c not in leftovers]
+        if dtype.bitwidth >= 32 or destination.method.is_atomic or len(additions) < 2:
+            continue
+        if ownership_in_launch(additions, launch.axes, launch.grid, plan.ask) < Ownership.EXCLUSIVE:
+            text = f"An element may get several terms, and is rounded to {dtype} after each"
+            yield Note(arrays[0].name, text, additions[0].location, _ADVICE_ON_ROUNDING)
+
+
+def _additions_to(gradients: list[Value], launch: Launch) -> list[Call[Access]]:
+    return [call for call in additions_in(launch.program) if origins(call.args[0]) & set(gradients)]
+
+
 def write_gradients(
     launch: Launch, destinations: Sequence[Destination], stale: set[str], buffers: list[Buffer]
 ) -> list[Step]:
@@ -131,7 +155,7 @@ def write_gradients(
     before, after = list[Step](), list[Step]()
     for destination in destinations:
         method, arrays = destination.method, destination.gradients
-        additions = [c for c in additions_in(launch.program) if origins(c.args[0]) & set(arrays)]
+        additions = _additions_to(arrays, launch)
         if method is Method.ATOMIC_IN_FLOAT32:
             for array, name in _redirect(launch.program, arrays, additions).items():
                 buffers += {Buffer(name, float32, like=array)}.difference(buffers)

@@ -16,6 +16,7 @@ from ....ir.program import Call, If, Loop, Program, Statement, Value
 from ....ir.queries import backward_slice, enclosing, is_defined_in, loops_around
 from ....language.casts import as_tile
 from ....language.core.memory import Access
+from ....language.creation import zeros
 from ....language.values import Tile
 from ..additions import additions_in, address_of, cotangent_of, tile_position
 from ..building import Copier, only_if, zeros_for
@@ -26,35 +27,57 @@ Update = Callable[[Builder, Sequence[Tile]], Sequence[Tile]]
 def sink_additions(additions: Iterable[Call[Access]]) -> None:
     """Moves each to after the outermost loop that does not change its address."""
     for addition in additions:
-        loops = [loop for loop in loops_around(addition.parent) if _can_leave(addition, loop)]
+        loops = [loop for loop in loops_around(addition.parent) if not pinned_in(addition, loop)]
         if loops:
             _sink(addition, loops[-1])
 
 
-def _can_leave(addition: Call[Access], loop: Loop) -> bool:
-    """Whether what the loop does to compute the address can just as well be done after it."""
-    sources = backward_slice(address_of(addition), through=lambda x: is_defined_in(x, loop))
-    inner = [value.operation for value in sources if is_defined_in(value, loop)]
-    return all(operation and operation.can_speculate for operation in inner)
+def pinned_in(addition: Call[Access], outer: Statement) -> list[Value]:
+    """What its address needs from a loop or a branch, and can't be computed again after that."""
+
+    def can_move(value: Value) -> bool:
+        return bool(value.operation and value.operation.can_speculate)
+
+    sources = backward_slice(
+        address_of(addition), through=lambda value: is_defined_in(value, outer) and can_move(value)
+    )
+    inner = (each for region in outer.regions for each in region.walk())
+    in_order = (value for statement in (outer, *inner) for value in statement.values)
+    return [v for v in in_order if v in sources and is_defined_in(v, outer) and not can_move(v)]
 
 
 def _sink(addition: Call[Access], loop: Loop) -> None:
-    with building_before(loop) as before, before.tile_code():
-        initial = [before.value_of(zeros_for(cotangent_of(addition))), before.value_of(False)]
+    builder, operands, is_reached = after_leaving(addition, loop)
+    with only_if(builder, is_reached):
+        builder.emit(addition.operation, *operands)
+    insert_after(loop, *builder.region.take_all())
+
+
+def after_leaving(addition: Call[Access], outer: Statement) -> tuple[Builder, list[Value], Tile]:
+    """Removes the addition, and has `outer` give the sum of what it would have added.
+
+    Returns a builder with code to go after `outer`, the operands that the addition would have
+    there, and whether it was ever reached. A branch also gives the tiles that are `pinned_in` it.
+    """
+    pinned = pinned_in(addition, outer)
+    with building_before(outer) as before, before.tile_code():
+        blanks = [zeros(value.shape, value.dtype) for value in pinned]
+        initial = list(map(before.value_of, (zeros_for(cotangent_of(addition)), False, *blanks)))
 
     def add(builder: Builder, state: Sequence[Tile]) -> list[Tile]:
-        return [state[0] + tile_of(cotangent_of(addition)), as_tile(True)]
+        return [state[0] + tile_of(cotangent_of(addition)), as_tile(True), *map(tile_of, pinned)]
 
     nest = nest_around(addition)
-    total, is_reached = thread_through(nest[nest.index(loop) :], initial, add)
-    builder = Builder(location=addition.location)
-    with only_if(builder, tile_of(is_reached)):
-        copier, is_outside = Copier(builder), lambda value: not is_defined_in(value, loop)
-        args = [copier.recompute(value, is_outside) for value in address_of(addition)]
-        args.insert(tile_position(addition), total)
-        builder.emit(addition.operation, *args)
+    total, is_reached, *given = thread_through(nest[nest.index(outer) :], initial, add)
+    copier = Copier(builder := Builder(location=addition.location))
+    copier.values.update(zip(pinned, given))
+    operands = [
+        copier.recompute(value, lambda each: not is_defined_in(each, outer))
+        for value in address_of(addition)
+    ]
+    operands.insert(tile_position(addition), total)
     addition.remove()
-    insert_after(loop, *builder.region.take_all())
+    return builder, operands, tile_of(is_reached)
 
 
 def nest_around(statement: Statement) -> list[Statement]:
