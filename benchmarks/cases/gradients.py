@@ -246,7 +246,7 @@ def stencil() -> Case:
     side = 4 * SIDE
     name = f"a periodic 5-point stencil, {side:,}^2 float32"
     case = gradients(
-        name, diffuse, [random(side, side)], launcher, [(16, 128), (16, 256), (8, 512)]
+        name, diffuse, [random(side, side)], launcher, [(16, 256), (32, 256), (8, 512), (8, 1024)]
     )
     case.work = 2 * case.out.nbytes
     return case

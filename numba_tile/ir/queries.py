@@ -153,6 +153,15 @@ def with_constant(value: Value, function: str) -> tuple[Value, int] | None:
     return None
 
 
+def without_shift(offset: Value) -> tuple[Value, int]:
+    """A value and a constant, whose sum is `offset`."""
+    for function, sign in (("add", 1), ("sub", -1)):
+        if found := with_constant(offset, function):
+            rest, shift = without_shift(found[0])
+            return rest, shift + sign * found[1]
+    return offset, 0
+
+
 def control_values(statements: Iterable[Statement | Value]) -> list[Value]:
     """The conditions and bounds of those that are branches and loops."""
     return [arg for each in statements if isinstance(each, If | Loop) for arg in each.args]

@@ -44,6 +44,7 @@ class CopyToWindow(WriteWindow):
     widest_bytes: int = field(repr=False)
     edge_bytes: int = field(repr=False)
     whole_vectors: bool = field(repr=False)  # whether none lies across the array's edge
+    lead_bytes: int = field(repr=False)  # of each row, that are likely to precede a cache line
 
     def result(self, array: ArraySpec, *index: TileSpec) -> WindowSpec:
         return WindowSpec(array.dtype, self.load.shape)

@@ -60,12 +60,15 @@ def copy_async(
     valid: ir.Value,
     poison: int = 0,
     predicate: ir.Value | None = None,
+    whole_line: bool = False,
 ) -> None:
     """Starts to fill `size` bytes (4, 8 or 16): the first `valid` from `source`, then zeros.
 
-    The emulator writes the byte `poison` in place of the zeros.
+    With `whole_line`, a miss in L2 fetches all of the line. The emulator writes the byte `poison`
+    in place of the zeros.
     """
-    text = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global [$0], [$1], {size}, $2;"
+    level, hint = "cg" if size == 16 else "ca", ".L2::128B" * whole_line
+    text = f"cp.async.{level}.shared.global{hint} [$0], [$1], {size}, $2;"
     operands = [shared, source, valid]
     emit_if(builder, predicate, "copy_async", text, operands, size=size, poison=poison)
 

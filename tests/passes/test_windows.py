@@ -265,3 +265,32 @@ class TestCosts:
         )
         assert "by cp.async, 4 bytes at a time, or 8 if the rows are so aligned" in text
         assert "from a window, by 20 loads of 16 bytes that 9 slices share" in text
+
+
+@pytest.mark.parametrize("mode", [ZERO, ct.PaddingMode.WRAP])
+@pytest.mark.parametrize(
+    "dtype, width, left, lead",
+    [
+        (torch.float32, 256, 1, 16),
+        (torch.float32, 96, 5, 32),
+        (torch.float16, 128, 3, 16),
+        (torch.float64, 32, -3, 112),
+        (torch.float32, 16, 1, 0),
+    ],
+)
+def test_a_halo_is_copied_in_whole_cache_lines(mode, dtype, width, left, lead, tile_mode):
+    @ct.kernel
+    def kernel(x, out):
+        i, j = ct.bid(0), ct.bid(1)
+        corner = 4 * i - 1, width * j - left
+        tile = ct.load(x, offset=corner, shape=(6, width + 2), padding_mode=mode)
+        ct.store(out, (i, j), box_sum(tile, 2, (4, width)))
+
+    x = integers(11, 4 * width - 8, dtype=dtype)
+    launch(kernel, x, out := blank(*x.shape, dtype=dtype), grid=(3, 4))
+    padded = np.pad(x.cpu().numpy(), ((1, 1), (8, 8)), "constant" if mode is ZERO else "wrap")
+    parts = enumerate(shifts(2, x.shape))
+    assert_same(out, sum(padded[:, 8 - left :][part] * (n % 3 + 1) for n, part in parts))
+    if tile_mode != "simulator":
+        (copy,) = kernel.compile(x, out)._program.calls_of(CopyToWindow)
+        assert copy.operation.lead_bytes == lead

@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from ...ir.builder import Builder, building_before, insert_after
 from ...ir.program import Call, Program, Value, is_call
-from ...ir.queries import users, with_constant
+from ...ir.queries import users, with_constant, without_shift
 from ...ir.rewriting import replace_uses
 from ...language.core.base import Shape, TileSpec, padded
 from ...language.core.memory import Load, TiledAccess
@@ -74,7 +74,7 @@ def _start_earlier(program: Program, load: Call[Load], facts: Facts) -> None:
         return
     if access.has_effect or all(map(is_aligned, only_slices(load.result, readers))):
         return
-    aligned, shift = _without_shift(offset)
+    aligned, shift = without_shift(offset)
     vector = min(VECTOR_BYTES, traits.row_alignment(inner, itemsize)) // itemsize
     vector = min(max(vector, 1), facts.pattern(aligned).divisor)
     skipped = shift % vector
@@ -90,12 +90,3 @@ def _start_earlier(program: Program, load: Call[Load], facts: Facts) -> None:
     rest = Call(Slice(starts, ones, access.shape), [load.result], load.location)
     insert_after(load, rest)
     replace_uses(readers[original], {original: rest.result})
-
-
-def _without_shift(offset: Value) -> tuple[Value, int]:
-    """A value and a constant, whose sum is `offset`."""
-    for function, sign in (("add", 1), ("sub", -1)):
-        if found := with_constant(offset, function):
-            rest, shift = _without_shift(found[0])
-            return rest, shift + sign * found[1]
-    return offset, 0

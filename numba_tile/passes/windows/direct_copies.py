@@ -9,10 +9,10 @@ import math
 
 from ...ir.builder import insert_after
 from ...ir.program import Call, Program, Value, is_call
-from ...ir.queries import users
+from ...ir.queries import users, with_constant, without_shift
 from ...language.core.base import WindowSpec, padded
 from ...language.core.memory import Load
-from ...layout.copying import LEAST_ASYNC_BYTES, CopyPath, strips
+from ...layout.copying import CACHE_LINE_BYTES, LEAST_ASYNC_BYTES, CopyPath, strips
 from ...layout.pitched import PitchedLayout
 from ...layout.registers import VECTOR_BYTES
 from ..analysis.coalescing import axes_by_nearness, footprint
@@ -68,9 +68,28 @@ def _copy_of(load: Call[Load], facts: Facts) -> CopyToWindow:
         edge = min(aligned, whole)
     if operation.extension:  # Neighbours in the tile may be far apart in the array.
         edge = itemsize
+    lead = _lead_bytes(load, inner, facts)
     return CopyToWindow(
-        operation, tuple(axes), memory.unit_strides, aligned, widest, edge, edge <= whole
+        operation, tuple(axes), memory.unit_strides, aligned, widest, edge, edge <= whole, lead
     )
+
+
+def _lead_bytes(load: Call[Load], inner: int, facts: Facts) -> int:
+    """How far the tile's rows are from a line of the cache, if the array's rows start at one.
+
+    Rows of float32 that start at `256 * j - 4` are 16 bytes from it. It is 0 if that is not known.
+    """
+    index, step = load.args[1 + inner], load.operation.steps[inner]
+    itemsize, row = load.result.dtype.itemsize, load.result.shape[inner]
+    offset, divisor = with_constant(index, "floordiv") or (index, 1)
+    aligned, shift = without_shift(offset)
+    if (
+        divisor <= 0
+        or facts.pattern(aligned).divisor * step * itemsize < divisor * CACHE_LINE_BYTES
+    ):
+        return 0
+    lead = -(shift // divisor) * step * itemsize % CACHE_LINE_BYTES
+    return lead if row * itemsize >= lead + CACHE_LINE_BYTES else 0
 
 
 def copy_paths(copy: CopyToWindow, layout: PitchedLayout, threads: int) -> list[CopyPath]:
@@ -80,10 +99,13 @@ def copy_paths(copy: CopyToWindow, layout: PitchedLayout, threads: int) -> list[
         for size in (copy.widest_bytes, copy.aligned_bytes, copy.edge_bytes)
     )
     lucky = [size for size in (16, 8, LEAST_ASYNC_BYTES) if aligned < size <= widest]
-    return [
-        CopyPath(size, strips(layout.shape, copy.axes, size // layout.itemsize, threads))
-        for size in (*lucky, aligned, edge)
-    ]
+
+    def path(size: int) -> CopyPath:
+        lead = copy.lead_bytes // size if size == VECTOR_BYTES else 0
+        vector = size // layout.itemsize
+        return CopyPath(size, strips(layout.shape, copy.axes, vector, threads, lead))
+
+    return list(map(path, (*lucky, aligned, edge)))
 
 
 def _widest_in(layout: PitchedLayout, copy: CopyToWindow) -> int:

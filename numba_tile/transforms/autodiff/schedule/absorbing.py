@@ -26,6 +26,7 @@ from ....ir.queries import backward_slice, enclosing
 from ....language import reductions
 from ....language.arithmetic import where
 from ....language.casts import as_tile, cast
+from ....language.core.base import TileSpec
 from ....language.core.memory import Access, IndexedAccess, TiledAccess
 from ....language.creation import positions
 from ....language.dtypes import int32, int64
@@ -72,7 +73,7 @@ def _out_of_branches(small: Call[Access], whole: Call[Access]) -> Call[Access]:
     are_branches = len(nest) > 1 and all(isinstance(each, If) for each in nest[:-1])
     if not (are_branches and branch.parent in regions):
         return small
-    if not all(value.is_tile for value in pinned_in(small, branch)):
+    if not all(isinstance(value.spec, TileSpec) for value in pinned_in(small, branch)):
         return small
     builder, operands, is_reached = after_leaving(small, branch)
     with builder.tile_code():

@@ -62,7 +62,9 @@ def after_leaving(addition: Call[Access], outer: Statement) -> tuple[Builder, li
     pinned = pinned_in(addition, outer)
     with building_before(outer) as before, before.tile_code():
         blanks = [zeros(value.shape, value.dtype) for value in pinned]
-        initial = list(map(before.value_of, (zeros_for(cotangent_of(addition)), False, *blanks)))
+        initial = list(
+            map(before.value_of, (zeros_for(cotangent_of(addition)), as_tile(False), *blanks))
+        )
 
     def add(builder: Builder, state: Sequence[Tile]) -> list[Tile]:
         return [state[0] + tile_of(cotangent_of(addition)), as_tile(True), *map(tile_of, pinned)]
