@@ -135,9 +135,17 @@ class _Copier:
             acts = builder.all_of(acts, in_array)
         elif at_edge:
             valid = builder.select(in_array or ALWAYS, self._bytes_in_row(vector, size), I32(0))
-        # The rest of a line that a row starts or ends in belongs to a neighbouring block's tile.
-        options = self.load.poison, acts, bool(self.copy.lead_bytes)
-        copies.copy_async(builder, vector.target, vector.source, size, valid, *options)
+        # A row with a lead shares its first line with another block's, which will want the rest.
+        copies.copy_async(
+            builder,
+            vector.target,
+            vector.source,
+            size,
+            valid,
+            self.load.poison,
+            acts,
+            whole_line=self.copy.lead_bytes > 0,
+        )
 
     def _in_array(self, vector: _Vector) -> ir.Value | None:
         """Whether its first element is. A vector never lies across the array's start."""

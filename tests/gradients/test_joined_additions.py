@@ -103,3 +103,18 @@ def test_explain_names_terms_that_are_rounded_apart(compiler):
 
     assert warns(reflects, torch.bfloat16) and not warns(reflects, torch.float32)
     assert not warns(softmax_in_two_passes, torch.bfloat16)
+
+
+def test_a_row_in_several_tiles_gets_as_many_warps_as_a_row_in_one(compiler):
+    @ct.kernel
+    def norm(x, weight, out, SIZE: ct.Constant[int]):
+        i, squares = ct.bid(0), 0.0
+        for j in range(x.shape[1] // SIZE):
+            squares += ct.sum(ct.load(x[i], j, SIZE) ** 2)
+        for j in range(x.shape[1] // SIZE):
+            ct.store(out[i], j, ct.load(x[i], j, SIZE) * ct.load(weight, j, SIZE) / squares)
+
+    shapes = (4, 4096), (4096,), (4, 4096)
+    duals = [ct.Dual(*normal(2, *shape, dtype=torch.float32)) for shape in shapes]
+    compiled = (ct.vjp(norm).compile(*duals, size, grid=(4,)) for size in (1024, 2048, 4096))
+    assert [each.threads for (each,) in compiled] == [256] * 3

@@ -477,6 +477,19 @@ def test_loops_over_a_filter_s_taps_need_no_atomics(compiler):
     assert count(launches(blur, *args, grid=(2, 2)), Atomic) == [0]
 
 
+def test_a_large_filter_that_is_not_linear_is_not_repeated_for_each_tap(compiler):
+    @ct.kernel
+    def dilates(x, out, TAPS: Size):
+        top = ct.zeros((32,), x.dtype)
+        for tap in ct.static_iter(range(TAPS)):
+            corner = (32 * ct.bid(0) + tap,)
+            top = ct.maximum(top, ct.load(x, offset=corner, shape=(32,), padding_mode=ZERO))
+        ct.store(out, (ct.bid(0),), top)
+
+    small, large = (launches(dilates, normal(64), Out(64), taps, grid=(2,)) for taps in (5, 40))
+    assert (count(small, Atomic), count(large, Atomic)) == ([0], [40])
+
+
 def test_a_long_tape_gives_up_spare_workers_before_it_falls_back_on_checkpoints(compiler):
     @ct.kernel
     def powers(x, out, steps):

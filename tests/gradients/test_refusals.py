@@ -63,6 +63,10 @@ def uses_an_atomic_s_result(x, spare, out):
     put(out, ct.atomic_add(spare, ct.arange(8), get(x)))  # refused
 
 
+def reads_and_resets(x, spare, out):
+    put(out, ct.atomic_xchg(x, ct.arange(8), 0.0))  # refused
+
+
 def updates_in_place(x, spare, out):
     tile = ct.load(out, (0,), (8,))  # refused
     put(out, tile * get(x))
@@ -91,6 +95,7 @@ REFUSED = {
     sorts_bits: "read as bits",
     takes_an_atomic_maximum: "atomic_max",
     uses_an_atomic_s_result: "the value that atomic_add",
+    reads_and_resets: "the value that atomic_exch",
     updates_in_place: "`out`, which is both read and written",
     goes_through_memory: "`spare`, which is both read and written",
     stores_and_adds: "both stores to and adds to `out`",

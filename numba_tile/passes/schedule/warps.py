@@ -6,8 +6,9 @@ a thread. Any other kernel gets them by the size of its largest tile. The IR doe
 """
 
 import math
+from collections import Counter
 
-from ...ir.program import Call, Carried, Loop, Program, Value
+from ...ir.program import Call, Carried, Program, Value
 from ...ir.queries import backward_slice, forward_slice, is_zero
 from ...language.core.base import TileSpec, WindowSpec
 from ...language.core.collective import Combining, Reduce
@@ -33,7 +34,8 @@ _SPARE_REGISTERS = 40  # for addresses, indices and temporaries
 _MOST_HELD_REGISTERS = 192  # through a loop of products, whose operands need the rest
 _EPILOGUE_REGISTERS = 24  # for element-wise work on the finished sums
 _MOST_LOADED_BYTES = 64  # for each thread of an element-wise kernel
-_BESIDE_SUMS = 16  # elements for each thread, in a loop that carries tiles past reductions
+# Each thread's elements of a row, and of one tile of it, in a loop with sums and reductions.
+_BESIDE_SUMS, _LEAST_BESIDE_SUMS = 16, 4
 MOST_TILE_REGISTERS = _MOST_REGISTERS - _SPARE_REGISTERS
 MOST_ACCUMULATOR_BYTES = 4 * MOST_TILE_REGISTERS * WARP_SIZE * _MOST_PRODUCT_WARPS
 
@@ -103,8 +105,8 @@ def _elements_for_a_thread(program: Program, largest: int) -> int:
     """
     if program.calls_of(BackOff):
         return 4
-    if any(_carries_sums_past_reductions(loop, largest) for loop in program.loops()):
-        return _BESIDE_SUMS
+    if tiles := _tiles_beside_sums(program, largest):
+        return max(_BESIDE_SUMS // tiles, _LEAST_BESIDE_SUMS)
     stays_in_thread = Access | Elementwise | Select | Cast | Bitcast | Broadcast | Reshape | Assert
     calls = [call for call in program.calls() if any(arg.is_tile for arg in call.args)]
     if program.loops() or not all(isinstance(call.operation, stays_in_thread) for call in calls):
@@ -114,14 +116,20 @@ def _elements_for_a_thread(program: Program, largest: int) -> int:
     return next((count for count in (32, 16) if count * itemsizes <= _MOST_LOADED_BYTES), 8)
 
 
-def _carries_sums_past_reductions(loop: Loop, largest: int) -> bool:
-    """Such a loop, as in a norm's gradient, needs more registers for each element than most.
+def _tiles_beside_sums(program: Program, largest: int) -> int:
+    """How many tiles make a row, in a loop that carries sums past reductions. With none, it is 0.
 
-    They hold its running sums, this iteration's tiles, and the tiles that are fetched ahead.
+    Such a loop, as in a norm's gradient, needs more registers for each element than most. They
+    hold its running sums, this iteration's tiles, and the tiles that are fetched ahead.
     """
-    loads = [call for call in loop.body.calls_of(Access) if call.result.padded_size == largest]
-    carries = any(phi.result.padded_size == largest for phi in loop.phis)
-    return carries and len(loads) > 1 and bool(loop.body.calls_of(Reduce))
+    most = 0
+    for loop in program.loops():
+        loads = [call for call in loop.body.calls_of(Access) if call.result.padded_size == largest]
+        sums = sum(phi.result.padded_size == largest for phi in loop.phis)
+        if sums and len(loads) > 1 and loop.body.calls_of(Reduce):
+            of_one_array = max(Counter(load.args[0] for load in loads).values())
+            most = max(most, 1 << log2(min(of_one_array, sums)))
+    return most
 
 
 def _largest_tile(program: Program) -> int:
@@ -220,12 +228,9 @@ def registers_allow(program: Program, plan: Plan, blocks: int) -> bool:
 def wants_a_neighbour(program: Program, plan: Plan) -> bool:
     """Whether ptxas should leave room for a second block, which computes while the first waits."""
     largest = _largest_tile(program)
-    is_held = any(_carries_sums_past_reductions(loop, largest) for loop in program.loops())
-    return (
-        is_held
-        and plan.warps == 2 * WARPGROUP == largest // (_BESIDE_SUMS * WARP_SIZE)
-        and not _accumulator_words(program)
-    )
+    row = largest * _tiles_beside_sums(program, largest)
+    is_filled = plan.warps == 2 * WARPGROUP == row // (_BESIDE_SUMS * WARP_SIZE)
+    return is_filled and not _accumulator_words(program)
 
 
 def fills_the_registers(program: Program) -> bool:

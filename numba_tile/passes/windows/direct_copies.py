@@ -81,14 +81,14 @@ def _lead_bytes(load: Call[Load], inner: int, facts: Facts) -> int:
     """
     index, step = load.args[1 + inner], load.operation.steps[inner]
     itemsize, row = load.result.dtype.itemsize, load.result.shape[inner]
-    offset, divisor = with_constant(index, "floordiv") or (index, 1)
+    # `align_offsets` leaves an index such as `(256 * j - 1) // 4`, with a step of 4.
+    offset, denominator = with_constant(index, "floordiv") or (index, 1)
     aligned, shift = without_shift(offset)
-    if (
-        divisor <= 0
-        or facts.pattern(aligned).divisor * step * itemsize < divisor * CACHE_LINE_BYTES
-    ):
+    if denominator <= 0:
         return 0
-    lead = -(shift // divisor) * step * itemsize % CACHE_LINE_BYTES
+    if facts.pattern(aligned).divisor // denominator * step * itemsize < CACHE_LINE_BYTES:
+        return 0
+    lead = -(shift // denominator) * step * itemsize % CACHE_LINE_BYTES
     return lead if row * itemsize >= lead + CACHE_LINE_BYTES else 0
 
 

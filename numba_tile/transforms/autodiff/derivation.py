@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from ...ir.program import Program, Value
+from ...ir.queries import users
 from ...ir.rewriting import copy_of
 from ...language.core.collective import Mma
 from ...language.core.memory import Access, Atomic, FlatArray
@@ -50,8 +51,8 @@ class Derivation:
             expand(program, only=ScaledMma)
         named = {parameter.name: parameter for parameter in program.parameters}
         duals = {named[name]: gradient for name, gradient in request.gradients}
-        for array in _statistics(program, duals):
-            # With `accumulate`, `jvp` would have to keep a tangent only where the old value wins.
+        for array in _given_only_constants(program, duals):
+            # An old tangent would last only where the old value does, so `jvp` refuses to keep one.
             if mode == "vjp" or not duals[array].accumulates:
                 del duals[array]
         self.plan = _empty_plan(program, sizes)
@@ -74,12 +75,17 @@ class Derivation:
         return linearize(self.program, self.gradients, self.activity.active)
 
 
-def _statistics(program: Program, duals: Collection[Value]) -> set[Value]:
+def _given_only_constants(program: Program, duals: Collection[Value]) -> set[Value]:
     """The Duals that get only constants, and only from atomics that have no derivative.
 
     An example is `atomic_max(peak, 0, stop_gradient(x))`. No gradient passes through such an array.
     """
-    atomics = [call for call in program.calls_of(Atomic) if call.operation.function != "add"]
+    readers = users(program)  # An atomic whose result is used also reads the array.
+    atomics = {
+        call
+        for call in program.calls_of(Atomic)
+        if call.operation.function != "add" and not readers[call.result]
+    }
     if not atomics:
         return set()
     varied, found, others = Activity(program, duals).varied, set[Value](), set[Value]()

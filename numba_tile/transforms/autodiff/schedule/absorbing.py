@@ -38,7 +38,7 @@ from ..analysis.ownership import Ownership, ownership
 from ..arrays import by_family, elements_of
 from ..building import Copier, only_if, operand_of
 from ..operations import AddToElements, AddToTile
-from .sinking import after_leaving, nest_around, pinned_in, thread_through
+from .sinking import nest_around, pinned_in, take_out_of, thread_through
 
 
 def absorb_small_additions(program: Program, grid_axes: Collection[int]) -> set[Call[Access]]:
@@ -75,7 +75,7 @@ def _out_of_branches(small: Call[Access], whole: Call[Access]) -> Call[Access]:
         return small
     if not all(isinstance(value.spec, TileSpec) for value in pinned_in(small, branch)):
         return small
-    builder, operands, is_reached = after_leaving(small, branch)
+    builder, operands, is_reached = take_out_of(small, branch)
     with builder.tile_code():
         access, (array, *index, _) = small.operation, list(map(operand_of, operands))
         if isinstance(access, IndexedAccess):
@@ -98,11 +98,13 @@ def _encloses(statement: Statement, regions: list[Region]) -> bool:
 
 def _absorb(small: Call[Access], wholes: list[Call[Access]]) -> set[Call[Access]]:
     """Offers the elements to each of `wholes` that they can be computed before, in turn."""
-    # What a loop or a branch leaves over is known only after it, so each gets one offer.
-    nests = list({nest[0]: nest for c in wholes if (nest := _nest_in_time(small, c))}.values())
+    # What a loop or a branch leaves over is known only after it, so only its last is offered any.
+    nests = list(
+        {nest[0]: nest for c in wholes if (nest := _nest_if_early_enough(small, c))}.values()
+    )
     if not nests:
         return set()
-    first, later = nests[0][0], _from(nests[0][0])
+    first, later = nests[0][0], _rest_of_region(nests[0][0])
     with building_before(first) as builder, builder.tile_code():
         copier, is_early = Copier(builder), lambda value: value.definition not in later
         operands = [operand_of(copier.recompute(arg, is_early)) for arg in small.args]
@@ -116,18 +118,21 @@ def _absorb(small: Call[Access], wholes: list[Call[Access]]) -> set[Call[Access]
     return {_add_afterwards(nests[-1][0], small, operands, tile_of(wanted[0]))}
 
 
-def _from(statement: Statement) -> set[Statement]:
+def _rest_of_region(statement: Statement) -> set[Statement]:
     """It, and those that follow it in its region."""
     statements = statement.parent.statements
     return set(statements[statements.index(statement) :])
 
 
-def _nest_in_time(small: Call[Access], whole: Call[Access]) -> list[Statement]:
-    """The statements from `small`'s region down to `whole`, if `small` can be computed first."""
+def _nest_if_early_enough(small: Call[Access], whole: Call[Access]) -> list[Statement]:
+    """The statements from `small`'s region down to `whole`, if `small` can be computed before them.
+
+    Otherwise it is empty.
+    """
     nest = list(
         itertools.dropwhile(lambda each: each.parent is not small.parent, nest_around(whole))
     )
-    later = _from(nest[0]) if nest else set()
+    later = _rest_of_region(nest[0]) if nest else set()
     needed = backward_slice(small.args, through=lambda value: value.definition in later)
     can_move = all(
         v.operation and v.operation.can_speculate for v in needed if v.definition in later

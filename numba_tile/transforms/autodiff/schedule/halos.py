@@ -21,7 +21,7 @@ from typing import Any
 from ....ir.builder import Builder, tile_of
 from ....ir.program import Call, Program, Statement, Value, is_call
 from ....ir.queries import forward_slice
-from ....ir.rewriting import clone
+from ....ir.rewriting import clone, copy_of
 from ....language.arithmetic import where
 from ....language.core.base import Shape
 from ....language.core.memory import Access, BlockId, NumBlocks
@@ -30,7 +30,7 @@ from ....language.machine import apply
 from ....language.modes import PaddingMode
 from ....language.shapes import reshape
 from ....language.values import Tile
-from ...simplify import remove_dead_code
+from ...simplify import remove_dead_code, simplify
 from ..additions import additions_in, any_is_extended
 from ..analysis.host_values import Sizes, bounds_of
 from ..analysis.ownership import Ownership, ownership
@@ -44,6 +44,9 @@ from .offset_tiles import rewrite_as_offset_tiles
 from .shifting import Axis, Irregular, Shifter, axes_of
 
 _MOST_WINDOWS = 1024
+# The slopes of a filter that is not linear are computed again for each tap, so the code grows with
+# the square of the taps. Past both of these limits it spills, and takes a minute to compile.
+_MOST_CALLS, _MOST_GROWTH = 2500, 4
 
 
 def stencil_launches(
@@ -77,6 +80,12 @@ def _may_overlap(additions: list[Call[Access]], axes: Collection[int]) -> bool:
 
 def _is_of_a_tile(addition: Statement, program: Program) -> bool:
     return is_call(addition, AddToTile) and addition.parent is program and addition.args[-1].is_tile
+
+
+def _size(program: Program) -> int:
+    """How many calls on tiles it will have, once its repeated expressions are merged."""
+    simplify(trial := copy_of(program))
+    return sum(call.result.is_tile for call in trial.calls())
 
 
 def _hull(additions: Sequence[Call[Any]]) -> list[Axis]:
@@ -146,9 +155,8 @@ class _Stencil:
         for call in self.source.calls_of(NumBlocks):
             shifter.copier.values[call.result] = grid[call.operation.axis]
         with inside(self.builder, self.program):
-            if (
-                summed := total(t for call in self.additions for t in self._terms(call, grid))
-            ) is None:
+            terms = [term for call in self.additions for term in self._terms(call, grid)]
+            if (summed := total(terms)) is None:
                 raise Irregular
             shape, steps, index = shifter.placed(
                 first, self.shape, shifter.core, [0] * len(self.axes)
@@ -156,6 +164,8 @@ class _Stencil:
             self.builder.location = first.location
             apply(AddToTile(steps=steps), operand_of(self.array), *index, reshape(summed, shape))
         self.program.parameters = list(self.source.parameters)
+        if _size(self.program) > max(_MOST_CALLS, _MOST_GROWTH * _size(self.source)):
+            raise Irregular
         if self.wraps:
             shapes = [(first, self.shape), *((load, load.result.shape) for load in shifter.loaded)]
             self.accesses = [

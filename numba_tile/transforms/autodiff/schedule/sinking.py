@@ -47,13 +47,13 @@ def pinned_in(addition: Call[Access], outer: Statement) -> list[Value]:
 
 
 def _sink(addition: Call[Access], loop: Loop) -> None:
-    builder, operands, is_reached = after_leaving(addition, loop)
+    builder, operands, is_reached = take_out_of(addition, loop)
     with only_if(builder, is_reached):
         builder.emit(addition.operation, *operands)
     insert_after(loop, *builder.region.take_all())
 
 
-def after_leaving(addition: Call[Access], outer: Statement) -> tuple[Builder, list[Value], Tile]:
+def take_out_of(addition: Call[Access], outer: Statement) -> tuple[Builder, list[Value], Tile]:
     """Removes the addition, and has `outer` give the sum of what it would have added.
 
     Returns a builder with code to go after `outer`, the operands that the addition would have

@@ -1,25 +1,29 @@
 """Rewrites a kernel's loops for the sizes of a launch, so that more can be proved about them."""
 
+import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, TypeGuard
 
 from ....ir.builder import building_before
-from ....ir.program import Call, For, Loop, Program, Value
+from ....ir.program import Call, For, Loop, Program, Region, Value
 from ....ir.queries import backward_slice
 from ....ir.rewriting import replace_uses
 from ....language.casts import cast
 from ....language.core.collective import Mma
 from ....language.core.memory import BlockId, Gather, Load, NumBlocks
+from ....language.modes import PaddingMode
 from ...simplify import simplify
 from ..analysis.host_values import Size, Sizes, bounds_of
 from ..analysis.polynomials import Reader, variable
 from ..analysis.recovery import is_uniform
-from ..arrays import origins
+from ..arrays import origins, written_in
 from ..building import Copier
 from ..plan import Plan
 
 _MOST_ITERATIONS, _MOST_ELEMENTS = 8, 8192  # of a loop that is unrolled, and of its shared tiles
-_MOST_TAPS = 49
+_REGULAR_EXTENSIONS = None, PaddingMode.WRAP  # With these, `halos` can gather a gradient.
+_MOST_TAPS = 9  # With more, the code for a filter that is not linear grows too large.
 
 
 def step_by_the_grid(program: Program, plan: Plan) -> None:
@@ -54,27 +58,49 @@ def unroll_over_weights(
     """Unrolls a short loop over the tiles of an array that many blocks load, as a norm's weight is.
 
     Each tile's gradient then has its own registers, in which a worker can sum it over its blocks.
-    The kernel's other passes over the same row are unrolled too, so that their additions join.
+    The kernel's other passes over the same row are unrolled too, and load it only once.
     """
-    loops = [loop for loop in program.loops() if _is_simple(loop)]
-    loads = {loop: _moving_loads(loop, duals) for loop in loops}
-    shared = {loop: max(_sizes_if_shared(loads[loop], axes), default=0) for loop in loops}
-    passes = {
-        loop: [x for x in loops if (x.parent, x.args) == (loop.parent, loop.args)] for loop in loops
-    }
-    for loop in loops:
-        size = max(shared[other] for other in passes[loop])
-        if loads[loop] and size:
-            _unroll_if_short(program, loop, min(_MOST_ELEMENTS // size, _MOST_ITERATIONS), plan)
+    passes = defaultdict[tuple[Any, ...], list[For]](list)
+    for loop in program.loops():
+        if _is_simple(loop) and _moving_loads(loop, duals):
+            passes[loop.parent, *loop.args].append(loop)
+    regions = []
+    for (region, *_), loops in passes.items():
+        loads = [load for loop in loops for load in _moving_loads(loop, duals)]
+        if size := max(_sizes_if_shared(loads, axes), default=0):
+            most = min(_MOST_ELEMENTS // size, _MOST_ITERATIONS)
+            if _unroll_if_short(program, loops, [loops[0]], most, plan):
+                regions.append(region)
+    simplify(program)
+    for region in regions:
+        _merge_loads(program, region)
+
+
+def _merge_loads(program: Program, region: Region) -> None:
+    """`simplify` leaves loads alone, in case a kernel can't afford to hold their tiles."""
+    written, first = written_in(program), dict[tuple[Any, ...], Value]()
+    replacements = {}
+    for call in region.statements:
+        if not (isinstance(call, Call) and isinstance(call.operation, Load | Gather)):
+            continue
+        if not call.operation.has_effect and written.isdisjoint(origins(call.args[0])):
+            earlier = first.setdefault((call.operation, *call.args), call.result)
+            if earlier is not call.result:
+                replacements[call.result] = earlier
+    replace_uses(program.walk(), replacements)
     simplify(program)
 
 
 def unroll_over_taps(program: Program, duals: Collection[Value], plan: Plan) -> None:
     """Unrolls short loops over the taps of a filter, which `halos` can then read as a stencil."""
-    for loop in reversed(program.loops()):  # An inner loop comes before the one around it.
-        loads = _moving_loads(loop, duals) if _is_simple(loop) else []
-        if isinstance(loop, For) and (taps := sum(_is_a_tap(load, loop) for load in loads)):
-            _unroll_if_short(program, loop, min(_MOST_TAPS // taps, _MOST_ITERATIONS), plan)
+    for outer in [each for each in program.statements if isinstance(each, For)]:
+        nest = [outer, *outer.body.loops()]
+        loops = [each for each in nest if isinstance(each, For) and all(map(is_uniform, each.args))]
+        taps = {
+            load for loop in loops for load in _moving_loads(loop, duals) if _is_a_tap(load, loop)
+        }
+        if taps and loops == nest and not outer.body.calls_of(Mma):
+            _unroll_if_short(program, loops[::-1], loops, _MOST_TAPS // len(taps), plan)
 
 
 def _is_simple(loop: Loop) -> TypeGuard[For]:
@@ -101,18 +127,32 @@ def _sizes_if_shared(loads: list[Call[Any]], axes: Collection[int]) -> Iterator[
 
 def _is_a_tap(load: Call[Any], loop: For) -> bool:
     """Whether the tile moves by less than its own size from one iteration to the next."""
-    if not isinstance(load.operation, Load):
+    if not isinstance(load.operation, Load) or load.operation.extension not in _REGULAR_EXTENSIONS:
         return False
     reader, iteration = Reader(), variable("iteration", loop)
     axes = zip(load.args[1:], load.operation.steps, load.result.shape)
     return any(0 < abs(reader.read(x).coefficient(iteration)) * step < n for x, step, n in axes)
 
 
-def _unroll_if_short(program: Program, loop: For, most: int, plan: Plan) -> None:
-    if not (count := _exact_iterations(loop)):
-        return
-    if not (iterations := plan.ask(lambda sizes: n if (n := count(sizes)) <= most else 0)):
-        return
+def _unroll_if_short(
+    program: Program, loops: list[For], nest: list[For], most: int, plan: Plan
+) -> bool:
+    """Unrolls `loops` if the body of `nest` runs at most `most` times. Returns whether it did."""
+    counts = {loop: count for loop in loops if (count := _exact_iterations(loop))}
+    if len(counts) < len(loops):
+        return False
+
+    def iterations(sizes: Sizes) -> tuple[int, ...]:
+        is_short = 0 < math.prod(counts[loop](sizes) for loop in nest) <= most
+        return tuple(count(sizes) for count in counts.values()) if is_short else ()
+
+    answer = plan.ask(iterations)
+    for loop, number in zip(loops, answer):
+        _unroll(program, loop, number)
+    return bool(answer)
+
+
+def _unroll(program: Program, loop: For, iterations: int) -> None:
     with building_before(loop) as builder, builder.tile_code(*loop.args) as (start, _, step):
         copier, state = Copier(builder), [phi.initial for phi in loop.phis]
         for number in range(iterations):
