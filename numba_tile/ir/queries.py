@@ -3,13 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from types import UnionType
+from typing import Any
 
+from ..language.core.base import Shape
 from ..language.core.elementwise import Elementwise
-from ..language.core.memory import BlockId
+from ..language.core.memory import BlockId, Load
 from ..language.core.numbers import Literal
 from ..language.core.threads import Simt
 from ..language.core.views import Broadcast, Permute, Reshape
-from .program import Carried, If, Loop, Region, Statement, Value
+from .program import Call, Carried, If, Loop, Region, Statement, Value
 
 
 def users(region: Region) -> defaultdict[Value, list[Statement]]:
@@ -103,7 +105,7 @@ def free_values(statement: Statement) -> set[Value]:
 
 
 def may_run_before(first: Statement, second: Statement) -> bool:
-    ours, theirs = _nest(first), _nest(second)
+    ours, theirs = nest_around(first), nest_around(second)
     if any(isinstance(shared, Loop) and shared in theirs for shared in ours):
         return True
     for one, other in zip(ours, theirs):
@@ -113,7 +115,7 @@ def may_run_before(first: Statement, second: Statement) -> bool:
     return False
 
 
-def _nest(statement: Statement) -> list[Statement]:
+def nest_around(statement: Statement) -> list[Statement]:
     """The statements around this one, outermost first, and then itself."""
     owners = [region.owner for region in enclosing(statement.parent) if region.owner]
     return [*reversed(owners), statement]
@@ -165,6 +167,17 @@ def without_shift(offset: Value) -> tuple[Value, int]:
 def control_values(statements: Iterable[Statement | Value]) -> list[Value]:
     """The conditions and bounds of those that are branches and loops."""
     return [arg for each in statements if isinstance(each, If | Loop) for arg in each.args]
+
+
+def grid_axes_behind(values: Iterable[Value]) -> set[int]:
+    """The axes of the grid whose block ids these values are computed from."""
+    operations = (value.operation for value in backward_slice(values))
+    return {operation.axis for operation in operations if isinstance(operation, BlockId)}
+
+
+def tile_shape(access: Call[Any]) -> Shape:
+    """That of the tile which an access by a tile's index loads, or writes."""
+    return (access.result if isinstance(access.operation, Load) else access.args[-1]).shape
 
 
 def axes_read(program: Region) -> set[int]:

@@ -11,7 +11,7 @@ import statistics
 import sys
 
 from numba_tile.ir.program import If, While
-from numba_tile.ir.queries import backward_slice, is_defined_in, loops_around
+from numba_tile.ir.queries import backward_slice, grid_axes_behind, is_defined_in, loops_around
 from numba_tile.language.core.base import TileSpec
 from numba_tile.language.core.collective import Reduce, Scan
 from numba_tile.language.core.memory import Atomic, Gather, Load, NumBlocks, Store, tiles_before
@@ -36,7 +36,7 @@ from numba_tile.passes.operations import (
     UnitMma,
     WaitMma,
 )
-from numba_tile.passes.schedule.block_order import BAND_ROWS, grid_axes_behind, sharing_axes
+from numba_tile.passes.schedule.block_order import BAND_ROWS, sharing_axes
 from numba_tile.passes.schedule.product_order import async_products
 from numba_tile.passes.window_operations import CopyToWindow, ReadWindow, ToWindow
 from numba_tile.passes.windows.arrange import sharing_key

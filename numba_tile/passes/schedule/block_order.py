@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 
 from ...ir.builder import building_before
 from ...ir.program import For, If, Loop, Program, Statement, Value, While
-from ...ir.queries import backward_slice, control_values, dependencies, users
+from ...ir.queries import backward_slice, control_values, dependencies, grid_axes_behind, users
 from ...language.arithmetic import minimum
 from ...language.core.effects import Assert
 from ...language.core.elementwise import Elementwise
@@ -45,12 +45,6 @@ def blocks_are_independent(program: Program) -> bool:
         for call in program.calls()
         if call.operation.has_effect
     )
-
-
-def grid_axes_behind(values: Iterable[Value]) -> set[int]:
-    """The axes of the grid whose block ids these values are computed from."""
-    operations = (value.operation for value in backward_slice(values))
-    return {operation.axis for operation in operations if isinstance(operation, BlockId)}
 
 
 def steering_axes(loads: Iterable[Statement]) -> set[int]:

@@ -18,7 +18,7 @@ from collections.abc import Mapping, Sequence
 
 from ...ir.builder import building_before, insert_after, tile_of
 from ...ir.program import Call, If, Loop, Program, Value
-from ...ir.queries import backward_slice, forward_slice
+from ...ir.queries import backward_slice, forward_slice, grid_axes_behind
 from ...ir.rewriting import replace_uses
 from ...language.core.memory import Access, Gather
 from ...layout.shared import SWIZZLE_ALIGNMENT
@@ -31,7 +31,6 @@ from .block_order import (
     blocks_are_independent,
     blocks_have_equal_work,
     blocks_idle_in_runs,
-    grid_axes_behind,
     sharing_axes,
     steering_axes,
 )

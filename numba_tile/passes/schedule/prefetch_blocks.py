@@ -10,8 +10,8 @@ once, so memory would idle meanwhile. The request goes out once the block's own 
 """
 
 from ...ir.builder import Builder, insert_after
-from ...ir.program import Call, If, Program, Value, is_call
-from ...ir.queries import backward_slice
+from ...ir.program import Call, If, Program, is_call
+from ...ir.queries import grid_axes_behind
 from ...language.core.collective import Reduce
 from ...language.core.memory import BlockId, Load, NumBlocks
 from ...layout.registers import VECTOR_BYTES
@@ -48,10 +48,6 @@ def prefetch_for_later_blocks(program: Program, plan: Plan) -> None:
 def _suits(load: Call[Load], plan: Plan) -> bool:
     """With narrow accesses, the requests would cost more than they save."""
     is_wide = load.result.dtype.itemsize << len(plan.accesses[load].vector) == VECTOR_BYTES
-    varying = [arg for arg in load.args if _depends_on_the_block(arg)]
+    varying = [arg for arg in load.args if 0 in grid_axes_behind([arg])]
     has_plain_index = bool(varying) and all(arg.operation == BlockId(0) for arg in varying)
     return is_wide and has_plain_index and load.result.padded_bytes >= _LEAST_BYTES
-
-
-def _depends_on_the_block(value: Value) -> bool:
-    return any(each.operation == BlockId(0) for each in backward_slice([value]))

@@ -80,14 +80,11 @@ def _given_only_constants(program: Program, duals: Collection[Value]) -> set[Val
 
     An example is `atomic_max(peak, 0, stop_gradient(x))`. No gradient passes through such an array.
     """
-    readers = users(program)  # An atomic whose result is used also reads the array.
-    atomics = {
-        call
-        for call in program.calls_of(Atomic)
-        if call.operation.function != "add" and not readers[call.result]
-    }
-    if not atomics:
+    candidates = [call for call in program.calls_of(Atomic) if call.operation.function != "add"]
+    if not candidates:
         return set()
+    readers = users(program)  # An atomic whose result is used also reads the array.
+    atomics = {call for call in candidates if not readers[call.result]}
     varied, found, others = Activity(program, duals).varied, set[Value](), set[Value]()
     for call in (*program.calls_of(Access), *program.calls_of(Simt)):
         arrays = {origin for arg in filter(is_array, call.args) for origin in origins(arg)}

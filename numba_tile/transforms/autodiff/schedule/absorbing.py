@@ -22,7 +22,7 @@ from typing import Any
 
 from ....ir.builder import Builder, building_before, insert_after, tile_of
 from ....ir.program import Call, If, Program, Region, Statement, Value, is_call
-from ....ir.queries import backward_slice, enclosing
+from ....ir.queries import backward_slice, enclosing, nest_around
 from ....language import reductions
 from ....language.arithmetic import where
 from ....language.casts import as_tile, cast
@@ -38,7 +38,7 @@ from ..analysis.ownership import Ownership, ownership
 from ..arrays import by_family, elements_of
 from ..building import Copier, only_if, operand_of
 from ..operations import AddToElements, AddToTile
-from .sinking import nest_around, pinned_in, take_out_of, thread_through
+from .sinking import pinned_in, take_out_of, thread_through
 
 
 def absorb_small_additions(program: Program, grid_axes: Collection[int]) -> set[Call[Access]]:

@@ -164,7 +164,7 @@ class _Stencil:
             self.builder.location = first.location
             apply(AddToTile(steps=steps), operand_of(self.array), *index, reshape(summed, shape))
         self.program.parameters = list(self.source.parameters)
-        if _size(self.program) > max(_MOST_CALLS, _MOST_GROWTH * _size(self.source)):
+        if (size := _size(self.program)) > _MOST_CALLS and size > _MOST_GROWTH * _size(self.source):
             raise Irregular
         if self.wraps:
             shapes = [(first, self.shape), *((load, load.result.shape) for load in shifter.loaded)]

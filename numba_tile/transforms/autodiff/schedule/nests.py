@@ -6,7 +6,14 @@ from typing import Any
 
 from ....ir.builder import Builder
 from ....ir.program import Call, For, Program, Value, is_call
-from ....ir.queries import backward_slice, behind, is_defined_in, is_zero, uniform_literal
+from ....ir.queries import (
+    backward_slice,
+    behind,
+    is_defined_in,
+    is_zero,
+    tile_shape,
+    uniform_literal,
+)
 from ....language.arithmetic import cdiv, maximum
 from ....language.casts import cast
 from ....language.core.base import TileSpec
@@ -129,7 +136,7 @@ class Nest:
             and all(
                 not call.args[0].definition and call.operation.check_bounds for call in accesses
             )
-            and all(call.operation.steps == _shape(call) for call in accesses)
+            and all(call.operation.steps == tile_shape(call) for call in accesses)
             and all(
                 load.operation.padding.bits == 0 and not load.operation.extension for load in loads
             )
@@ -154,10 +161,6 @@ class Nest:
             count = builder.value_of(cast(functools.reduce(maximum, counts), int32))
         self.program.insert(0, *builder.region.take_all())
         return count
-
-
-def _shape(access: Call[Any]) -> tuple[int, ...]:
-    return access.result.shape or access.args[-1].shape
 
 
 def _is_id_or_uniform(value: Value) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ....ir.builder import Builder, building_before, tile_of
 from ....ir.program import Call, Program, Value, is_call
-from ....ir.queries import behind, uniform_literal
+from ....ir.queries import behind, tile_shape, uniform_literal
 from ....ir.rewriting import replace_uses
 from ....language.arithmetic import where
 from ....language.casts import as_tile, cast
@@ -63,8 +63,7 @@ def _rewrite_view(program: Program, call: Call[Any], plan: Plan) -> None:
     starts = {axis: _small_number(start, plan) for axis, (start, _) in cuts.items()}
     if None in starts.values():
         return
-    is_load = isinstance(access, Load)
-    shape = (call.result if is_load else call.args[-1]).shape
+    shape = tile_shape(call)
     with building_before(call) as builder, builder.tile_code():
         index, steps = list(map(tile_of, call.args[1 : 1 + len(shape)])), list(access.steps)
         mask = as_tile(True)
@@ -74,7 +73,7 @@ def _rewrite_view(program: Program, call: Call[Any], plan: Plan) -> None:
             mask &= (position >= 0) & (position < tile_of(length))
             index[axis], steps[axis] = index[axis] * steps[axis] + starts[axis], 1
         box = _Box(view.args[0], index, tuple(steps), shape, mask)
-        if is_load:
+        if isinstance(access, Load):
             _load(program, builder, call, box, access.padding)
         else:
             _add(builder, call, box, tile_of(call.args[-1]))

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ....ir.builder import Builder, building_before, insert_after, tile_of
 from ....ir.program import Call, If, Loop, Program, Statement, Value
-from ....ir.queries import backward_slice, enclosing, is_defined_in, loops_around
+from ....ir.queries import backward_slice, is_defined_in, loops_around, nest_around
 from ....language.casts import as_tile
 from ....language.core.memory import Access
 from ....language.creation import zeros
@@ -80,12 +80,6 @@ def take_out_of(addition: Call[Access], outer: Statement) -> tuple[Builder, list
     operands.insert(tile_position(addition), total)
     addition.remove()
     return builder, operands, tile_of(is_reached)
-
-
-def nest_around(statement: Statement) -> list[Statement]:
-    """The loops and branches around it, outermost first, and then the statement itself."""
-    owners = [region.owner for region in enclosing(statement.parent) if region.owner]
-    return [*reversed(owners), statement]
 
 
 def thread_through(nest: Sequence[Statement], state: list[Value], update: Update) -> list[Value]:

@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, TypeGuard
 
 from ....ir.builder import building_before
 from ....ir.program import Call, For, Loop, Program, Region, Value
-from ....ir.queries import backward_slice
+from ....ir.queries import backward_slice, grid_axes_behind
 from ....ir.rewriting import replace_uses
 from ....language.casts import cast
 from ....language.core.collective import Mma
@@ -67,7 +67,8 @@ def unroll_over_weights(
     regions = []
     for (region, *_), loops in passes.items():
         loads = [load for loop in loops for load in _moving_loads(loop, duals)]
-        if size := max(_sizes_if_shared(loads, axes), default=0):
+        shared = [load for load in loads if not set(axes) <= grid_axes_behind(load.args)]
+        if size := max((load.result.padded_size for load in shared), default=0):
             most = min(_MOST_ELEMENTS // size, _MOST_ITERATIONS)
             if _unroll_if_short(program, loops, [loops[0]], most, plan):
                 regions.append(region)
@@ -117,12 +118,6 @@ def _moving_loads(loop: For, duals: Collection[Value]) -> list[Call[Any]]:
         and not origins(load.args[0]).isdisjoint(duals)
         and loop.index in backward_slice(load.args)
     ]
-
-
-def _sizes_if_shared(loads: list[Call[Any]], axes: Collection[int]) -> Iterator[int]:
-    for load in loads:
-        if not set(map(BlockId, axes)) <= {each.operation for each in backward_slice(load.args)}:
-            yield load.result.padded_size
 
 
 def _is_a_tap(load: Call[Any], loop: For) -> bool:

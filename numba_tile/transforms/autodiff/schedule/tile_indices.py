@@ -1,18 +1,20 @@
 """Makes a kernel with products count in tiles, where it counted in elements, for `interchange`.
 
-for k in range(0, depth, 64):                   for n in range(cdiv(depth, 64)):
-    load(a, offset=(128 * i, k), ...)     ->        load(a, (i, n), ...)
+That gives each iteration of a loop a block of its own, so it needs the loop's index to be a tile's.
+
+    for k in range(0, depth, 64):                   for n in range(cdiv(depth, 64)):
+        load(a, offset=(128 * i, k), ...)     ->        load(a, (i, n), ...)
 """
 
 from dataclasses import replace
 
 from ....ir.builder import Builder, building_before, tile_of
-from ....ir.program import Call, For, Program, is_call
-from ....ir.queries import is_zero, uniform_literal, with_constant
+from ....ir.program import Call, For, Program
+from ....ir.queries import is_zero, tile_shape, uniform_literal, with_constant
 from ....ir.rewriting import replace_uses
 from ....language.arithmetic import cdiv
 from ....language.core.collective import Mma
-from ....language.core.memory import Load, TiledAccess
+from ....language.core.memory import TiledAccess
 from ....language.dtypes import int32
 from ...simplify import simplify
 
@@ -45,9 +47,8 @@ def _count_iterations(loop: For) -> None:
 
 
 def _index_by_tiles(call: Call[TiledAccess]) -> None:
-    shape = call.result.shape if is_call(call, Load) else call.args[-1].shape
     steps = list(call.operation.steps)
-    for axis, size in enumerate(shape):
+    for axis, size in enumerate(tile_shape(call)):
         product = with_constant(call.args[1 + axis], "mul")
         if steps[axis] == 1 < size and product and product[1] % size == 0:
             with building_before(call) as builder, builder.tile_code():
